@@ -1,0 +1,11 @@
+include(Protos)
+
+kernelserve_proto_library(kernelserve_proto
+  ROOT "${CMAKE_CURRENT_SOURCE_DIR}"
+  FILES kernelserve/v1/ops.proto kernelserve/v1/result.proto kernelserve/v1/tensor.proto)
+
+# Kept apart so that workers, which speak no gRPC, do not load it.
+kernelserve_proto_library(kernelserve_services GRPC
+  ROOT "${CMAKE_CURRENT_SOURCE_DIR}"
+  FILES kernelserve/v1/admin.proto kernelserve/v1/kernels.proto kernelserve/v1/memory.proto)
+target_link_libraries(kernelserve_services PUBLIC kernelserve_proto)
