@@ -1,0 +1,20 @@
+# Tensors, ops and their float64 references. No CUDA.
+add_library(kernelserve_core STATIC
+  core/arena.cc core/dtype.cc core/host_tensor.cc core/memory.cc core/status.cc core/tensor.cc
+  ops/attention.cc ops/gemm.cc ops/op.cc ops/operand.cc ops/sample.cc
+  reference/attention.cc reference/gemm.cc reference/reference.cc reference/sample.cc
+  reference/verify.cc)
+target_link_libraries(kernelserve_core PUBLIC
+  absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format
+  absl::strings Threads::Threads)
+
+# Chains, breakers and stats. No CUDA.
+add_library(kernelserve_chain STATIC
+  chain/breaker.cc chain/device_table.cc chain/engine.cc chain/runner.cc chain/scratch_op.cc
+  chain/staging.cc)
+target_link_libraries(kernelserve_chain PUBLIC kernelserve_core PRIVATE absl::cleanup)
+
+add_subdirectory(cpu)
+if(KERNELSERVE_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "engine/core/device.h"
+#include "engine/ops/op.h"
+
+namespace kernelserve {
+
+struct Verdict {
+  enum class Kind : uint8_t { kAccept, kDecline, kNotReady };
+  Kind kind = Kind::kAccept;
+  std::string reason;
+
+  bool accepted() const { return kind == Kind::kAccept; }
+};
+
+inline Verdict Accept() { return {}; }
+
+// The backend cannot do this op. Say what it needs and what it got.
+template <typename... Parts>
+Verdict Decline(const Parts&... parts) {
+  return {Verdict::Kind::kDecline, absl::StrCat(parts...)};
+}
+
+// It expects to, once Prepare's work is done.
+inline Verdict NotReady(std::string reason) {
+  return {Verdict::Kind::kNotReady, std::move(reason)};
+}
+
+struct CheckContext {
+  const DeviceInfo& device;
+  bool pinned = false;  // The caller asked for this backend by name.
+};
+
+struct RunContext {
+  void* workspace = nullptr;  // WorkspaceBytes() of undefined contents, in the backend's place.
+  ErrorRecord* errors = nullptr;
+};
+
+// One way to run one kind of op. Fallback, breakers, stats and copies belong to the engine.
+//
+// Every op that a backend sees is valid, has its tensors in place(), and has outputs that overlap
+// no input. One thread makes all calls. Derive from Backend<OpType>, below.
+class AnyBackend {
+ public:
+  virtual ~AnyBackend() = default;
+
+  virtual absl::string_view op_name() const = 0;
+  virtual absl::string_view name() const = 0;
+  virtual Place place() const = 0;
+
+  // Ops, without data, that the backend must get right before it serves. For wrappers of libraries
+  // whose behaviour differs by version.
+  virtual std::vector<Op> StartUpChecks() const { return {}; }
+
+  // Looks at shapes, strides, alignment and options, never at values. A null data pointer stands
+  // for a fresh allocation, aligned to kAllocationAlignment.
+  virtual Verdict Check(const Op& op, const CheckContext& context) const = 0;
+
+  // After NotReady, starts the missing work in the background. May be called again meanwhile.
+  virtual void Prepare(const Op& op) = 0;
+
+  // For an accepted op.
+  virtual int64_t WorkspaceBytes(const Op& op) const = 0;
+
+  // Queues an accepted op that has at least one output element; never allocates device memory or
+  // waits for the device. An error trips the breaker, unless it is RESOURCE_EXHAUSTED.
+  virtual absl::Status Run(const Op& op, const RunContext& context) = 0;
+};
+
+template <typename OpType>
+class Backend : public AnyBackend {
+ public:
+  absl::string_view op_name() const final { return OpType::kName; }
+
+  Verdict Check(const Op& op, const CheckContext& context) const final {
+    return CheckOp(std::get<OpType>(op), context);
+  }
+  void Prepare(const Op& op) final { PrepareOp(std::get<OpType>(op)); }
+  int64_t WorkspaceBytes(const Op& op) const final { return WorkspaceFor(std::get<OpType>(op)); }
+  absl::Status Run(const Op& op, const RunContext& context) final {
+    return RunOp(std::get<OpType>(op), context);
+  }
+
+ private:
+  virtual Verdict CheckOp(const OpType& /*op*/, const CheckContext& /*context*/) const {
+    return Accept();
+  }
+  virtual void PrepareOp(const OpType& /*op*/) {}
+  virtual int64_t WorkspaceFor(const OpType& /*op*/) const { return 0; }
+  virtual absl::Status RunOp(const OpType& op, const RunContext& context) = 0;
+};
+
+// Each op's backends are tried in the order in which they stand here.
+using BackendList = std::vector<std::unique_ptr<AnyBackend>>;
+
+// A device and the backends that run on it, which may refer to it.
+struct Platform {
+  std::unique_ptr<Device> device;
+  BackendList backends;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,197 @@
+#include "engine/chain/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "engine/chain/scratch_op.h"
+#include "engine/core/status.h"
+#include "engine/reference/reference.h"
+
+namespace kernelserve {
+namespace {
+
+// Some tens of milliseconds of float64 work, during which calls wait.
+constexpr double kSelfTestFlopBudget = 1e7;
+
+absl::Status NoBackendLeft(const Op& op, const std::vector<Fallback>& fallbacks) {
+  const bool all_declined = std::ranges::all_of(
+      fallbacks, [](const Fallback& fallback) { return fallback.outcome == Outcome::kDeclined; });
+  const std::string reasons =
+      absl::StrJoin(fallbacks, "; ", [](std::string* text, const Fallback& fallback) {
+        absl::StrAppend(text, fallback.backend, " ", Name(fallback.outcome), ": ", fallback.reason);
+      });
+  return {all_declined ? absl::StatusCode::kUnimplemented : absl::StatusCode::kUnavailable,
+          absl::StrCat("no backend can run this ", Name(op), ": ", reasons)};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Platform platform, DeviceTable& table,
+                                                       const EngineOptions& options) {
+  std::unique_ptr<Engine> engine(new Engine(std::move(platform), table, options));
+  for (const std::unique_ptr<AnyBackend>& backend : engine->platform_.backends) {
+    KS_ASSIGN_OR_RETURN(const int index, table.Register(backend->op_name(), backend->name(),
+                                                        !backend->StartUpChecks().empty()));
+    engine->links_.push_back({backend.get(), index, &table.backends()[index]});
+  }
+  return engine;
+}
+
+Engine::Engine(Platform platform, DeviceTable& table, const EngineOptions& options)
+    : platform_(std::move(platform)),
+      options_(options),
+      runner_(*platform_.device, table.note, options.max_scratch_bytes) {}
+
+absl::StatusOr<std::vector<Engine::Link*>> Engine::Candidates(const Op& op,
+                                                              absl::string_view pinned) {
+  KS_RETURN_IF_ERROR(Validate(op));
+  std::vector<Link*> chain;
+  for (Link& link : links_) {
+    if (link.backend->op_name() != Name(op)) continue;
+    if (link.backend->name() == pinned) return std::vector{&link};
+    chain.push_back(&link);
+  }
+  if (pinned.empty()) return chain;
+  return Invalid("backend is ", Quoted(pinned), ", but ", Name(op), " on ", device().info().name,
+                 " has only ", absl::StrJoin(chain, ", ", [](std::string* text, const Link* link) {
+                   absl::StrAppend(text, link->backend->name());
+                 }));
+}
+
+std::optional<Engine::Obstacle> Engine::FindObstacle(const Link& link, const Op& op,
+                                                     bool pinned) const {
+  const auto obstacle = [&](Outcome outcome, std::string reason, bool passes_by_itself = false) {
+    return Obstacle{{std::string(link.backend->name()), outcome, std::move(reason)},
+                    passes_by_itself};
+  };
+  if (!link.state->enabled.load()) return obstacle(Outcome::kSkipped, "disabled by an operator");
+  if (link.state->breaker.state() != BreakerState::kClosed) {
+    return obstacle(Outcome::kSkipped, "its breaker is open: " + link.state->breaker.reason());
+  }
+  Verdict verdict = runner_.Check(*link.backend, op, pinned);
+  if (verdict.kind == Verdict::Kind::kDecline) {
+    return obstacle(Outcome::kDeclined, std::move(verdict.reason));
+  }
+  if (link.state->awaits_start_up_check.load()) {
+    return obstacle(Outcome::kSkipped, "its start-up check is still running", true);
+  }
+  if (!verdict.accepted()) return obstacle(Outcome::kSkipped, std::move(verdict.reason), true);
+  return std::nullopt;
+}
+
+RunReport Engine::Run(const Op& op, const RunOptions& options) {
+  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, options.backend);
+  if (!chain.ok()) return {chain.status()};
+
+  RunReport report;
+  bool exhausted = true;
+  for (Link* link : *chain) {
+    if (std::optional<Obstacle> obstacle = FindObstacle(*link, op, !options.backend.empty())) {
+      if (obstacle->passes_by_itself) Runner::Prepare(*link->backend, op);
+      report.fallbacks.push_back(std::move(obstacle->fallback));
+      continue;
+    }
+    const RunResult run = runner_.Run(*link->backend, op, link->index, link->state->fault.Take());
+    const std::string name(link->backend->name());
+    if (run.backend_failed && !IsDeviceLost(run.status)) {
+      link->state->breaker.Trip(run.status.message(), Clock::now(), options_.breaker);
+      link->state->stats[Outcome::kFailed].Add(1);
+      report.fallbacks.push_back({name, Outcome::kFailed, std::string(run.status.message())});
+      continue;
+    }
+    report.status = run.status;
+    if (!run.status.ok()) return report;  // The request's fault, or memory's: no outcome counts.
+    report.backend = name;
+    report.times = run.times;
+    link->state->stats[Outcome::kSuccess].Add(1);
+    link->state->stats.kernel_nanoseconds.Add(std::chrono::nanoseconds(run.times.kernel).count());
+    exhausted = false;
+    break;
+  }
+  // Counted only now, so that an op which is replayed after a crash counts once.
+  for (size_t i = 0; i < report.fallbacks.size(); ++i) {
+    const Outcome outcome = report.fallbacks[i].outcome;
+    if (outcome != Outcome::kFailed) (*chain)[i]->state->stats[outcome].Add(1);
+  }
+  if (exhausted) report.status = NoBackendLeft(op, report.fallbacks);
+  return report;
+}
+
+RunReport Engine::Explain(const Op& op, const RunOptions& options) {
+  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, options.backend);
+  if (!chain.ok()) return {chain.status()};
+  const bool waits = options.warm_up || !options.backend.empty();
+  RunReport report;
+  for (const Link* link : *chain) {
+    std::optional<Obstacle> obstacle = FindObstacle(*link, op, !options.backend.empty());
+    if (!obstacle || (waits && obstacle->passes_by_itself)) {
+      report.backend = std::string(link->backend->name());
+      break;
+    }
+    report.fallbacks.push_back(std::move(obstacle->fallback));
+  }
+  return report;
+}
+
+bool Engine::Ready(const Op& op, const RunOptions& options) {
+  if (options.backend.empty() && !options.warm_up) return true;
+  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, options.backend);
+  if (!chain.ok()) return true;  // Run will say why.
+  for (Link* link : *chain) {
+    const std::optional<Obstacle> obstacle = FindObstacle(*link, op, !options.backend.empty());
+    if (!obstacle) return true;
+    if (obstacle->passes_by_itself) {
+      Runner::Prepare(*link->backend, op);
+      return false;
+    }
+  }
+  return true;
+}
+
+std::optional<absl::Status> Engine::SelfTest(const Op& op, absl::string_view backend) {
+  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, backend);
+  if (!chain.ok()) return chain.status();
+  return SelfTest(op, *chain->front());
+}
+
+std::optional<absl::Status> Engine::SelfTest(const Op& op, Link& link) {
+  absl::StatusOr<ScratchOp> scratch = ScratchOp::Plan(op);
+  if (!scratch.ok()) return scratch.status();
+  const Verdict verdict = runner_.Check(*link.backend, scratch->op(), /*pinned=*/true);
+  if (verdict.kind == Verdict::Kind::kNotReady) {
+    Runner::Prepare(*link.backend, scratch->op());
+    return std::nullopt;
+  }
+  if (!verdict.accepted()) return absl::UnimplementedError(verdict.reason);
+  KS_RETURN_IF_ERROR(scratch->Fill(options_.max_scratch_bytes));
+  KS_RETURN_IF_ERROR(
+      runner_.Run(*link.backend, scratch->op(), link.index, link.state->fault.Take()).status);
+  return Verify(scratch->op(), kSelfTestFlopBudget);
+}
+
+bool Engine::AdvanceStartUpChecks() {
+  for (Link& link : links_) {
+    BackendState& state = *link.state;
+    if (!state.awaits_start_up_check.load()) continue;
+    // A failed check is tried again when the breaker's delay is over.
+    state.breaker.BeginSelfTest(Clock::now());
+    if (state.breaker.state() == BreakerState::kOpen) continue;
+
+    const std::vector<Op> checks = link.backend->StartUpChecks();
+    const std::optional<absl::Status> status = SelfTest(checks[link.checks_passed], link);
+    if (!status) continue;
+    // A backend that declines a check will decline such ops from callers too.
+    if (!status->ok() && !absl::IsUnimplemented(*status)) {
+      state.breaker.Trip(absl::StrCat("start-up check: ", status->message()), Clock::now(),
+                         options_.breaker);
+    } else if (++link.checks_passed == checks.size()) {
+      state.breaker.PassSelfTest(Clock::now());
+      state.awaits_start_up_check.store(false);
+    }
+  }
+  return std::ranges::any_of(
+      links_, [](const Link& link) { return link.state->awaits_start_up_check.load(); });
+}
+
+}  // namespace kernelserve

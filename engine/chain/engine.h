@@ -1,0 +1,98 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/chain/backend.h"
+#include "engine/chain/device_table.h"
+#include "engine/chain/runner.h"
+
+namespace kernelserve {
+
+struct EngineOptions {
+  BreakerPolicy breaker;
+  int64_t max_scratch_bytes = int64_t{8} << 30;
+};
+
+struct RunOptions {
+  std::string backend;   // Use only this one; empty walks the chain.
+  bool warm_up = false;  // Makes Ready wait for the first backend that would accept.
+};
+
+// A backend that did not answer.
+struct Fallback {
+  std::string backend;
+  Outcome outcome;
+  std::string reason;
+};
+
+struct RunReport {
+  absl::Status status;
+  std::string backend;  // That answered; empty on failure.
+  std::vector<Fallback> fallbacks;
+  RunTimes times;
+};
+
+// Sends each op down its chain of backends on one device. One thread makes all calls; others, or
+// other processes, may read and change the table meanwhile.
+class Engine {
+ public:
+  // Registers the platform's backends in `table`, which outlives the engine.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(Platform platform, DeviceTable& table,
+                                                        const EngineOptions& options = {});
+
+  // Validates the op, runs it on the first backend that can, and waits for it. The status is
+  // UNIMPLEMENTED if all backends declined, UNAVAILABLE if none is left for another reason, and
+  // DATA_LOSS if the device was lost.
+  RunReport Run(const Op& op, const RunOptions& options = {});
+
+  // What Run would do now. It runs and counts nothing, and the op needs no data.
+  RunReport Explain(const Op& op, const RunOptions& options = {});
+
+  // False while the backend that `options` wants to wait for is still preparing, which this starts.
+  // Always true for an op that is neither pinned nor a warm-up.
+  bool Ready(const Op& op, const RunOptions& options);
+
+  // Runs `backend`, whatever its switch and breaker say, on random data with the op's shapes, and
+  // checks the answer. It counts and trips nothing. Empty while the backend is still preparing.
+  std::optional<absl::Status> SelfTest(const Op& op, absl::string_view backend);
+
+  // Takes the next step in the backends' start-up checks, if one can be taken without waiting, and
+  // says whether any are left. A backend with such checks is skipped until they pass.
+  bool AdvanceStartUpChecks();
+
+  Device& device() { return *platform_.device; }
+  Runner& runner() { return runner_; }
+
+ private:
+  struct Link {
+    AnyBackend* backend;
+    int index;  // In the table.
+    BackendState* state;
+    size_t checks_passed = 0;
+  };
+
+  Engine(Platform platform, DeviceTable& table, const EngineOptions& options);
+
+  // The links that may run a valid op: its whole chain, or the one that is pinned.
+  absl::StatusOr<std::vector<Link*>> Candidates(const Op& op, absl::string_view pinned);
+
+  // Why `link` would not run the op now, or nothing if it would.
+  struct Obstacle {
+    Fallback fallback;
+    bool passes_by_itself = false;
+  };
+  std::optional<Obstacle> FindObstacle(const Link& link, const Op& op, bool pinned) const;
+
+  std::optional<absl::Status> SelfTest(const Op& op, Link& link);
+
+  Platform platform_;
+  EngineOptions options_;
+  Runner runner_;
+  std::vector<Link> links_;
+};
+
+}  // namespace kernelserve

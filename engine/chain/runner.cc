@@ -1,0 +1,146 @@
+#include "engine/chain/runner.h"
+
+#include <algorithm>
+#include <new>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "engine/chain/staging.h"
+#include "engine/core/status.h"
+
+namespace kernelserve {
+namespace {
+
+// Far below the slowest backend and the slowest strided copy, on a busy machine.
+constexpr double kSlowestHostFlops = 2e7;
+constexpr double kSlowestDeviceFlops = 2e10;
+constexpr double kSlowestBytesPerSecond = 2e7;
+
+bool HasOutputElements(const Op& op) {
+  return std::ranges::any_of(Operands(op), [](const Operand& operand) {
+    return operand.role == Role::kOutput && operand.tensor->elements() > 0;
+  });
+}
+
+double TotalBytes(const Op& op) {
+  double bytes = 0;
+  for (const Operand& operand : Operands(op)) bytes += static_cast<double>(operand.tensor->bytes());
+  return bytes;
+}
+
+// Libraries under a backend may throw, and that is the backend's failure, not the process's.
+absl::Status RunCatching(AnyBackend& backend, const Op& op, const RunContext& context) {
+  try {
+    return backend.Run(op, context);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+}  // namespace
+
+Runner::Runner(Device& device, RunNote& note, int64_t max_scratch_bytes)
+    : device_(device),
+      note_(note),
+      host_scratch_(AllocateHost, max_scratch_bytes),
+      device_scratch_([&device](int64_t bytes) { return device.Allocate(bytes); },
+                      max_scratch_bytes) {}
+
+Verdict Runner::Check(const AnyBackend& backend, const Op& op, bool pinned) const {
+  return backend.Check(StagedOp(op, backend.place()).op(), {device_.info(), pinned});
+}
+
+void Runner::Prepare(AnyBackend& backend, const Op& op) {
+  backend.Prepare(StagedOp(op, backend.place()).op());
+}
+
+RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Fault fault) {
+  if (!HasOutputElements(op)) return {};
+  ExpectWork(backend.place(), Flops(op), TotalBytes(op));
+  Arena& scratch = Scratch(backend.place());
+  const absl::Cleanup finish = [&] {
+    scratch.Reset();
+    note_.busy_until.store(Clock::now());
+  };
+
+  const Time start = Clock::now();
+  StagedOp staged(op, backend.place());
+  const absl::StatusOr<void*> workspace = scratch.Allocate(backend.WorkspaceBytes(staged.op()));
+  if (!workspace.ok()) return {workspace.status()};
+  if (absl::Status loaded = staged.Load(device_, scratch); !loaded.ok()) {
+    loaded.Update(device_.Synchronize());  // Earlier copies may still be writing to scratch.
+    return {loaded};
+  }
+  const Time loaded_at = Clock::now();
+
+  device_.error_record() = {};
+  note_.backend.store(backend_index);
+  const absl::StatusOr<Duration> kernel_time = device_.RunTimed([&] {
+    KS_RETURN_IF_ERROR(Suffer(fault));
+    return RunCatching(backend, staged.op(), {*workspace, &device_.error_record()});
+  });
+  // After a device fault the note stays, to name the suspect.
+  if (!IsDeviceLost(kernel_time.status())) note_.backend.store(RunNote::kNoBackend);
+  if (!kernel_time.ok()) {
+    return {.status = kernel_time.status(),
+            .backend_failed = !absl::IsResourceExhausted(kernel_time.status())};
+  }
+  if (!device_.error_record().clear()) return {ToStatus(device_.error_record())};
+
+  const Time ran_at = Clock::now();
+  RunResult result{staged.Store(device_, note_)};
+  result.times = {.transfer = (loaded_at - start) + (Clock::now() - ran_at),
+                  .kernel = *kernel_time};
+  return result;
+}
+
+absl::Status Runner::Copy(const Tensor& from, const Tensor& to) {
+  ExpectWork(to.place, 0, static_cast<double>(to.bytes()));
+  Arena& scratch = Scratch(to.place);
+  const absl::Cleanup finish = [&] {
+    scratch.Reset();
+    note_.busy_until.store(Clock::now());
+  };
+  Tensor source = from;
+  if (MayOverlap(from, to)) {
+    source = Tensor::Dense(to.dtype, to.shape, nullptr, to.place);
+    KS_ASSIGN_OR_RETURN(source.data, scratch.Allocate(source.bytes()));
+    KS_RETURN_IF_ERROR(device_.Copy(from, source));
+    note_.overwritten_input.Set("source");
+    note_.overwriting_op_id.store(note_.op_id.load());
+  }
+  absl::Status status = device_.Copy(source, to);
+  status.Update(device_.Synchronize());
+  return status;
+}
+
+void Runner::ReleaseScratch() {
+  host_scratch_.Release();
+  device_scratch_.Release();
+}
+
+absl::Status Runner::Suffer(Fault fault) {
+  switch (fault) {
+    case Fault::kNone:
+      break;
+    case Fault::kFail:
+      return absl::InternalError("injected fault");
+    case Fault::kCrash:
+      return device_.Crash();
+    case Fault::kHang:
+      std::this_thread::sleep_for(std::chrono::hours(24));
+      return absl::InternalError("injected hang");
+  }
+  return absl::OkStatus();
+}
+
+void Runner::ExpectWork(Place place, double flops, double bytes) {
+  constexpr double kYear = 3e7;
+  const double rate = place == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops;
+  const double seconds = std::min(flops / rate + bytes / kSlowestBytesPerSecond, kYear);
+  note_.busy_until.store(Clock::now() + FromSeconds(seconds));
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "engine/chain/backend.h"
+#include "engine/chain/device_table.h"
+#include "engine/core/arena.h"
+
+namespace kernelserve {
+
+struct RunTimes {
+  Duration transfer = {};
+  Duration kernel = {};
+};
+
+struct RunResult {
+  absl::Status status;
+  bool backend_failed = false;  // As opposed to the request, memory or a copy.
+  RunTimes times;
+};
+
+// Runs one op on one backend, from the copies in to the copies out, with no fallback, breaker or
+// stats. Not thread-safe.
+class Runner {
+ public:
+  // `device` and `note` outlive this. Each of host and device scratch is held to the limit.
+  Runner(Device& device, RunNote& note, int64_t max_scratch_bytes);
+
+  // The backend's verdict on a valid op, as it would see the op once staged.
+  Verdict Check(const AnyBackend& backend, const Op& op, bool pinned) const;
+  static void Prepare(AnyBackend& backend, const Op& op);
+
+  // Runs an accepted op and waits for it. `backend_index` is for the note.
+  RunResult Run(AnyBackend& backend, const Op& op, int backend_index = RunNote::kNoBackend,
+                Fault fault = Fault::kNone);
+
+  // Copies between tensors of one dtype and shape, which may overlap, and waits.
+  absl::Status Copy(const Tensor& from, const Tensor& to);
+
+  // Gives scratch memory back to the device.
+  void ReleaseScratch();
+
+ private:
+  absl::Status Suffer(Fault fault);
+  Arena& Scratch(Place place) { return place == Place::kHost ? host_scratch_ : device_scratch_; }
+
+  // Tells the watchdog how long this much work could take at worst.
+  void ExpectWork(Place place, double flops, double bytes);
+
+  Device& device_;
+  RunNote& note_;
+  Arena host_scratch_;
+  Arena device_scratch_;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,41 @@
+#include "engine/chain/scratch_op.h"
+
+#include <cmath>
+
+#include "engine/core/host_tensor.h"
+#include "engine/core/status.h"
+
+namespace kernelserve {
+
+absl::StatusOr<ScratchOp> ScratchOp::Plan(const Op& like) {
+  KS_ASSIGN_OR_RETURN(const OutputSpecs outputs, Describe(like));
+  ScratchOp scratch(like);
+  for (const Operand& operand : Operands(scratch.op_)) {
+    *operand.tensor =
+        operand.role == Role::kInput ? Compacted(*operand.tensor, Place::kHost) : Tensor();
+  }
+  for (const OutputSpec& output : outputs) {
+    *FindOperand(scratch.op_, output.name) = Tensor::Dense(output.dtype, output.shape);
+  }
+  return scratch;
+}
+
+absl::Status ScratchOp::Fill(int64_t max_bytes, uint64_t seed) {
+  memory_.clear();
+  for (const Operand& operand : Operands(op_)) {
+    const int64_t bytes = operand.tensor->Extent().size();
+    if (bytes == 0) continue;
+    if ((max_bytes -= bytes) < 0) return absl::ResourceExhaustedError("the op's data is too large");
+    KS_ASSIGN_OR_RETURN(Memory memory, AllocateHost(bytes));
+    operand.tensor->data = memory_.emplace_back(std::move(memory)).get();
+    const Tensor stored = WithoutBroadcast(*operand.tensor);
+    if (operand.role == Role::kInput) {
+      FillRandom(stored, seed * 64 + memory_.size());
+    } else {
+      kernelserve::Fill(stored, IsFloat(stored.dtype) ? NAN : -1);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kernelserve

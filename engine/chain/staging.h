@@ -1,0 +1,39 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "engine/chain/device_table.h"
+#include "engine/core/arena.h"
+#include "engine/core/device.h"
+#include "engine/ops/op.h"
+
+namespace kernelserve {
+
+// An op as a backend must see it: every tensor in one place, and no output over an input. A tensor
+// that is elsewhere, or such an output, is stood in for by a compact one in scratch memory.
+class StagedOp {
+ public:
+  // Plans the stand-ins, whose data stays null until Load. `original` is valid and outlives this.
+  StagedOp(const Op& original, Place place);
+  StagedOp(const StagedOp&) = delete;
+  StagedOp& operator=(const StagedOp&) = delete;
+
+  const Op& op() const { return staged_; }
+
+  // Allocates the stand-ins from `scratch`, which is in the planned place, and copies inputs in.
+  absl::Status Load(Device& device, Arena& scratch);
+
+  // Copies outputs back, first noting in `note` any input that this overwrites.
+  absl::Status Store(Device& device, RunNote& note);
+
+ private:
+  struct StandIn {
+    Operand original;
+    Tensor* staged;
+    absl::string_view overlapped_input;
+  };
+
+  Op staged_;
+  absl::InlinedVector<StandIn, 8> stand_ins_;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,97 @@
+#include "engine/core/dtype.h"
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+#include "kernels/common/float16.h"
+
+namespace kernelserve {
+namespace {
+
+struct DTypeTraits {
+  DType dtype;
+  absl::string_view name;
+  int64_t bytes;
+  bool is_float;
+};
+
+// In the enum's order.
+constexpr auto kTraits = std::to_array<DTypeTraits>({
+    {DType::kNone, "none", 0, false},
+    {DType::kFloat32, "float32", 4, true},
+    {DType::kFloat16, "float16", 2, true},
+    {DType::kBFloat16, "bfloat16", 2, true},
+    {DType::kInt32, "int32", 4, false},
+});
+
+const DTypeTraits& Traits(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
+
+// Through memcpy, since inline tensors arrive as plain bytes.
+template <typename T>
+T Load(const void* data, int64_t index) {
+  T value;
+  std::memcpy(&value, static_cast<const std::byte*>(data) + index * int64_t{sizeof(T)}, sizeof(T));
+  return value;
+}
+
+template <typename T>
+void Store(void* data, int64_t index, T value) {
+  std::memcpy(static_cast<std::byte*>(data) + index * int64_t{sizeof(T)}, &value, sizeof(T));
+}
+
+}  // namespace
+
+absl::string_view Name(DType dtype) { return Traits(dtype).name; }
+int64_t ElementBytes(DType dtype) { return Traits(dtype).bytes; }
+bool IsFloat(DType dtype) { return Traits(dtype).is_float; }
+
+std::optional<DType> DTypeNamed(absl::string_view name) {
+  for (const DTypeTraits& traits : kTraits) {
+    if (traits.name == name && traits.dtype != DType::kNone) return traits.dtype;
+  }
+  return std::nullopt;
+}
+
+double LoadElement(DType dtype, const void* data, int64_t index) {
+  switch (dtype) {
+    case DType::kFloat32:
+      return Load<float>(data, index);
+    case DType::kFloat16:
+      return Float16ToFloat(Load<uint16_t>(data, index));
+    case DType::kBFloat16:
+      return BFloat16ToFloat(Load<uint16_t>(data, index));
+    case DType::kInt32:
+      return Load<int32_t>(data, index);
+    case DType::kNone:
+      break;
+  }
+  return 0;
+}
+
+void StoreElement(DType dtype, void* data, int64_t index, double value) {
+  switch (dtype) {
+    case DType::kFloat32:
+      Store(data, index, static_cast<float>(value));
+      break;
+    case DType::kFloat16:
+      Store(data, index, FloatToFloat16(static_cast<float>(value)));
+      break;
+    case DType::kBFloat16:
+      Store(data, index, FloatToBFloat16(static_cast<float>(value)));
+      break;
+    case DType::kInt32:
+      Store(data, index, static_cast<int32_t>(value));
+      break;
+    case DType::kNone:
+      break;
+  }
+}
+
+double RoundTo(DType dtype, double value) {
+  uint64_t element = 0;
+  StoreElement(dtype, &element, 0, value);
+  return LoadElement(dtype, &element, 0);
+}
+
+}  // namespace kernelserve

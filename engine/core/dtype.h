@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/strings/string_view.h"
+#include "kernels/common/dtype.h"
+
+namespace kernelserve {
+
+// NumPy's spelling: "float32", "bfloat16".
+absl::string_view Name(DType dtype);
+std::optional<DType> DTypeNamed(absl::string_view name);
+
+int64_t ElementBytes(DType dtype);
+bool IsFloat(DType dtype);
+
+// One element of host memory. Stores round to nearest even.
+double LoadElement(DType dtype, const void* data, int64_t index);
+void StoreElement(DType dtype, void* data, int64_t index, double value);
+
+// The value that `dtype` would store for `value`.
+double RoundTo(DType dtype, double value);
+
+}  // namespace kernelserve

@@ -1,0 +1,41 @@
+#include "engine/core/host_tensor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+namespace kernelserve {
+namespace {
+
+// Repeats the first `period` elements through the rest of the tensor.
+void Repeat(const Tensor& tensor, int64_t period) {
+  auto* bytes = static_cast<std::byte*>(tensor.data);
+  const int64_t total = tensor.bytes();
+  for (int64_t filled = period * ElementBytes(tensor.dtype); filled < total; filled *= 2) {
+    std::memcpy(bytes + filled, bytes, std::min(filled, total - filled));
+  }
+}
+
+}  // namespace
+
+HostTensor::HostTensor(DType dtype, const Dims& shape) : view_(Tensor::Dense(dtype, shape)) {
+  storage_.resize(view_.bytes());
+  view_.data = storage_.data();
+}
+
+void FillRandom(const Tensor& tensor, uint64_t seed) {
+  constexpr int64_t kPeriod = 1'000'003;  // A prime, so no two rows or heads line up.
+  std::mt19937_64 generator(seed);
+  std::normal_distribution<float> normal;
+  const int64_t fresh = std::min(kPeriod, tensor.elements());
+  for (int64_t i = 0; i < fresh; ++i) tensor.Store(i, normal(generator));
+  Repeat(tensor, kPeriod);
+}
+
+void Fill(const Tensor& tensor, double value) {
+  if (tensor.elements() == 0) return;
+  tensor.Store(0, value);
+  Repeat(tensor, 1);
+}
+
+}  // namespace kernelserve

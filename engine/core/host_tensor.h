@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "engine/core/tensor.h"
+
+namespace kernelserve {
+
+// A dense host tensor that owns its elements, which start at zero. Moving it keeps views valid.
+class HostTensor {
+ public:
+  HostTensor() = default;
+  HostTensor(DType dtype, const Dims& shape);
+  HostTensor(HostTensor&&) noexcept = default;
+  HostTensor& operator=(HostTensor&&) noexcept = default;
+
+  const Tensor& view() const { return view_; }
+
+ private:
+  std::vector<std::byte> storage_;
+  Tensor view_;
+};
+
+// Fills a dense host tensor of a float dtype with standard normal values. They repeat after about
+// a million elements, so that gigabytes fill at the speed of a copy.
+void FillRandom(const Tensor& tensor, uint64_t seed);
+
+// Fills a dense host tensor with one value.
+void Fill(const Tensor& tensor, double value);
+
+}  // namespace kernelserve

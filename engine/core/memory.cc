@@ -1,0 +1,37 @@
+#include "engine/core/memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "engine/core/status.h"
+
+namespace kernelserve {
+namespace {
+
+absl::StatusOr<Memory> Map(int64_t bytes, int flags, int fd) {
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
+  if (address == MAP_FAILED) return ErrnoError(absl::StrCat("mapping ", bytes, " bytes"));
+  return Memory(static_cast<std::byte*>(address),
+                [bytes](std::byte* mapped) { munmap(mapped, bytes); });
+}
+
+}  // namespace
+
+absl::StatusOr<Memory> AllocateHost(int64_t bytes) {
+  return Map(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+}
+
+absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, int64_t bytes) {
+  UniqueFd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!fd.valid() || ftruncate(fd.get(), bytes) != 0 ||
+      fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return ErrnoError(absl::StrCat("creating ", bytes, " bytes of shared memory"));
+  }
+  return fd;
+}
+
+absl::StatusOr<Memory> MapSharedMemory(int fd, int64_t bytes) { return Map(bytes, MAP_SHARED, fd); }
+
+int64_t HostMemoryBytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+}  // namespace kernelserve

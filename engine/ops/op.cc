@@ -1,0 +1,94 @@
+#include "engine/ops/op.h"
+
+#include <algorithm>
+
+#include "engine/core/status.h"
+
+namespace kernelserve {
+namespace {
+
+absl::Status CheckOutput(const Operand& output, const OutputSpecs& specs) {
+  const Tensor& tensor = *output.tensor;
+  const auto spec = std::ranges::find(specs, output.name, &OutputSpec::name);
+  if (spec == specs.end()) {
+    if (!tensor.present()) return absl::OkStatus();
+    return Invalid(output.name, " is set, but the op's options do not ask for that output");
+  }
+  if (!tensor.present()) return Invalid(output.name, " is required");
+  if (tensor.dtype != spec->dtype || tensor.shape != spec->shape) {
+    return Invalid(output.name, " is ", Name(tensor.dtype), " ", ToString(tensor.shape),
+                   " but the op gives ", Name(spec->dtype), " ", ToString(spec->shape));
+  }
+  KS_RETURN_IF_ERROR(CheckLayout(output.name, tensor));
+  return CheckWritable(output.name, tensor);
+}
+
+}  // namespace
+
+absl::string_view Name(const Op& op) {
+  return std::visit([](const auto& typed) { return typed.kName; }, op);
+}
+
+OperandList OperandSlots(Op& op) {
+  return std::visit([](auto& typed) { return typed.Operands(); }, op);
+}
+
+OperandList Operands(const Op& op) {
+  OperandList present;
+  for (const Operand& operand : OperandSlots(const_cast<Op&>(op))) {
+    if (operand.tensor->present()) present.push_back(operand);
+  }
+  return present;
+}
+
+Tensor* FindOperand(Op& op, absl::string_view name) {
+  for (const Operand& operand : OperandSlots(op)) {
+    if (operand.name == name) return operand.tensor;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<OutputSpecs> Describe(const Op& op) {
+  for (const Operand& operand : Operands(op)) {
+    if (operand.role != Role::kInput) continue;
+    KS_RETURN_IF_ERROR(CheckLayout(operand.name, *operand.tensor));
+  }
+  KS_ASSIGN_OR_RETURN(OutputSpecs specs,
+                      std::visit([](const auto& typed) { return typed.Describe(); }, op));
+  for (const OutputSpec& spec : specs) KS_RETURN_IF_ERROR(CheckShape(spec.name, spec.shape));
+  return specs;
+}
+
+absl::Status Validate(const Op& op) {
+  KS_ASSIGN_OR_RETURN(const OutputSpecs specs, Describe(op));
+  OperandList outputs;
+  for (const Operand& operand : OperandSlots(const_cast<Op&>(op))) {
+    if (operand.role != Role::kOutput) continue;
+    KS_RETURN_IF_ERROR(CheckOutput(operand, specs));
+    for (const Operand& earlier : outputs) {
+      if (MayOverlap(*operand.tensor, *earlier.tensor)) {
+        return Invalid(operand.name, " overlaps ", earlier.name,
+                       "; give each output its own bytes");
+      }
+    }
+    outputs.push_back(operand);
+  }
+  return absl::OkStatus();
+}
+
+double Flops(const Op& op) {
+  return std::visit([](const auto& typed) { return typed.Flops(); }, op);
+}
+
+absl::Status ToStatus(const ErrorRecord& record) {
+  if (record.clear()) return absl::OkStatus();
+  switch (record.error()) {
+    case ValueError::kLogitNotFinite:
+      return Invalid("logits row ", record.index(), " holds NaN or +inf");
+    case ValueError::kNoTokenLeft:
+      return Invalid("logits row ", record.index(), " is all -inf, so no token is left to draw");
+  }
+  return absl::InternalError("a kernel wrote an unknown error record");
+}
+
+}  // namespace kernelserve

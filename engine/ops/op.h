@@ -1,0 +1,40 @@
+#pragma once
+
+#include <variant>
+
+#include "absl/status/statusor.h"
+#include "engine/ops/attention.h"
+#include "engine/ops/gemm.h"
+#include "engine/ops/operand.h"
+#include "engine/ops/sample.h"
+#include "kernels/common/value_error.h"
+
+namespace kernelserve {
+
+// Any op. Code that only moves ops and their tensors around uses the functions below.
+using Op = std::variant<Attention, Gemm, Sample>;
+
+absl::string_view Name(const Op& op);
+
+// Every tensor field, absent ones included.
+OperandList OperandSlots(Op& op);
+
+// The tensors that are present. They are the op's own: write to them only if `op` is not const.
+OperandList Operands(const Op& op);
+
+// Null if the op has no such field.
+Tensor* FindOperand(Op& op, absl::string_view name);
+
+// Validates the inputs and options, and says which outputs result. It touches no data.
+absl::StatusOr<OutputSpecs> Describe(const Op& op);
+
+// Describe, and then that the op holds exactly those outputs, each fit to be written.
+absl::Status Validate(const Op& op);
+
+// The op must be valid.
+double Flops(const Op& op);
+
+// INVALID_ARGUMENT for what a kernel reported, or OK if it reported nothing.
+absl::Status ToStatus(const ErrorRecord& record);
+
+}  // namespace kernelserve

@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numbers>
+#include <vector>
+
+#include "engine/core/status.h"
+#include "engine/reference/formula.h"
+#include "engine/reference/reference.h"
+#include "engine/reference/sample.h"
+
+namespace kernelserve {
+namespace {
+
+double Epsilon(DType dtype) {
+  if (dtype == DType::kFloat16) return 1e-3;
+  return dtype == DType::kBFloat16 ? 8e-3 : 1e-5;
+}
+
+// All `count` pieces, or the share of them that the budget pays for. Steps of the golden ratio
+// spread the picks without lining up with any tile size.
+std::vector<int64_t> PickPieces(int64_t count, double flops, double flop_budget) {
+  constexpr double kFewest = 8;
+  const auto all = static_cast<double>(count);
+  const double affordable = flops > flop_budget ? all * flop_budget / flops : all;
+  std::vector<int64_t> picks(static_cast<size_t>(std::min(all, std::max(affordable, kFewest))));
+  const bool every_piece = std::ssize(picks) == count;
+  for (int64_t n = 0; n < std::ssize(picks); ++n) {
+    const double share = std::fmod(static_cast<double>(n) * std::numbers::phi, 1);
+    picks[n] = every_piece ? n : static_cast<int64_t>(share * all);
+  }
+  if (!picks.empty()) picks.back() = count - 1;  // Tails are where tiled kernels go wrong.
+  return picks;
+}
+
+// The three maxima of the tolerance, for one output.
+class OutputCheck {
+ public:
+  absl::Status Add(const OutputRun& exact, const OutputRun& plain) {
+    const Tensor& tensor = *exact.tensor;
+    epsilon_ = Epsilon(tensor.dtype);
+    for (int64_t i = 0; i < std::ssize(exact.values); ++i) {
+      const int64_t offset = exact.offset + i * exact.stride;
+      const Element element{offset, tensor.Load(offset), exact.values[i]};
+      const double stored = RoundTo(tensor.dtype, element.want);
+      if (!std::isfinite(stored) && Same(element.got, stored)) continue;
+      if (exact.must_match_exactly || !std::isfinite(element.want) || !std::isfinite(element.got)) {
+        if (Same(element.got, element.want)) continue;
+        return absl::InternalError(Describe(exact.name, element));
+      }
+      largest_value_ = std::max(largest_value_, std::abs(element.want));
+      // Where unfused code overflows, it says nothing about rounding.
+      const double plain_error = std::abs(RoundTo(tensor.dtype, plain.values[i]) - element.want);
+      if (std::isfinite(plain_error)) plain_error_ = std::max(plain_error_, plain_error);
+      if (element.error() > worst_.error()) worst_ = element;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Finish(absl::string_view name) const {
+    const double tolerance = 2 * plain_error_ + epsilon_ * largest_value_;
+    if (worst_.error() <= tolerance) return absl::OkStatus();
+    return absl::InternalError(absl::StrCat(Describe(name, worst_), ", off by ", worst_.error(),
+                                            " with a tolerance of ", tolerance));
+  }
+
+ private:
+  struct Element {
+    int64_t offset = 0;
+    double got = 0, want = 0;
+    double error() const { return std::abs(got - want); }
+  };
+
+  static bool Same(double left, double right) {
+    return left == right || (std::isnan(left) && std::isnan(right));
+  }
+
+  static std::string Describe(absl::string_view name, const Element& element) {
+    return absl::StrCat(name, " holds ", element.got, " at element ", element.offset,
+                        " where the reference has ", element.want);
+  }
+
+  double epsilon_ = 0;
+  double largest_value_ = 0;
+  double plain_error_ = 0;
+  Element worst_;
+};
+
+template <typename FloatOp>
+absl::Status Check(const FloatOp& op, DType input_dtype, double flop_budget) {
+  std::map<absl::string_view, OutputCheck> checks;
+  for (const int64_t piece : PickPieces(PieceCount(op), op.Flops(), flop_budget)) {
+    const Piece exact = ComputePiece(op, piece, Precision::Exact());
+    const Piece plain = ComputePiece(op, piece, Precision::Plain(input_dtype));
+    for (size_t run = 0; run < exact.size(); ++run) {
+      KS_RETURN_IF_ERROR(checks[exact[run].name].Add(exact[run], plain[run]));
+    }
+  }
+  for (const auto& [name, check] : checks) KS_RETURN_IF_ERROR(check.Finish(name));
+  return absl::OkStatus();
+}
+
+absl::Status Check(const Sample& op, DType /*input_dtype*/, double flop_budget) {
+  for (const int64_t index : PickPieces(op.logits.shape[0], op.Flops(), flop_budget)) {
+    const ReferenceRow row(op, index);
+    if (row.error()) {
+      return absl::InternalError(absl::StrCat("logits row ", index, " should have been refused"));
+    }
+    const auto token = static_cast<int64_t>(op.tokens.Load(index * op.tokens.strides[0]));
+    if (!row.Allows(token)) {
+      return absl::InternalError(absl::StrCat("tokens holds ", token, " in row ", index,
+                                              " where the reference has ", row.Token()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Verify(const Op& op, double flop_budget) {
+  const DType input_dtype = Operands(op).front().tensor->dtype;
+  return std::visit([&](const auto& typed) { return Check(typed, input_dtype, flop_budget); }, op);
+}
+
+}  // namespace kernelserve

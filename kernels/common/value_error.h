@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/host_device.h"
+
+namespace kernelserve {
+
+// Bad input that only a kernel can see, because the values live on the device.
+enum class ValueError : uint8_t { kLogitNotFinite = 1, kNoTokenLeft };
+
+// Where a kernel reports a ValueError. Of several, the lowest index is kept, so the report does not
+// depend on the order in which threads run.
+struct ErrorRecord {
+  static constexpr uint64_t kClear = ~uint64_t{0};
+  uint64_t packed = kClear;
+
+  // Safe from any number of threads.
+  KS_HOST_DEVICE void Report(ValueError error, int64_t index) {
+    const uint64_t report = static_cast<uint64_t>(index) << 8 | static_cast<uint8_t>(error);
+#ifdef __CUDA_ARCH__
+    atomicMin(reinterpret_cast<unsigned long long*>(&packed), report);
+#else
+    uint64_t seen = kClear;
+    while (report < seen && !__atomic_compare_exchange_n(&packed, &seen, report, /*weak=*/true,
+                                                         __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+#endif
+  }
+
+  bool clear() const { return packed == kClear; }
+  ValueError error() const { return static_cast<ValueError>(packed & 0xFF); }
+  int64_t index() const { return static_cast<int64_t>(packed >> 8); }
+};
+
+}  // namespace kernelserve
