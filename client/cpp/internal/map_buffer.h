@@ -1,0 +1,18 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "kernelserve/v1/memory.pb.h"
+
+namespace kernelserve::client {
+
+// Trades the buffer's ticket for its descriptor and maps it; the caller must munmap the result.
+// No step waits longer than `timeout`. FAILED_PRECONDITION means that the server's buffers are out
+// of this process's reach, and RESOURCE_EXHAUSTED that it is short of memory or descriptors.
+absl::StatusOr<std::span<std::byte>> MapBuffer(const v1::CreateBufferResponse& buffer,
+                                               std::chrono::milliseconds timeout);
+
+}  // namespace kernelserve::client

@@ -1,0 +1,54 @@
+#include "client/cpp/tensor.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace kernelserve::client {
+namespace {
+
+// 0 for no dtype.
+int64_t ElementBytes(v1::Dtype dtype) {
+  switch (dtype) {
+    case v1::DTYPE_FLOAT32:
+    case v1::DTYPE_INT32:
+      return 4;
+    case v1::DTYPE_FLOAT16:
+    case v1::DTYPE_BFLOAT16:
+      return 2;
+    default:
+      return 0;
+  }
+}
+
+}  // namespace
+
+v1::Tensor TensorSpec(v1::Dtype dtype, Shape shape) {
+  v1::Tensor tensor;
+  tensor.set_dtype(dtype);
+  tensor.mutable_shape()->Add(shape.begin(), shape.end());
+  return tensor;
+}
+
+v1::Tensor InlineTensor(v1::Dtype dtype, Shape shape, ConstBytes bytes) {
+  v1::Tensor tensor = TensorSpec(dtype, shape);
+  tensor.mutable_data()->assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return tensor;
+}
+
+absl::StatusOr<size_t> DenseBytes(v1::Dtype dtype, Shape shape) {
+  int64_t bytes = ElementBytes(dtype);
+  if (bytes == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("dtype is ", static_cast<int>(dtype), ", which is no element type"));
+  }
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("shape is [", absl::StrJoin(shape, ", "), "], which ",
+                       size < 0 ? "has a negative size" : "is too large"));
+    }
+  }
+  return static_cast<size_t>(bytes);
+}
+
+}  // namespace kernelserve::client
