@@ -42,7 +42,8 @@ def scan_includes(database: Path) -> dict[Path, list[str]]:
         "clang-scan-deps-19",
         f"--compilation-database={database}",
         "--format=experimental-full",
-        f"-j={JOBS}",
+        "-j",
+        str(JOBS),
     )
     return {
         Path(command["input-file"]).resolve(): sorted(set(command["file-deps"]))
