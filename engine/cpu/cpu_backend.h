@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+#include "engine/chain/backend.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/sample.h"
+
+namespace kernelserve {
+
+// Threads and SIMD. It accepts every valid op.
+template <typename OpType>
+class CpuBackend final : public Backend<OpType> {
+ public:
+  // `pool` outlives this.
+  explicit CpuBackend(ThreadPool& pool) : pool_(pool) {}
+
+  absl::string_view name() const override { return "cpu"; }
+  Place place() const override { return Place::kHost; }
+
+ private:
+  int64_t WorkspaceFor(const OpType& op) const override {
+    if constexpr (std::is_same_v<OpType, Sample>) {
+      return CpuWorkspaceBytes(op.Params(nullptr, nullptr), pool_);
+    } else {
+      return CpuWorkspaceBytes(op.Params(), pool_);
+    }
+  }
+
+  absl::Status RunOp(const OpType& op, const RunContext& context) override {
+    if constexpr (std::is_same_v<OpType, Sample>) {
+      const std::vector<SampleRow> rows = op.Rows();
+      RunOnCpu(op.Params(rows.data(), context.errors), pool_, context.workspace);
+    } else {
+      RunOnCpu(op.Params(), pool_, context.workspace);
+    }
+    return absl::OkStatus();
+  }
+
+  ThreadPool& pool_;
+};
+
+}  // namespace kernelserve

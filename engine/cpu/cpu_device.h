@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/core/device.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace kernelserve {
+
+// The host's processors as a device. Work is done by the time the call that queues it returns.
+class CpuDevice final : public Device {
+ public:
+  // `threads` of 0 uses every core this process may run on.
+  CpuDevice(int index, int threads);
+
+  const DeviceInfo& info() const override { return info_; }
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override;
+  absl::StatusOr<UniqueFd> CreateSlab(int64_t bytes) override;
+  absl::StatusOr<Memory> MapSlab(int fd, int64_t bytes) override;
+  absl::StatusOr<Memory> MapHostBuffer(int fd, int64_t bytes) override;
+  absl::Status Copy(const Tensor& from, const Tensor& to) override;
+  absl::Status Zero(void* data, int64_t bytes) override;
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+  absl::StatusOr<Duration> RunTimed(absl::FunctionRef<absl::Status()> enqueue) override;
+  ErrorRecord& error_record() override { return error_record_; }
+  absl::Status Crash() override;
+
+  ThreadPool& pool() { return pool_; }
+
+ private:
+  ThreadPool pool_;
+  DeviceInfo info_;
+  ErrorRecord error_record_;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/gemm_params.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace kernelserve {
+
+int64_t CpuWorkspaceBytes(const GemmParams& params, const ThreadPool& pool);
+
+// Takes every valid op, and returns when it is done. `workspace` is 64-byte aligned.
+void RunOnCpu(const GemmParams& params, ThreadPool& pool, void* workspace);
+
+}  // namespace kernelserve
