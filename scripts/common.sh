@@ -35,4 +35,6 @@ have_nvcc() { have nvcc || [[ -x ${CUDA_HOME:-}/bin/nvcc || -x /usr/local/cuda/b
 
 have_gpu() { have nvidia-smi && [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
 
+best_device() { if have_gpu && have_nvcc; then echo cuda:0; else echo cpu; fi; }
+
 case ${1:-} in -h | --help) usage 0 ;; esac
