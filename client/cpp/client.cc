@@ -52,7 +52,6 @@ Request Filtered(const Filter& filter) {
 }
 
 // Whether any tensor in `message` is shared or resident.
-// NOLINTNEXTLINE(misc-no-recursion): it goes only as deep as the schema.
 bool NamesLeasedMemory(const google::protobuf::Message& message) {
   if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&message)) {
     return tensor->has_buffer_id() || tensor->has_resident_id();

@@ -19,6 +19,9 @@ class Workspace {
   // kShm or kInline.
   Transport transport() const { return buffer_ ? Transport::kShm : Transport::kInline; }
 
+  // Null when inline.
+  const SharedBuffer* buffer() const { return buffer_ ? &*buffer_ : nullptr; }
+
   // Why Transport::kAuto went inline; OK otherwise.
   const absl::Status& fallback_reason() const { return fallback_reason_; }
 

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "client/kernelctl/files/file.h"
+#include "client/kernelctl/files/stored_array.h"
+#include "engine/core/tensor.h"
+
+// NumPy's .npy format.
+namespace kernelserve::ctl {
+
+// Reads header versions 1 to 3, and checks that the file holds exactly the array described.
+absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file);
+
+// The dtype that WriteNpy stores: the format has no bfloat16, which float32 holds exactly.
+DType NpyDType(DType dtype);
+
+// Appends a dense host tensor.
+absl::Status WriteNpy(const Tensor& tensor, OutputFile& file);
+
+}  // namespace kernelserve::ctl

@@ -1,0 +1,98 @@
+#include "client/kernelctl/files/stored_array.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "engine/core/host_tensor.h"
+#include "engine/core/status.h"
+
+namespace kernelserve::ctl {
+namespace {
+
+template <typename T>
+double LoadAs(const void* element) {
+  T value;
+  std::memcpy(&value, element, sizeof(T));
+  return static_cast<double>(value);
+}
+
+template <DType kDType>
+double LoadAs(const void* element) {
+  return LoadElement(kDType, element, 0);
+}
+
+constexpr auto kStoredTypes = std::to_array<StoredType>({
+    {"float16", "f2", "F16", 2, DType::kFloat16, LoadAs<DType::kFloat16>},
+    {"bfloat16", "", "BF16", 2, DType::kBFloat16, LoadAs<DType::kBFloat16>},
+    {"float32", "f4", "F32", 4, DType::kFloat32, LoadAs<float>},
+    {"float64", "f8", "F64", 8, DType::kNone, LoadAs<double>},
+    {"int8", "i1", "I8", 1, DType::kNone, LoadAs<int8_t>},
+    {"int16", "i2", "I16", 2, DType::kNone, LoadAs<int16_t>},
+    {"int32", "i4", "I32", 4, DType::kInt32, LoadAs<int32_t>},
+    {"int64", "i8", "I64", 8, DType::kNone, LoadAs<int64_t>},
+    {"uint8", "u1", "U8", 1, DType::kNone, LoadAs<uint8_t>},
+    {"uint16", "u2", "U16", 2, DType::kNone, LoadAs<uint16_t>},
+    {"uint32", "u4", "U32", 4, DType::kNone, LoadAs<uint32_t>},
+    {"uint64", "u8", "U64", 8, DType::kNone, LoadAs<uint64_t>},
+});
+
+// A 16-bit store goes through float32. Rounding that step to odd keeps it from making a tie that
+// the second step would break the wrong way.
+float RoundToOdd(double value) {
+  const auto nearest = static_cast<float>(value);
+  if (!std::isfinite(nearest) || nearest == value) return nearest;
+  const uint32_t rounded_away = std::abs(nearest) > std::abs(value) ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(nearest) - rounded_away) | 1);
+}
+
+absl::Status ReadInFileOrder(const InputFile& file, const StoredArray& array,
+                             const Tensor& destination) {
+  const StoredType& type = *array.type;
+  if (type.dtype == destination.dtype && !array.big_endian) {
+    return file.ReadInto(array.offset, array.bytes(), destination.data);
+  }
+  constexpr int64_t kChunkElements = 1 << 16;
+  const int64_t elements = destination.elements();
+  const bool narrow = ElementBytes(destination.dtype) < 4;
+  std::vector<std::byte> chunk(std::min(kChunkElements, elements) * type.bytes);
+  for (int64_t first = 0; first < elements; first += kChunkElements) {
+    const int64_t count = std::min(kChunkElements, elements - first);
+    KS_RETURN_IF_ERROR(
+        file.ReadInto(array.offset + first * type.bytes, count * type.bytes, chunk.data()));
+    for (int64_t i = 0; i < count; ++i) {
+      std::byte* element = &chunk[i * type.bytes];
+      if (array.big_endian) std::reverse(element, element + type.bytes);
+      const double value = type.load(element);
+      destination.Store(first + i, narrow ? RoundToOdd(value) : value);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+const StoredType* FindStoredType(absl::string_view StoredType::* key, absl::string_view value) {
+  const auto* found = std::ranges::find(kStoredTypes, value, key);
+  return value.empty() || found == kStoredTypes.end() ? nullptr : found;
+}
+
+int64_t StoredArray::bytes() const {
+  return Tensor::Dense(DType::kNone, shape).elements() * type->bytes;
+}
+
+absl::Status ReadArray(const InputFile& file, const StoredArray& array, const Tensor& destination) {
+  if (!array.fortran_order) return ReadInFileOrder(file, array, destination);
+  const HostTensor transposed(destination.dtype, Dims(array.shape.rbegin(), array.shape.rend()));
+  KS_RETURN_IF_ERROR(ReadInFileOrder(file, array, transposed.view()));
+  Tensor source = transposed.view();
+  std::ranges::reverse(source.shape);
+  std::ranges::reverse(source.strides);
+  CopyOnHost(source, destination);
+  return absl::OkStatus();
+}
+
+}  // namespace kernelserve::ctl

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "client/kernelctl/files/file.h"
+#include "engine/core/tensor.h"
+
+namespace kernelserve::ctl {
+
+// An element type that files hold, which the server may not have.
+struct StoredType {
+  absl::string_view name;              // "float64"
+  absl::string_view npy_code;          // "f8"; empty if NumPy has no such type.
+  absl::string_view safetensors_code;  // "F64"
+  int bytes;
+  DType dtype;                          // kNone if it has to be cast.
+  double (*load)(const void* element);  // Little-endian, at any alignment.
+};
+
+// The type whose `key` is `value`, or null.
+const StoredType* FindStoredType(absl::string_view StoredType::* key, absl::string_view value);
+
+// Where and how a file holds one array, as its header says.
+struct StoredArray {
+  const StoredType* type = nullptr;
+  Dims shape;
+  int64_t offset = 0;
+  bool big_endian = false;
+  bool fortran_order = false;
+
+  // The shape must have passed CheckShape.
+  int64_t bytes() const;
+};
+
+// Fills a dense host tensor of the array's shape, casting to its dtype: a float one, or the array's
+// own.
+absl::Status ReadArray(const InputFile& file, const StoredArray& array, const Tensor& destination);
+
+}  // namespace kernelserve::ctl

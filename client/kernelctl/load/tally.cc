@@ -1,0 +1,40 @@
+#include "client/kernelctl/load/tally.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kernelserve::ctl {
+
+void Tally::AddSuccess(const v1::Result& result, double latency_seconds) {
+  latencies.push_back(latency_seconds);
+  queue += result.timing().queue_seconds();
+  transfer += result.timing().transfer_seconds();
+  kernel += result.timing().kernel_seconds();
+  ++backends[result.backend()];
+}
+
+void Tally::AddError(const absl::Status& status) {
+  Errors& same_code = errors[absl::StatusCodeToString(status.code())];
+  if (same_code.count++ == 0) same_code.example = std::string(status.message());
+}
+
+void Tally::Merge(const Tally& other) {
+  latencies.insert(latencies.end(), other.latencies.begin(), other.latencies.end());
+  queue += other.queue;
+  transfer += other.transfer;
+  kernel += other.kernel;
+  for (const auto& [backend, count] : other.backends) backends[backend] += count;
+  for (const auto& [code, theirs] : other.errors) {
+    Errors& ours = errors[code];
+    if (ours.count == 0) ours.example = theirs.example;
+    ours.count += theirs.count;
+  }
+}
+
+double Percentile(const std::vector<double>& sorted, double percent) {
+  if (sorted.empty()) return 0;
+  const double rank = std::ceil(percent * static_cast<double>(sorted.size()) / 100);
+  return sorted[std::clamp<size_t>(static_cast<size_t>(rank), 1, sorted.size()) - 1];
+}
+
+}  // namespace kernelserve::ctl

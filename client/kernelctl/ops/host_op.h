@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/kernelctl/files/tensor_source.h"
+#include "client/kernelctl/ops/op_flags.h"
+#include "engine/core/host_tensor.h"
+#include "engine/ops/op.h"
+
+namespace kernelserve::ctl {
+
+// What the server made of an op.
+struct Answer {
+  std::vector<HostTensor> outputs;  // In the order of HostOp::outputs().
+  std::vector<uint64_t> seeds;      // Those that the server picked.
+};
+
+// One valid op with its inputs in this process, against which answers can be checked.
+class HostOp {
+ public:
+  // Reads the files' headers and validates the op.
+  static absl::StatusOr<HostOp> Plan(const OpArguments& arguments);
+
+  // Reads the files, and draws the random inputs: the same ones on every run.
+  absl::Status LoadInputs();
+
+  // The op's options, and its inputs with no place.
+  const v1::Op& message() const { return message_; }
+
+  // Its outputs are dense and have no data; nor do its inputs, before LoadInputs.
+  const Op& op() const { return op_; }
+  const OutputSpecs& outputs() const { return outputs_; }
+
+  int64_t Bytes(Role role) const;
+
+  // "gemm: a float16 [2, 3], b float16 [3, 4]"
+  std::string Summary() const;
+
+  // Compares with the reference; past `flop_budget`, on that much of the rows. Needs LoadInputs.
+  absl::Status Check(const Answer& answer, double flop_budget) const;
+
+ private:
+  struct Input {
+    std::string name;
+    std::string flag;  // For errors.
+    TensorSource source;
+    HostTensor values;
+  };
+
+  v1::Op message_;
+  Op op_;
+  OutputSpecs outputs_;
+  std::vector<Input> inputs_;
+};
+
+}  // namespace kernelserve::ctl

@@ -1,0 +1,190 @@
+#include "client/kernelctl/ops/op_flags.h"
+
+#include <google/protobuf/descriptor.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/kernelctl/ops/engine_op.h"
+#include "client/kernelctl/text.h"
+#include "engine/core/status.h"
+
+namespace kernelserve::ctl {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using google::protobuf::Reflection;
+
+const FieldDescriptor* KindField(const v1::Op& op) {
+  return v1::Op::descriptor()->FindFieldByNumber(op.kind_case());
+}
+
+Message& MutableKind(v1::Op& op) {
+  return *v1::Op::GetReflection()->MutableMessage(&op, KindField(op));
+}
+
+std::string ElementSyntax(const FieldDescriptor& field) {
+  std::vector<std::string> parts;
+  if (const auto* type = field.enum_type()) {
+    for (int i = 1; i < type->value_count(); ++i) parts.push_back(ShortName(*type->value(i)));
+    return absl::StrJoin(parts, "|");
+  }
+  if (const auto* type = field.message_type()) {
+    for (int i = 0; i < type->field_count(); ++i) parts.push_back(type->field(i)->name());
+    return absl::AsciiStrToUpper(absl::StrJoin(parts, ","));
+  }
+  if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) return "NAME";
+  return absl::AsciiStrToUpper(field.cpp_type_name());
+}
+
+std::string Syntax(const FieldDescriptor& field) {
+  return ElementSyntax(field) + (field.is_repeated() ? ",..." : "");
+}
+
+// Parses text into one field. Each method returns whether the text was well formed.
+class FieldWriter {
+ public:
+  FieldWriter(Message& message, const FieldDescriptor* field)
+      : message_(&message), field_(field), reflection_(message.GetReflection()) {}
+
+  bool Write(absl::string_view text) const {
+    if (!field_->is_repeated()) return WriteElement(text);
+    for (const absl::string_view element : absl::StrSplit(text, ',')) {
+      if (!WriteElement(element)) return false;
+    }
+    return true;
+  }
+
+ private:
+  template <typename T>
+  using Setter = void (Reflection::*)(Message*, const FieldDescriptor*, T) const;
+
+  template <typename T>
+  void Store(T value, Setter<T> set, Setter<T> add) const {
+    (reflection_->*(field_->is_repeated() ? add : set))(message_, field_, std::move(value));
+  }
+
+  template <typename T>
+  bool Parse(absl::string_view text, bool (*parse)(absl::string_view, T*), Setter<T> set,
+             Setter<T> add) const {
+    T value{};
+    if (!parse(text, &value)) return false;
+    Store(value, set, add);
+    return true;
+  }
+
+  bool WriteElement(absl::string_view text) const {
+    using R = Reflection;
+    switch (field_->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_BOOL:
+        return Parse<bool>(text, absl::SimpleAtob, &R::SetBool, &R::AddBool);
+      case FieldDescriptor::CPPTYPE_INT32:
+        return Parse<int32_t>(text, absl::SimpleAtoi, &R::SetInt32, &R::AddInt32);
+      case FieldDescriptor::CPPTYPE_INT64:
+        return Parse<int64_t>(text, absl::SimpleAtoi, &R::SetInt64, &R::AddInt64);
+      case FieldDescriptor::CPPTYPE_UINT32:
+        return Parse<uint32_t>(text, absl::SimpleAtoi, &R::SetUInt32, &R::AddUInt32);
+      case FieldDescriptor::CPPTYPE_UINT64:
+        return Parse<uint64_t>(text, absl::SimpleAtoi, &R::SetUInt64, &R::AddUInt64);
+      case FieldDescriptor::CPPTYPE_FLOAT:
+        return Parse<float>(text, absl::SimpleAtof, &R::SetFloat, &R::AddFloat);
+      case FieldDescriptor::CPPTYPE_DOUBLE:
+        return Parse<double>(text, absl::SimpleAtod, &R::SetDouble, &R::AddDouble);
+      case FieldDescriptor::CPPTYPE_STRING:
+        Store(std::string(text), &R::SetString, &R::AddString);
+        return true;
+      case FieldDescriptor::CPPTYPE_ENUM:
+        return WriteEnum(text);
+      case FieldDescriptor::CPPTYPE_MESSAGE:
+        return !field_->is_repeated() && WriteMessage(text);
+    }
+    return false;
+  }
+
+  bool WriteEnum(absl::string_view text) const {
+    const google::protobuf::EnumDescriptor& type = *field_->enum_type();
+    for (int i = 1; i < type.value_count(); ++i) {
+      if (ShortName(*type.value(i)) != text) continue;
+      Store(type.value(i), &Reflection::SetEnum, &Reflection::AddEnum);
+      return true;
+    }
+    return false;
+  }
+
+  // One part for each field, in order; an empty part leaves its field unset.
+  bool WriteMessage(absl::string_view text) const {
+    const std::vector<absl::string_view> parts = absl::StrSplit(text, ',');
+    const google::protobuf::Descriptor& type = *field_->message_type();
+    if (std::ssize(parts) != type.field_count()) return false;
+    Message& nested = *reflection_->MutableMessage(message_, field_);
+    for (int i = 0; i < type.field_count(); ++i) {
+      if (!parts[i].empty() && !FieldWriter(nested, type.field(i)).Write(parts[i])) return false;
+    }
+    return true;
+  }
+
+  Message* message_;
+  const FieldDescriptor* field_;
+  const Reflection* reflection_;
+};
+
+}  // namespace
+
+std::vector<std::string> OpNames() {
+  const google::protobuf::OneofDescriptor& kinds = *v1::Op::descriptor()->FindOneofByName("kind");
+  std::vector<std::string> names(kinds.field_count());
+  for (int i = 0; i < kinds.field_count(); ++i) names[i] = kinds.field(i)->name();
+  return names;
+}
+
+v1::Op EmptyOp(const std::string& name) {
+  v1::Op op;
+  v1::Op::GetReflection()->MutableMessage(&op, v1::Op::descriptor()->FindFieldByName(name));
+  return op;
+}
+
+std::vector<OpFlag> OpFlags(const v1::Op& op) {
+  using Kind = OpFlag::Kind;
+  std::vector<OpFlag> flags;
+  Op engine_op = EngineOptions(op);
+  for (const Operand& operand : OperandSlots(engine_op)) {
+    flags.push_back(
+        {std::string(operand.name), operand.role == Role::kInput ? Kind::kInput : Kind::kOutput});
+  }
+  const google::protobuf::Descriptor& type = *KindField(op)->message_type();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const FieldDescriptor& field = *type.field(i);
+    if (field.message_type() == v1::Tensor::descriptor()) continue;
+    const bool is_switch = field.type() == FieldDescriptor::TYPE_BOOL && !field.is_repeated();
+    flags.push_back({field.name(), is_switch ? Kind::kSwitch : Kind::kValue, Syntax(field)});
+  }
+  return flags;
+}
+
+absl::Status SetOption(v1::Op& op, const std::string& name, absl::string_view text) {
+  const FieldDescriptor* field = KindField(op)->message_type()->FindFieldByName(name);
+  if (FieldWriter(MutableKind(op), field).Write(text)) return absl::OkStatus();
+  return Invalid("expected ", Syntax(*field), " but got ", Quoted(text));
+}
+
+void RequestOutput(v1::Op& op, const std::string& output) {
+  Message& kind = MutableKind(op);
+  if (const auto* field = kind.GetDescriptor()->FindFieldByName("return_" + output)) {
+    kind.GetReflection()->SetBool(&kind, field, true);
+  }
+}
+
+v1::Tensor& MutableTensor(v1::Op& op, absl::string_view name) {
+  Message& kind = MutableKind(op);
+  const FieldDescriptor* field = kind.GetDescriptor()->FindFieldByName(std::string(name));
+  return dynamic_cast<v1::Tensor&>(*kind.GetReflection()->MutableMessage(&kind, field));
+}
+
+std::string RequestedDevice(const v1::Op& op) {
+  const Message& kind = v1::Op::GetReflection()->GetMessage(op, KindField(op));
+  return kind.GetReflection()->GetString(kind, kind.GetDescriptor()->FindFieldByName("device"));
+}
+
+}  // namespace kernelserve::ctl

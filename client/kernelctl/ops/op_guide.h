@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "kernelserve/v1/ops.pb.h"
+
+// What the command line needs to know about ops that their messages do not say.
+namespace kernelserve::ctl {
+
+struct OpGuide {
+  std::string summary;
+  std::string example;                                // Flags, for --help.
+  std::map<std::string, std::string> default_inputs;  // Just the required ones, for `load`.
+  std::map<std::string, std::string> flag_help;       // A flag works without an entry.
+};
+
+// `op` must have a kind.
+OpGuide GuideFor(const v1::Op& op);
+
+}  // namespace kernelserve::ctl
