@@ -1,0 +1,11 @@
+kernelserve_test(conformance_test
+  SOURCES
+    attention_cases.cc backend_test.cc case.cc conformance.cc device_test.cc gemm_cases.cc
+    placed_case.cc sample_cases.cc subject.cc test_device.cc
+  LIBRARIES kernelserve_cpu kernelserve_cpu_kernels absl::cleanup hwy::hwy)
+
+if(KERNELSERVE_HAS_CUDA)
+  target_link_libraries(conformance_test PRIVATE kernelserve_cuda)
+else()
+  target_sources(conformance_test PRIVATE without_cuda.cc)
+endif()

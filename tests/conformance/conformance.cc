@@ -1,0 +1,182 @@
+#include "tests/conformance/conformance.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <iostream>
+#include <limits>
+#include <map>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "engine/core/status.h"
+#include "engine/reference/reference.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace kernelserve {
+namespace {
+
+// `reference` is what Verify compares with, so large cases would only show that it is slow.
+constexpr double kLargestReferenceFlops = 2e6;
+
+// For each case. Hosts with a GPU have the cores to check more.
+constexpr int64_t kCpuVerifyFlops = 3'000'000;
+constexpr int64_t kCudaVerifyFlops = 30'000'000;
+
+constexpr auto kLongestPreparation = std::chrono::minutes(2);
+
+AnyBackend* FindBackend(const Platform& platform, const Subject& subject) {
+  for (const auto& backend : platform.backends) {
+    if (backend->op_name() == subject.op && backend->name() == subject.backend)
+      return backend.get();
+  }
+  return nullptr;
+}
+
+Verdict AwaitVerdict(const Runner& runner, AnyBackend& backend, const Op& op) {
+  const Time deadline = Clock::now() + kLongestPreparation;
+  while (true) {
+    Verdict verdict = runner.Check(backend, op, /*pinned=*/true);
+    if (verdict.kind != Verdict::Kind::kNotReady || Clock::now() > deadline) return verdict;
+    Runner::Prepare(backend, op);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+absl::Status RunOne(Runner& runner, AnyBackend& backend, PlacedCase& placed) {
+  const absl::Status status = runner.Run(backend, placed.op()).status;
+  const std::string& error = placed.test().error;
+  if (error.empty() || IsDeviceLost(status)) {
+    KS_RETURN_IF_ERROR(status);
+  } else if (!absl::IsInvalidArgument(status) || !absl::StrContains(status.message(), error)) {
+    return absl::InternalError(
+        absl::StrCat("it must be refused with ", Quoted(error), ", but gave ", status.ToString()));
+  }
+  return placed.Download();
+}
+
+// An element that was never written, or was computed from a gap, is NaN or a negative token.
+bool LooksUnwritten(const Op& result) {
+  bool found = false;
+  for (const Operand& operand : Operands(result)) {
+    if (operand.role != Role::kOutput) continue;
+    const Tensor& tensor = *operand.tensor;
+    const double least = IsFloat(tensor.dtype) ? -INFINITY : 0;
+    ForEachElement(tensor, [&](const Dims& /*index*/, int64_t offset) {
+      found |= !(tensor.Load(offset) >= least);
+    });
+  }
+  return found;
+}
+
+absl::Status Judge(const PlacedCase& placed, double flop_budget) {
+  if (!placed.test().error.empty()) return absl::OkStatus();
+  const Op result = placed.Result();
+  if (placed.test().check) KS_RETURN_IF_ERROR(placed.test().check(result));
+  return Verify(result,
+                LooksUnwritten(result) ? std::numeric_limits<double>::infinity() : flop_budget);
+}
+
+void Report(const Case& test, const absl::Status& status) {
+  if (!status.ok()) ADD_FAILURE() << status.message() << "\nin: " << ToString(test);
+}
+
+// Starts every plan now, so that they are built while the first cases run.
+std::vector<PlacedCase> UploadAndPrepare(TestDevice& opened, AnyBackend& backend,
+                                         const Cases& cases) {
+  std::vector<PlacedCase> uploaded;
+  for (const Case& test : cases) {
+    if (const absl::Status valid = Validate(test.op); !valid.ok()) {
+      Report(test, valid);
+      continue;
+    }
+    absl::StatusOr<PlacedCase> placed = PlacedCase::Upload(test, opened.device());
+    Report(test, placed.status());
+    if (!placed.ok()) break;
+    if (opened.runner.Check(backend, placed->op(), true).kind == Verdict::Kind::kNotReady) {
+      Runner::Prepare(backend, placed->op());
+    }
+    uploaded.push_back(*std::move(placed));
+  }
+  return uploaded;
+}
+
+void JudgeAll(const std::vector<PlacedCase>& finished, double flop_budget) {
+  std::vector<absl::Status> verdicts(finished.size());
+  ThreadPool pool(std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, 16));
+  pool.Run(std::ssize(finished), pool.size(), [&](int64_t index, int /*thread*/) {
+    verdicts[index] = Judge(finished[index], flop_budget);
+  });
+  for (size_t i = 0; i < finished.size(); ++i) Report(finished[i].test(), verdicts[i]);
+}
+
+}  // namespace
+
+std::vector<PlacedCase> Conformance::RunAndJudge(const Cases& cases) {
+  const Subject& subject = GetParam();
+  AnyBackend* backend = FindBackend(opened().platform, subject);
+  if (backend == nullptr) return {};
+
+  std::vector<PlacedCase> finished;
+  std::map<std::string, int> declines;
+  for (PlacedCase& placed : UploadAndPrepare(opened(), *backend, cases)) {
+    const Case& test = placed.test();
+    const Verdict verdict = AwaitVerdict(opened().runner, *backend, placed.op());
+    if (verdict.kind == Verdict::Kind::kDecline && subject.must_accept != nullptr &&
+        !subject.must_accept(placed.op())) {
+      ++declines[verdict.reason];
+    } else if (!verdict.accepted()) {
+      Report(test, absl::InternalError("it must be accepted, but: " + verdict.reason));
+    } else if (subject.backend != "reference" || test.check ||
+               Flops(test.op) <= kLargestReferenceFlops) {
+      const absl::Status status = RunOne(opened().runner, *backend, placed);
+      Report(test, status);
+      if (IsDeviceLost(status)) break;
+      if (status.ok()) finished.push_back(std::move(placed));
+    }
+  }
+  const int64_t budget = subject.device == "cpu" ? kCpuVerifyFlops : kCudaVerifyFlops;
+  JudgeAll(finished, static_cast<double>(Setting("KERNELSERVE_VERIFY_FLOPS", budget)));
+
+  std::cout << "  ran " << finished.size() << " of " << cases.size() << " cases\n";
+  for (const auto& [reason, count] : declines) {
+    std::cout << "    declined " << count << ": " << reason << "\n";
+  }
+  return finished;
+}
+
+std::vector<PlacedCase> Conformance::Expect(const Cases& cases) {
+  std::vector<PlacedCase> finished = RunAndJudge(cases);
+  EXPECT_FALSE(finished.empty()) << "no case ran, so nothing was tested";
+  return finished;
+}
+
+void Conformance::ExpectInEachDType(absl::FunctionRef<Cases(DType)> table) {
+  Cases cases;
+  for (const DType dtype : kFloatDTypes) {
+    // A backend that is slow to prepare gets the cases in its two 16-bit dtypes by turns.
+    bool its_turn = dtype == DType::kFloat16;
+    for (Case& test : table(dtype)) {
+      if (its_turn || !GetParam().slow_to_prepare) cases.push_back(std::move(test));
+      its_turn = !its_turn;
+    }
+  }
+  Expect(cases);
+}
+
+void Conformance::ExpectOfRandomCases(absl::FunctionRef<Case(uint64_t seed)> draw) {
+  constexpr int64_t kAtOnce = 250;  // Bounds the memory of a long run.
+  const int64_t first = Setting("KERNELSERVE_FIRST_DRAW", 0);
+  const int64_t count = Setting("KERNELSERVE_DRAWS", GetParam().slow_to_prepare ? 30 : 120);
+  size_t ran = 0;
+  for (int64_t done = 0; done < count && device().Synchronize().ok();) {
+    Cases cases;
+    for (; done < count && std::ssize(cases) < kAtOnce; ++done) cases.push_back(draw(first + done));
+    ran += RunAndJudge(cases).size();
+  }
+  EXPECT_GT(ran, 0U) << "no case ran, so nothing was tested";
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "tests/conformance/case.h"
+#include "tests/conformance/placed_case.h"
+#include "tests/conformance/subject.h"
+#include "tests/conformance/test_device.h"
+
+// Runs cases on one backend directly, so that no fallback can hide it. From the environment:
+//
+//   KERNELSERVE_REQUIRE_GPU    1 fails the CUDA tests where they would be skipped
+//   KERNELSERVE_DRAWS          random cases for each backend (120)
+//   KERNELSERVE_FIRST_DRAW     the seed of the first of them (0)
+//   KERNELSERVE_VERIFY_FLOPS   how much of each case is recomputed in float64
+namespace kernelserve {
+
+class Conformance : public DeviceFixture, public testing::WithParamInterface<Subject> {
+ protected:
+  void SetUp() override { Open(GetParam().device); }
+
+  // Reports each case that fails and carries on. Fails too if none ran. Returns those that ran.
+  std::vector<PlacedCase> Expect(const Cases& cases);
+
+  // Runs a table in each float dtype.
+  void ExpectInEachDType(absl::FunctionRef<Cases(DType)> table);
+
+  void ExpectOfRandomCases(absl::FunctionRef<Case(uint64_t seed)> draw);
+
+ private:
+  std::vector<PlacedCase> RunAndJudge(const Cases& cases);
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tests/conformance/case.h"
+
+namespace kernelserve {
+
+Cases GemmShapeCases(DType dtype);
+Cases GemmEpilogueCases(DType dtype);
+Cases GemmStorageCases(DType dtype);
+Cases GemmKnownAnswers(DType dtype);
+Case RandomGemmCase(uint64_t seed);
+
+}  // namespace kernelserve

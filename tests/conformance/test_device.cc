@@ -1,0 +1,63 @@
+#include "tests/conformance/test_device.h"
+
+#include <cstdlib>
+#include <map>
+
+#include "absl/strings/numbers.h"
+#include "engine/core/status.h"
+#include "engine/cpu/cpu_platform.h"
+#include "engine/cuda/cuda_platform.h"
+
+namespace kernelserve {
+namespace {
+
+// The same on every machine, so that work is always split the same way.
+constexpr int kCpuThreads = 3;
+
+using OpenedDevice = absl::StatusOr<std::unique_ptr<TestDevice>>;
+
+OpenedDevice OpenDevice(const std::string& kind) {
+  if (kind == "cpu") return std::make_unique<TestDevice>(OpenCpuPlatform(0, kCpuThreads));
+  KS_ASSIGN_OR_RETURN(Platform platform, OpenCudaPlatform());
+  return std::make_unique<TestDevice>(std::move(platform));
+}
+
+// Closes the devices before main returns, while the CUDA runtime is still loaded.
+class Devices final : public testing::Environment {
+ public:
+  const OpenedDevice& Get(const std::string& kind) {
+    if (!opened_.contains(kind)) opened_.emplace(kind, OpenDevice(kind));
+    return opened_.at(kind);
+  }
+  void TearDown() override { opened_.clear(); }
+
+ private:
+  std::map<std::string, OpenedDevice> opened_;
+};
+
+// GoogleTest owns it.
+auto* const kDevices = static_cast<Devices*>(testing::AddGlobalTestEnvironment(new Devices));
+
+}  // namespace
+
+void DeviceFixture::Open(const std::string& kind) {
+  const OpenedDevice& opened = kDevices->Get(kind);
+  if (absl::IsUnavailable(opened.status()) && Setting("KERNELSERVE_REQUIRE_GPU", 0) != 1) {
+    GTEST_SKIP() << opened.status().message();
+  }
+  ASSERT_TRUE(opened.ok()) << opened.status();
+  opened_ = opened->get();
+  ASSERT_EQ(device().Synchronize(), absl::OkStatus())
+      << "an earlier test lost the device; run this one alone with --gtest_filter";
+}
+
+int64_t Setting(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  if (text == nullptr || *text == '\0') return fallback;
+  int64_t value = 0;
+  if (absl::SimpleAtoi(text, &value)) return value;
+  ADD_FAILURE() << name << " is " << Quoted(text) << "; it must be a whole number";
+  return fallback;
+}
+
+}  // namespace kernelserve
