@@ -1,0 +1,53 @@
+include(Protos)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
+
+kernelserve_proto_library(kernelserve_link_proto
+  ROOT "${CMAKE_CURRENT_SOURCE_DIR}/link" FILES kernelserve/link/link.proto)
+target_link_libraries(kernelserve_link_proto PUBLIC kernelserve_proto)
+kernelserve_proto_library(kernelserve_health_proto
+  ROOT "${GRPC_PROTO_DIR}" FILES grpc/health/v1/health.proto)
+
+# Conversion between protos and the engine's types.
+add_library(kernelserve_wire STATIC
+  wire/binding.cc wire/known_fields.cc wire/options.cc wire/status.cc wire/tensor.cc)
+target_link_libraries(kernelserve_wire PUBLIC kernelserve_chain kernelserve_link_proto)
+add_dependencies(kernelserve_wire kernelserve_services)  # For the enums of admin.proto.
+
+# What the front and a worker have in common.
+add_library(kernelserve_link STATIC link/descriptors.cc link/link.cc link/worker_flags.cc)
+target_link_libraries(kernelserve_link PUBLIC
+  kernelserve_wire absl::flags absl::flags_parse absl::flat_hash_map absl::flat_hash_set absl::time)
+
+add_library(kernelserve_worker STATIC worker/regions.cc worker/step_runner.cc worker/worker.cc)
+target_link_libraries(kernelserve_worker PUBLIC kernelserve_link)
+
+# The front links no CUDA library, so no GPU fault can reach it.
+add_library(kernelserve_front STATIC
+  front/config.cc front/dispatcher.cc front/listeners.cc front/log.cc front/planner.cc
+  front/devices/breaker_keeper.cc front/devices/device_name.cc front/devices/fallback_log.cc
+  front/devices/fleet.cc front/devices/job_book.cc front/devices/supervisor.cc
+  front/devices/worker_process.cc
+  front/memory/free_list.cc front/memory/leases.cc front/memory/resident_pool.cc
+  front/memory/shared_buffers.cc
+  front/metrics/op_metrics.cc front/metrics/state_collector.cc
+  front/rpc/admin_service.cc front/rpc/handler.cc front/rpc/kernels_service.cc
+  front/rpc/memory_service.cc)
+set_source_files_properties(front/config.cc PROPERTIES
+  COMPILE_DEFINITIONS KERNELSERVE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kernelserve_front
+  PUBLIC kernelserve_link kernelserve_services absl::synchronization prometheus-cpp::pull
+  PRIVATE kernelserve_health_proto absl::cleanup absl::random_random gRPC::grpc++_reflection
+          spdlog::spdlog)
+
+add_executable(kernelserve front/main.cc)
+target_link_libraries(kernelserve PRIVATE kernelserve_front)
+
+add_executable(kernelserve-worker-cpu worker/cpu_main.cc)
+target_link_libraries(kernelserve-worker-cpu PRIVATE kernelserve_worker kernelserve_cpu)
+
+if(TARGET kernelserve_cuda)
+  add_executable(kernelserve-worker-cuda worker/cuda_main.cc)
+  target_link_libraries(kernelserve-worker-cuda PRIVATE kernelserve_worker kernelserve_cuda)
+endif()

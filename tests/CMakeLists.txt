@@ -13,6 +13,7 @@ function(kernelserve_test target)
                        PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_subdirectory(support)
 add_subdirectory(engine)
 add_subdirectory(conformance)
 add_subdirectory(server)

@@ -1,5 +1,7 @@
 #include "engine/chain/device_table.h"
 
+#include <algorithm>
+
 namespace kernelserve {
 
 absl::string_view Name(Outcome outcome) {
@@ -25,6 +27,13 @@ Fault InjectedFault::Take() {
   while (left > 0 && !runs_left_.compare_exchange_weak(left, left - 1)) {
   }
   return left == 0 ? Fault::kNone : fault_.load();
+}
+
+void RunNote::ExpectWork(double seconds_of_arithmetic, double bytes) {
+  constexpr double kSlowestBytesPerSecond = 5e7;
+  constexpr double kYear = 3e7;
+  const double seconds = seconds_of_arithmetic + bytes / kSlowestBytesPerSecond;
+  busy_until.store(Clock::now() + FromSeconds(std::min(seconds, kYear)));
 }
 
 absl::StatusOr<int> DeviceTable::Register(absl::string_view op, absl::string_view backend,

@@ -92,6 +92,9 @@ struct RunNote {
 
   // Why the process gave up, if it knew.
   SharedText<256> last_words;
+
+  // Sets busy_until, allowing for the slowest copy of `bytes` too.
+  void ExpectWork(double seconds_of_arithmetic, double bytes);
 };
 
 class DeviceTable {

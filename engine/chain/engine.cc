@@ -181,6 +181,7 @@ bool Engine::AdvanceStartUpChecks() {
     const std::vector<Op> checks = link.backend->StartUpChecks();
     const std::optional<absl::Status> status = SelfTest(checks[link.checks_passed], link);
     if (!status) continue;
+    if (IsDeviceLost(*status)) break;  // Whoever replaces the process judges the backend.
     // A backend that declines a check will decline such ops from callers too.
     if (!status->ok() && !absl::IsUnimplemented(*status)) {
       state.breaker.Trip(absl::StrCat("start-up check: ", status->message()), Clock::now(),

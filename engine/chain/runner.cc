@@ -11,10 +11,9 @@
 namespace kernelserve {
 namespace {
 
-// Far below the slowest backend and the slowest strided copy, on a busy machine.
+// Far below the slowest backend, on a busy machine.
 constexpr double kSlowestHostFlops = 2e7;
 constexpr double kSlowestDeviceFlops = 2e10;
-constexpr double kSlowestBytesPerSecond = 2e7;
 
 bool HasOutputElements(const Op& op) {
   return std::ranges::any_of(Operands(op), [](const Operand& operand) {
@@ -58,7 +57,8 @@ void Runner::Prepare(AnyBackend& backend, const Op& op) {
 
 RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Fault fault) {
   if (!HasOutputElements(op)) return {};
-  ExpectWork(backend.place(), Flops(op), TotalBytes(op));
+  const double rate = backend.place() == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops;
+  note_.ExpectWork(Flops(op) / rate, TotalBytes(op));
   Arena& scratch = Scratch(backend.place());
   const absl::Cleanup finish = [&] {
     scratch.Reset();
@@ -97,7 +97,7 @@ RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Faul
 }
 
 absl::Status Runner::Copy(const Tensor& from, const Tensor& to) {
-  ExpectWork(to.place, 0, static_cast<double>(to.bytes()));
+  note_.ExpectWork(/*seconds_of_arithmetic=*/0, static_cast<double>(to.bytes()));
   Arena& scratch = Scratch(to.place);
   const absl::Cleanup finish = [&] {
     scratch.Reset();
@@ -134,13 +134,6 @@ absl::Status Runner::Suffer(Fault fault) {
       return absl::InternalError("injected hang");
   }
   return absl::OkStatus();
-}
-
-void Runner::ExpectWork(Place place, double flops, double bytes) {
-  constexpr double kYear = 3e7;
-  const double rate = place == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops;
-  const double seconds = std::min(flops / rate + bytes / kSlowestBytesPerSecond, kYear);
-  note_.busy_until.store(Clock::now() + FromSeconds(seconds));
 }
 
 }  // namespace kernelserve

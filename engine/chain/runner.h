@@ -45,9 +45,6 @@ class Runner {
   absl::Status Suffer(Fault fault);
   Arena& Scratch(Place place) { return place == Place::kHost ? host_scratch_ : device_scratch_; }
 
-  // Tells the watchdog how long this much work could take at worst.
-  void ExpectWork(Place place, double flops, double bytes);
-
   Device& device_;
   RunNote& note_;
   Arena host_scratch_;

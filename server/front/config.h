@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/chain/breaker.h"
+#include "engine/core/clock.h"
+
+namespace kernelserve {
+
+// Each member here and in Config holds the flag of the same name; see config.cc.
+struct Limits {
+  int64_t max_message_bytes, max_items, max_rank, max_tensor_bytes;
+  double max_op_flops;
+  int64_t max_calls, max_leases, max_buffers, max_tensors;
+  int64_t max_shared_bytes, max_resident_bytes;
+  Duration default_lease_ttl, max_lease_ttl;
+};
+
+struct Config {
+  std::string listen, metrics_listen, devices;
+  bool allow_fault_injection;
+  Duration watchdog, shutdown_grace;
+  Limits limits;
+  BreakerPolicy breaker;
+  std::vector<std::string> worker_arguments;
+};
+
+// Parses the command line. Exits for --help, --version and a flag that is unknown or malformed.
+absl::StatusOr<Config> ParseConfig(int argc, char** argv);
+
+absl::string_view Version();
+
+}  // namespace kernelserve

@@ -1,0 +1,88 @@
+#include "server/front/devices/breaker_keeper.h"
+
+#include <utility>
+
+#include "server/front/log.h"
+#include "server/wire/binding.h"
+#include "server/wire/status.h"
+
+namespace kernelserve {
+
+BreakerKeeper::BreakerKeeper(std::string device, DeviceTable& table, const BreakerPolicy& policy)
+    : device_(std::move(device)), table_(table), policy_(policy) {}
+
+void BreakerKeeper::OnResult(const link::Step& step, const v1::Result& result) {
+  if (!step.has_op() || step.mode() == link::MODE_EXPLAIN) return;
+  const absl::string_view op = KindName(step.op());
+  if (step.mode() == link::MODE_SELF_TEST) {
+    OnSelfTest(*table_.Find(op, RoutingOf(step.op()).backend), FromWire(result.status()));
+    return;
+  }
+  for (const v1::Fallback& fallback : result.fallbacks()) {
+    if (fallback.outcome() == v1::OUTCOME_DECLINED) continue;
+    BackendState* state = table_.Find(op, fallback.backend());
+    const bool failed = fallback.outcome() == v1::OUTCOME_FAILED;
+    if (failed) Log(Severity::kError, Label(*state), ": breaker opened: ", fallback.reason());
+    // If a worker died before it could report a trip, any op that meets the breaker will serve.
+    const bool orphaned = state->breaker.state() == BreakerState::kOpen &&
+                          !state->awaits_start_up_check.load() && !tripped_by_.contains(state);
+    if (failed || orphaned) tripped_by_[state] = ShapesOnly(step.op(), fallback.backend());
+  }
+}
+
+void BreakerKeeper::OnDeath(int backend, const link::Step* step, absl::string_view how) {
+  BackendState& state = table_.backends()[backend];
+  const Death death{step != nullptr ? step->id() : 0, state.stats[Outcome::kSuccess].total()};
+  const auto [last, is_first] = last_death_.try_emplace(&state, death);
+  // The op may have been cancelled instead of replayed, so two deaths with no success between them
+  // count as a recurrence too.
+  const bool recurred =
+      !is_first && (last->second.step == death.step || last->second.successes == death.successes);
+  last->second = death;
+  if (!recurred) return;
+
+  last_death_.erase(last);
+  Trip(state, absl::StrCat("it killed the worker twice: ", how));
+  if (step != nullptr) {
+    state.stats[Outcome::kFailed].Add(1);
+    tripped_by_[&state] = ShapesOnly(step->op(), state.backend.Get());
+  }
+}
+
+std::vector<v1::Op> BreakerKeeper::DueSelfTests() {
+  std::erase_if(tripped_by_, [](const auto& entry) {
+    return entry.first->breaker.state() == BreakerState::kClosed;
+  });
+  std::vector<v1::Op> due;
+  for (const auto& [state, op] : tripped_by_) {
+    // A test could kill the worker, which is no price to pay for a backend that is switched off.
+    if (state->enabled.load() && state->breaker.BeginSelfTest(Clock::now())) due.push_back(op);
+  }
+  return due;
+}
+
+void BreakerKeeper::OnSelfTest(BackendState& state, const absl::Status& verdict) {
+  if (state.breaker.state() != BreakerState::kHalfOpen) return;  // An operator reset it meanwhile.
+  if (verdict.ok()) {
+    state.breaker.PassSelfTest(Clock::now());
+    Log(Severity::kInfo, Label(state), ": passed its self-test; breaker closed");
+  } else if (absl::IsResourceExhausted(verdict) || absl::IsUnavailable(verdict) ||
+             absl::IsUnimplemented(verdict)) {
+    state.breaker.PostponeSelfTest(Clock::now(), policy_);
+    if (absl::IsUnimplemented(verdict)) tripped_by_.erase(&state);
+    Log(Severity::kWarning, Label(state), ": self-test put off: ", verdict.message());
+  } else {
+    Trip(state, absl::StrCat("self-test: ", verdict.message()));
+  }
+}
+
+void BreakerKeeper::Trip(BackendState& state, absl::string_view reason) {
+  state.breaker.Trip(reason, Clock::now(), policy_);
+  Log(Severity::kError, Label(state), ": breaker opened: ", reason);
+}
+
+std::string BreakerKeeper::Label(const BackendState& state) const {
+  return absl::StrCat(state.op.Get(), " on ", device_, ": ", state.backend.Get());
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "kernelserve/v1/result.pb.h"
+
+namespace kernelserve {
+
+// Warns once of each distinct cause for a fallback on one device. Not thread-safe.
+class FallbackLog {
+ public:
+  explicit FallbackLog(std::string device) : device_(std::move(device)) {}
+
+  void Note(absl::string_view op, const v1::Fallback& fallback);
+
+ private:
+  std::string device_;
+  absl::flat_hash_set<std::string> seen_;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,257 @@
+#include "server/front/devices/supervisor.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "engine/core/status.h"
+#include "server/front/log.h"
+
+namespace kernelserve {
+namespace {
+
+// How often the watchdog, the breakers' delays and freed memory are looked at.
+constexpr std::chrono::milliseconds kTick(50);
+
+// Loading the driver and NVIDIA's libraries from a cold disk can take a minute.
+constexpr std::chrono::seconds kStartTimeout(120);
+
+// After a failed start the pause doubles between these bounds. Jobs wait through a few failures.
+constexpr std::chrono::milliseconds kFirstPause(100);
+constexpr std::chrono::milliseconds kLongestPause(10'000);
+constexpr int kFailedStartsBeforeRefusing = 3;
+
+// A worker that dies sooner than this, with nothing to do, counts as not having started.
+constexpr std::chrono::seconds kShortLife(1);
+
+link::ToWorker CancelMessage(Job& job) {
+  link::ToWorker message;
+  message.set_cancel_job(job.body().id());
+  return message;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Supervisor>> Supervisor::Start(const DeviceName& device,
+                                                              const Config& config,
+                                                              OnServingChange on_serving_change) {
+  KS_ASSIGN_OR_RETURN(UniqueFd fd, CreateSharedMemory("kernelserve-table", sizeof(DeviceTable)));
+  KS_ASSIGN_OR_RETURN(Memory memory, MapSharedMemory(fd.get(), sizeof(DeviceTable)));
+  std::unique_ptr<Supervisor> supervisor(new Supervisor(
+      device, config, std::move(on_serving_change), std::move(fd), std::move(memory)));
+  absl::Status started;
+  {
+    std::unique_lock lock(supervisor->mutex_);
+    supervisor->changed_.wait(lock, [&] { return supervisor->first_start_.has_value(); });
+    started = supervisor->first_start_.value_or(absl::OkStatus());
+  }
+  KS_RETURN_IF_ERROR(WithContext(supervisor->name(), started));
+  return supervisor;
+}
+
+Supervisor::Supervisor(const DeviceName& device, const Config& config,
+                       OnServingChange on_serving_change, UniqueFd table_fd, Memory table_memory)
+    : device_(device),
+      name_(device.ToString()),
+      config_(config),
+      on_serving_change_(std::move(on_serving_change)),
+      table_fd_(std::move(table_fd)),
+      table_memory_(std::move(table_memory)),
+      table_(new(table_memory_.get()) DeviceTable),
+      wake_fd_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
+      book_(name_, *table_, config.breaker),
+      thread_([this](const std::stop_token& stop) { Supervise(stop); }) {}
+
+Supervisor::~Supervisor() {
+  thread_.request_stop();
+  eventfd_write(wake_fd_.get(), 1);
+  thread_.join();
+  book_.FailAll(absl::UnavailableError("the server is stopping"));
+}
+
+void Supervisor::Submit(const std::shared_ptr<Job>& job) {
+  const std::lock_guard lock(mutex_);
+  if (book_.jobs().empty()) last_progress_ = Clock::now();
+  book_.Add(job);
+  if (!out_of_service_.ok()) {
+    book_.FailAll(out_of_service_);
+  } else if (worker_ != nullptr) {
+    Send(*job);
+    Flush();
+  }
+}
+
+void Supervisor::Cancel(Job& job) {
+  const std::lock_guard lock(mutex_);
+  job.cancelled = true;
+  if (worker_ == nullptr || job.done.HasBeenNotified()) return;
+  worker_->writer().Queue(CancelMessage(job));
+  Flush();
+}
+
+Supervisor::WorkerStatus Supervisor::worker_status() {
+  const std::lock_guard lock(mutex_);
+  return {worker_ != nullptr ? worker_->pid() : 0, restarts_};
+}
+
+void Supervisor::Supervise(const std::stop_token& stop) {
+  int failed_starts = 0;
+  while (!stop.stop_requested()) {
+    const absl::StatusOr<std::unique_ptr<WorkerProcess>> worker = StartWorker(stop);
+    std::unique_lock lock(mutex_);
+    if (!first_start_ && !worker.ok()) {
+      first_start_ = worker.status();
+      changed_.notify_all();
+      return;
+    }
+    if (worker.ok()) {
+      lock.unlock();
+      const Time born = Clock::now();
+      const std::string how = Serve(**worker, stop);
+      if (stop.stop_requested()) return;
+      Log(Severity::kError, "the worker for ", name_, " died: ", how, "; starting another");
+      lock.lock();
+      const bool died_young_and_idle = Clock::now() - born < kShortLife && book_.jobs().empty();
+      failed_starts = died_young_and_idle ? failed_starts + 1 : 0;
+      ++restarts_;
+      book_.OnWorkerDeath(how);
+    } else {
+      const absl::Status why = WithContext(name_ + " is out of service", worker.status());
+      Log(Severity::kError, why.message());
+      if (++failed_starts >= kFailedStartsBeforeRefusing) {
+        out_of_service_ = absl::UnavailableError(why.message());
+        book_.FailAll(out_of_service_);
+      }
+    }
+    if (failed_starts > 1) {
+      const auto pause =
+          std::min(kFirstPause * (1 << std::min(failed_starts - 2, 10)), kLongestPause);
+      changed_.wait_for(lock, stop, pause, [] { return false; });
+    }
+  }
+}
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> Supervisor::StartWorker(
+    const std::stop_token& stop) {
+  table_->note.last_words.Set("");
+  KS_ASSIGN_OR_RETURN(std::unique_ptr<WorkerProcess> worker,
+                      WorkerProcess::Spawn(device_, config_.worker_arguments, table_fd_.get()));
+  const Time deadline = Clock::now() + kStartTimeout;
+  while (!stop.stop_requested() && Clock::now() < deadline) {
+    WaitForEvents(*worker, /*to_write=*/false);
+    link::FromWorker message;
+    UniqueFd fd;
+    const absl::StatusOr<bool> arrived = worker->reader().Next(message, fd);
+    if (!arrived.ok()) return absl::UnavailableError(EndWorker(*worker));
+    if (!*arrived) continue;
+    if (hello_.description().empty()) hello_ = message.hello();
+    return worker;
+  }
+  return absl::UnavailableError("the worker did not start in time");
+}
+
+std::string Supervisor::Serve(WorkerProcess& worker, const std::stop_token& stop) {
+  on_serving_change_(true);
+  std::unique_lock lock(mutex_);
+  worker_ = &worker;
+  first_start_ = out_of_service_ = absl::OkStatus();
+  last_progress_ = Clock::now();
+  for (const auto& [id, job] : book_.jobs()) Send(*job);
+  changed_.notify_all();
+
+  bool hung = false;
+  for (Time next_tick; !stop.stop_requested() && !hung;) {
+    if (Clock::now() >= next_tick) {
+      next_tick = Clock::now() + kTick;
+      DropFreedRegions();
+      if (book_.jobs().empty()) last_progress_ = Clock::now();
+      for (const std::shared_ptr<Job>& job : book_.AddDueSelfTests()) Send(*job);
+    }
+    if (!worker.writer().Flush().ok()) break;
+    const bool to_write = worker.writer().pending();
+    lock.unlock();
+    WaitForEvents(worker, to_write);
+    const bool link_open = ReadResults(worker).ok();
+    lock.lock();
+    if (!link_open) break;
+    hung = Overdue();
+  }
+  worker_ = nullptr;
+  regions_sent_.clear();
+  lock.unlock();
+
+  on_serving_change_(false);
+  const std::string how = EndWorker(worker);
+  // Steps that it finished just before the end must not run twice.
+  ReadResults(worker).IgnoreError();
+  return hung ? "it stopped responding, and the watchdog ended it" : how;
+}
+
+absl::Status Supervisor::ReadResults(WorkerProcess& worker) {
+  while (true) {
+    link::FromWorker message;
+    UniqueFd fd;
+    KS_ASSIGN_OR_RETURN(const bool arrived, worker.reader().Next(message, fd));
+    if (!arrived) return absl::OkStatus();
+    const std::lock_guard lock(mutex_);
+    last_progress_ = Clock::now();
+    book_.OnStepDone(std::move(*message.mutable_step_done()), std::move(fd));
+  }
+}
+
+std::string Supervisor::EndWorker(WorkerProcess& worker) {
+  const std::string how = worker.End();
+  const std::string last_words = table_->note.last_words.Get();
+  table_->note.busy_until.store(Time());
+  return last_words.empty() ? how : last_words;
+}
+
+void Supervisor::WaitForEvents(const WorkerProcess& worker, bool to_write) {
+  const auto events = static_cast<int16_t>(to_write ? POLLIN | POLLOUT : POLLIN);
+  std::array<pollfd, 2> fds = {{{worker.socket(), events}, {wake_fd_.get(), POLLIN}}};
+  poll(fds.data(), fds.size(), kTick.count());
+  eventfd_t ignored = 0;
+  if (fds[1].revents != 0) eventfd_read(wake_fd_.get(), &ignored);
+}
+
+void Supervisor::Send(Job& job) {
+  if (job.NextStep().has_create_slab()) DropFreedRegions();  // Their room may be needed.
+  for (const BlockRef& block : job.blocks) {
+    const Region& region = *block->region;
+    if (!regions_sent_.try_emplace(region.id, block->region).second) continue;
+    link::ToWorker message;
+    message.mutable_add_region()->set_id(region.id);
+    message.mutable_add_region()->set_size(region.size);
+    message.mutable_add_region()->set_is_slab(region.is_slab);
+    worker_->writer().Queue(message, region.fd.get());  // The job keeps the descriptor open.
+  }
+  worker_->writer().Queue(job.message);
+  if (job.cancelled) worker_->writer().Queue(CancelMessage(job));
+}
+
+void Supervisor::DropFreedRegions() {
+  std::erase_if(regions_sent_, [this](const auto& entry) {
+    if (!entry.second.expired()) return false;
+    link::ToWorker message;
+    message.set_drop_region(entry.first);
+    worker_->writer().Queue(message);
+    return true;
+  });
+}
+
+void Supervisor::Flush() {
+  // The supervisor's thread takes over what does not fit, and meets any error for itself.
+  if (!worker_->writer().Flush().ok() || worker_->writer().pending()) {
+    eventfd_write(wake_fd_.get(), 1);
+  }
+}
+
+bool Supervisor::Overdue() const {
+  const Time expected = std::max(last_progress_, table_->note.busy_until.load());
+  return !book_.jobs().empty() && Clock::now() > expected + config_.watchdog;
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "engine/chain/device_table.h"
+#include "engine/core/memory.h"
+#include "server/front/config.h"
+#include "server/front/devices/job_book.h"
+#include "server/front/devices/worker_process.h"
+
+namespace kernelserve {
+
+// Keeps one worker alive on one device, and sees each job through to its end across the worker's
+// deaths. Thread-safe.
+class Supervisor {
+ public:
+  // Called from the supervisor's thread when a worker starts or stops serving.
+  using OnServingChange = std::function<void(bool serving)>;
+
+  // Waits until the first worker serves, or says why it cannot. `config` outlives the result.
+  static absl::StatusOr<std::unique_ptr<Supervisor>> Start(const DeviceName& device,
+                                                           const Config& config,
+                                                           OnServingChange on_serving_change);
+  ~Supervisor();
+
+  // Never blocks. `job->done` is notified in the end, whatever happens to the worker.
+  void Submit(const std::shared_ptr<Job>& job);
+
+  // Drops the job's steps that have not begun.
+  void Cancel(Job& job);
+
+  const std::string& name() const { return name_; }
+  const link::Hello& hello() const { return hello_; }  // The first worker's.
+  DeviceTable& table() const { return *table_; }
+
+  struct WorkerStatus {
+    pid_t pid = 0;  // 0 while no worker serves.
+    uint64_t restarts = 0;
+  };
+  WorkerStatus worker_status();
+
+ private:
+  Supervisor(const DeviceName& device, const Config& config, OnServingChange on_serving_change,
+             UniqueFd table_fd, Memory table_memory);
+
+  // The supervisor's thread.
+  void Supervise(const std::stop_token& stop);
+  absl::StatusOr<std::unique_ptr<WorkerProcess>> StartWorker(const std::stop_token& stop);
+  std::string Serve(WorkerProcess& worker, const std::stop_token& stop);
+  absl::Status ReadResults(WorkerProcess& worker);
+  std::string EndWorker(WorkerProcess& worker);
+  void WaitForEvents(const WorkerProcess& worker, bool to_write);
+
+  // These need the mutex held, and a worker.
+  void Send(Job& job);
+  void DropFreedRegions();
+  void Flush();
+  bool Overdue() const;
+
+  const DeviceName device_;
+  const std::string name_;
+  const Config& config_;
+  const OnServingChange on_serving_change_;
+  const UniqueFd table_fd_;
+  const Memory table_memory_;
+  DeviceTable* const table_;
+  const UniqueFd wake_fd_;
+  link::Hello hello_;
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::optional<absl::Status> first_start_;
+  absl::Status out_of_service_;  // Set while workers keep failing to start.
+  WorkerProcess* worker_ = nullptr;
+  uint64_t restarts_ = 0;
+  Time last_progress_;
+  JobBook book_;
+  std::map<uint64_t, std::weak_ptr<const Region>> regions_sent_;
+
+  std::jthread thread_;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,97 @@
+#include "server/front/devices/worker_process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "engine/core/status.h"
+
+namespace kernelserve {
+namespace {
+
+// Read once: after an upgrade replaces the file, the link no longer names it.
+const std::filesystem::path& ProgramFolder() {
+  static const std::filesystem::path kFolder = [] {
+    std::error_code ignored;
+    return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  }();
+  return kFolder;
+}
+
+absl::StatusOr<pid_t> SpawnWith(std::vector<std::string> command, int socket, int table_fd) {
+  // Moved clear of the numbers they are to get, so neither can overwrite the other.
+  const UniqueFd high_socket(fcntl(socket, F_DUPFD_CLOEXEC, kWorkerTableFd + 1));
+  const UniqueFd high_table(fcntl(table_fd, F_DUPFD_CLOEXEC, kWorkerTableFd + 1));
+  if (!high_socket.valid() || !high_table.valid()) return ErrnoError("copying a descriptor");
+
+  posix_spawn_file_actions_t files;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&files);
+  posix_spawnattr_init(&attributes);
+  const absl::Cleanup destroy = [&] {
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+  };
+  // Standard output is kept for the front's ready line.
+  posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&files, high_socket.get(), kWorkerSocketFd);
+  posix_spawn_file_actions_adddup2(&files, high_table.get(), kWorkerTableFd);
+  posix_spawn_file_actions_addclosefrom_np(&files, kWorkerTableFd + 1);
+
+  // In a group of its own, a worker does not hear Ctrl-C, and serves while the front drains.
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+
+  std::vector<char*> argv;
+  argv.reserve(command.size() + 1);
+  for (std::string& word : command) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  pid_t pid = 0;
+  errno = posix_spawn(&pid, argv[0], &files, &attributes, argv.data(), environ);
+  if (errno != 0) return ErrnoError("starting " + command[0]);
+  return pid;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(
+    const DeviceName& device, std::vector<std::string> arguments, int table_fd) {
+  std::array<int, 2> pair{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()) != 0) {
+    return ErrnoError("creating a worker's link");
+  }
+  UniqueFd ours(pair[0]);
+  const UniqueFd theirs(pair[1]);
+  arguments.insert(arguments.begin(), {ProgramFolder() / ("kernelserve-worker-" + device.kind),
+                                       absl::StrCat("--device_index=", device.index)});
+  KS_ASSIGN_OR_RETURN(const pid_t pid, SpawnWith(std::move(arguments), theirs.get(), table_fd));
+  return std::unique_ptr<WorkerProcess>(new WorkerProcess(pid, std::move(ours)));
+}
+
+WorkerProcess::WorkerProcess(pid_t pid, UniqueFd socket)
+    : pid_(pid), socket_(std::move(socket)), reader_(socket_.get()), writer_(socket_.get()) {}
+
+std::string WorkerProcess::End() {
+  if (pid_ == 0) return {};
+  kill(pid_, SIGKILL);
+  int status = 0;
+  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  pid_ = 0;
+  if (WIFEXITED(status)) return absl::StrCat("it exited with status ", WEXITSTATUS(status));
+  return absl::StrCat("it was ended by signal ", WTERMSIG(status), " (",
+                      absl::NullSafeStringView(sigdescr_np(WTERMSIG(status))), ")");
+}
+
+}  // namespace kernelserve

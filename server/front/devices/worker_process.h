@@ -1,0 +1,45 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/core/unique_fd.h"
+#include "server/front/devices/device_name.h"
+#include "server/link/link.h"
+
+namespace kernelserve {
+
+// One run of a worker program, and the link to it. The worker is killed if the thread that spawned
+// it ends, and when this is destroyed.
+class WorkerProcess {
+ public:
+  // Starts kernelserve-worker-<kind> from the folder of this program.
+  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn(const DeviceName& device,
+                                                              std::vector<std::string> arguments,
+                                                              int table_fd);
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  ~WorkerProcess() { End(); }
+
+  // Kills it if it lives, waits until it can touch no memory, and says how it ended.
+  std::string End();
+
+  pid_t pid() const { return pid_; }
+  int socket() const { return socket_.get(); }
+  LinkReader& reader() { return reader_; }
+  LinkWriter& writer() { return writer_; }
+
+ private:
+  WorkerProcess(pid_t pid, UniqueFd socket);
+
+  pid_t pid_;
+  UniqueFd socket_;
+  LinkReader reader_;
+  LinkWriter writer_;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/front/config.h"
+#include "server/front/devices/fleet.h"
+#include "server/front/memory/leases.h"
+#include "server/front/metrics/op_metrics.h"
+
+namespace kernelserve {
+
+struct Call {
+  Time arrival;
+  absl::string_view lease;  // Empty if the call named none.
+  std::function<bool()> cancelled;
+};
+
+// The one path that all work takes to the workers. Each method blocks until the work is done, or
+// the call is cancelled. Thread-safe.
+class Dispatcher {
+ public:
+  Dispatcher(const Limits& limits, const Fleet& fleet, Leases& leases, OpMetrics& metrics);
+
+  // Runs ops or transfers in order, with a result for each. An error is the whole call's.
+  absl::StatusOr<std::vector<v1::Result>> Run(const Call& call, std::vector<link::Step> steps);
+
+  // Runs one step, whose failure is the call's.
+  absl::StatusOr<v1::Result> RunOne(const Call& call, link::Step step);
+
+  // A resident block of zeros.
+  absl::StatusOr<BlockRef> Allocate(const Call& call, const ServedDevice& device, int64_t bytes);
+
+  int64_t calls_in_flight() const { return calls_.used(); }
+
+ private:
+  const Limits& limits_;
+  const Fleet& fleet_;
+  Leases& leases_;
+  OpMetrics& metrics_;
+  Quota calls_;
+};
+
+}  // namespace kernelserve

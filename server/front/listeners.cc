@@ -1,0 +1,116 @@
+#include "server/front/listeners.h"
+
+#include <grpc/health/v1/health.pb.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/server_builder.h>
+#include <netdb.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <exception>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "engine/core/status.h"
+#include "engine/core/unique_fd.h"
+
+namespace kernelserve {
+namespace {
+
+struct HostAndPort {
+  std::string host;  // An IPv6 address keeps its brackets.
+  int port = 0;
+};
+
+absl::StatusOr<HostAndPort> SplitAddress(absl::string_view flag, const std::string& address) {
+  const size_t colon = address.rfind(':');
+  HostAndPort parts{address.substr(0, colon)};
+  if (colon == std::string::npos || colon == 0 ||
+      !absl::SimpleAtoi(address.substr(colon + 1), &parts.port) || parts.port < 0 ||
+      parts.port > 65535) {
+    return Invalid(flag, " is ", Quoted(address), "; give HOST:PORT");
+  }
+  return parts;
+}
+
+// One numeric address for the host. Given a name with several, gRPC would be content to bind any of
+// them, so two servers could each take one.
+absl::StatusOr<std::string> Resolve(absl::string_view flag, const HostAndPort& address) {
+  const std::string name(absl::StripSuffix(absl::StripPrefix(address.host, "["), "]"));
+  for (const int family : {AF_INET, AF_INET6}) {
+    const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(name.c_str(), nullptr, &hints, &found) != 0) continue;
+    std::array<char, NI_MAXHOST> host{};
+    getnameinfo(found->ai_addr, found->ai_addrlen, host.data(), host.size(), nullptr, 0,
+                NI_NUMERICHOST);
+    freeaddrinfo(found);
+    return family == AF_INET ? absl::StrCat(host.data(), ":", address.port)
+                             : absl::StrCat("[", host.data(), "]:", address.port);
+  }
+  return Invalid(flag, " names the host ", Quoted(address.host), ", which is unknown");
+}
+
+absl::Status CannotListen(absl::string_view flag, const std::string& address) {
+  return absl::UnavailableError(
+      absl::StrCat("cannot listen on ", address, " (", flag, "); is another server using it?"));
+}
+
+// gRPC unlinks whatever socket is at the path, which is right only if nobody listens there.
+bool SomeoneListensAt(absl::string_view path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof(address.sun_path) - 1);
+  const UniqueFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  return connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<GrpcListener> ListenForGrpc(
+    const Config& config, std::span<const std::unique_ptr<grpc::Service>> services) {
+  absl::string_view path = config.listen;
+  const bool is_unix = absl::ConsumePrefix(&path, "unix:");
+  HostAndPort asked;
+  std::string target = config.listen;
+  if (is_unix) {
+    if (SomeoneListensAt(path)) return CannotListen("--listen", config.listen);
+  } else {
+    KS_ASSIGN_OR_RETURN(asked, SplitAddress("--listen", config.listen));
+    KS_ASSIGN_OR_RETURN(target, Resolve("--listen", asked));
+  }
+
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  // gRPC's health service has no descriptors of its own for reflection to find.
+  grpc::health::v1::HealthCheckRequest::descriptor();
+
+  grpc::ServerBuilder builder;
+  int port = 0;
+  builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &port);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(config.limits.max_message_bytes));
+  for (const std::unique_ptr<grpc::Service>& service : services)
+    builder.RegisterService(service.get());
+  GrpcListener listener{builder.BuildAndStart(),
+                        is_unix ? config.listen : absl::StrCat(asked.host, ":", port)};
+  if (listener.server == nullptr) return CannotListen("--listen", config.listen);
+  return listener;
+}
+
+absl::StatusOr<MetricsListener> ListenForScrapes(const Config& config) {
+  KS_ASSIGN_OR_RETURN(const HostAndPort asked,
+                      SplitAddress("--metrics_listen", config.metrics_listen));
+  KS_ASSIGN_OR_RETURN(const std::string target, Resolve("--metrics_listen", asked));
+  MetricsListener listener;
+  try {
+    listener.exposer = std::make_unique<prometheus::Exposer>(target);
+  } catch (const std::exception&) {
+    return CannotListen("--metrics_listen", config.metrics_listen);
+  }
+  listener.address = absl::StrCat(asked.host, ":", listener.exposer->GetListeningPorts().front());
+  return listener;
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "server/front/memory/block.h"
+#include "server/front/memory/quota.h"
+
+namespace kernelserve {
+
+// One device's resident tensors, packed into slabs. A slab goes back to the device with its last
+// tensor. Thread-safe.
+class ResidentPool {
+ public:
+  using SlabMaker = absl::FunctionRef<absl::StatusOr<UniqueFd>(int64_t bytes)>;
+
+  ResidentPool(std::string device, int64_t max_tensors, int64_t max_bytes);
+
+  // The block may hold an earlier tensor's bytes: zero it before a client sees it.
+  absl::StatusOr<BlockRef> Allocate(int64_t size, SlabMaker make_slab);
+
+  int64_t bytes_in_use() const { return bytes_.used(); }
+
+ private:
+  struct Slab;
+  struct Piece;
+
+  std::shared_ptr<Piece> TakeFromKnownSlabs(int64_t size);
+
+  std::string device_;
+  Quota tensors_;
+  Quota bytes_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Slab>> slabs_;
+};
+
+}  // namespace kernelserve

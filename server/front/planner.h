@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "kernelserve/link/link.pb.h"
+#include "server/front/config.h"
+#include "server/front/devices/fleet.h"
+#include "server/front/memory/leases.h"
+#include "server/front/usage.h"
+#include "server/wire/binding.h"
+
+namespace kernelserve {
+
+// What the front works out about a valid step before any worker sees it.
+struct StepPlan {
+  const ServedDevice* device = nullptr;
+  std::vector<std::pair<std::string, BlockRef>> blocks;  // By storage id.
+  google::protobuf::RepeatedField<uint64_t> picked_seeds;
+  Usage usage;
+};
+
+// Checks one call's steps, in order, against the ops' rules, the limits and the call's lease.
+class Planner {
+ public:
+  Planner(const Limits& limits, const Fleet& fleet, Leases& leases, absl::string_view lease)
+      : limits_(limits), fleet_(fleet), leases_(leases), lease_(lease) {}
+
+  // Also gives the step its seeds and its reads_from. Its index must be set.
+  absl::StatusOr<StepPlan> Plan(link::Step& step);
+
+ private:
+  struct Write {
+    uint32_t step;
+    ByteRange bytes;
+    bool dense;  // It leaves no gaps in `bytes`.
+  };
+
+  absl::StatusOr<StepPlan> Check(link::Step& step);
+  absl::Status CheckLimits(const BoundStep& bound, bool runs, StepPlan& plan);
+  absl::StatusOr<const ServedDevice*> Route(const link::Step& step, const StepPlan& plan) const;
+  void TraceDataFlow(link::Step& step);
+
+  const Limits& limits_;
+  const Fleet& fleet_;
+  Leases& leases_;
+  absl::string_view lease_;
+  int64_t reply_bytes_ = 0;
+  absl::flat_hash_map<std::string, std::vector<Write>> writes_;  // By storage id.
+};
+
+// Checks the rank and size of a tensor. `name` is the field to blame.
+absl::Status CheckTensorLimits(absl::string_view name, const Tensor& tensor, const Limits& limits);
+
+}  // namespace kernelserve

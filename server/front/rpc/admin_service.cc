@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "engine/core/status.h"
+#include "kernelserve/v1/admin.grpc.pb.h"
+#include "server/front/log.h"
+#include "server/front/rpc/handler.h"
+#include "server/front/rpc/services.h"
+#include "server/wire/enums.h"
+
+namespace kernelserve {
+namespace {
+
+using grpc::ServerContext;
+
+struct Match {
+  v1::BackendKey key;
+  BackendState* state;
+
+  std::string Label() const {
+    return absl::StrCat(key.op(), " on ", key.device(), ": ", key.backend());
+  }
+};
+
+std::vector<Match> BackendsOf(const ServedDevice& device) {
+  std::vector<Match> matches;
+  for (BackendState& state : device.supervisor->table().backends()) {
+    v1::BackendKey& key = matches.emplace_back(Match{.state = &state}).key;
+    key.set_op(state.op.Get());
+    key.set_backend(state.backend.Get());
+    key.set_device(device.name());
+  }
+  return matches;
+}
+
+// Keeps the matches whose `part` is `wanted`, unless that is empty.
+absl::Status Narrow(std::vector<Match>& matches, absl::string_view field, const std::string& wanted,
+                    const std::string& (v1::BackendKey::*part)() const) {
+  if (wanted.empty()) return absl::OkStatus();
+  std::set<std::string> known;
+  for (const Match& match : matches) known.insert((match.key.*part)());
+  std::erase_if(matches, [&](const Match& match) { return (match.key.*part)() != wanted; });
+  if (!matches.empty()) return absl::OkStatus();
+  return Invalid(field, " is ", Quoted(wanted), "; the choices are ", absl::StrJoin(known, ", "));
+}
+
+void Describe(const Match& match, v1::BackendInfo& info) {
+  *info.mutable_key() = match.key;
+  info.set_enabled(match.state->enabled.load());
+  info.set_breaker_state(ToWire(match.state->breaker.state()));
+  info.set_fault(ToWire(match.state->fault.Peek()));
+}
+
+void Describe(const Match& match, v1::Breaker& info) {
+  const Breaker& breaker = match.state->breaker;
+  *info.mutable_key() = match.key;
+  info.set_state(ToWire(breaker.state()));
+  info.set_trips(breaker.trips());
+  info.set_reason(breaker.reason());
+  if (info.state() == v1::BREAKER_STATE_OPEN) {
+    info.set_retry_in_seconds(std::max(ToSeconds(breaker.retry_at() - Clock::now()), 0.0));
+  }
+}
+
+void Describe(const Match& match, v1::BackendStats& info) {
+  BackendStats& stats = match.state->stats;
+  *info.mutable_key() = match.key;
+  info.set_success(stats[Outcome::kSuccess].since_reset());
+  info.set_declined(stats[Outcome::kDeclined].since_reset());
+  info.set_failed(stats[Outcome::kFailed].since_reset());
+  info.set_skipped(stats[Outcome::kSkipped].since_reset());
+  info.set_kernel_seconds(static_cast<double>(stats.kernel_nanoseconds.since_reset()) * 1e-9);
+}
+
+void Describe(const ServedDevice& device, v1::DeviceInfo& info) {
+  const Supervisor::WorkerStatus worker = device.supervisor->worker_status();
+  info.set_name(device.name());
+  info.set_description(device.supervisor->hello().description());
+  info.set_memory_bytes(device.supervisor->hello().memory_bytes());
+  info.set_resident_bytes(device.residents->bytes_in_use());
+  info.set_serving(worker.pid != 0);
+  info.set_worker_pid(worker.pid);
+  info.set_worker_restarts(worker.restarts);
+  for (const Match& match : BackendsOf(device)) Describe(match, *info.add_backends());
+}
+
+class AdminService final : public v1::Admin::Service {
+ public:
+  explicit AdminService(const FrontParts& parts) : parts_(parts) {}
+
+  grpc::Status GetInfo(ServerContext* context, const v1::GetInfoRequest* request,
+                       v1::GetInfoResponse* response) override {
+    return Handle(*context, *request, [&](const Call& /*call*/) {
+      response->set_version(std::string(Version()));
+      response->set_fault_injection_allowed(parts_.config.allow_fault_injection);
+      for (const ServedDevice& device : parts_.fleet.devices()) {
+        Describe(device, *response->add_devices());
+      }
+      const Limits& limits = parts_.config.limits;
+      v1::Limits& wire = *response->mutable_limits();
+      wire.set_max_message_bytes(limits.max_message_bytes);
+      wire.set_max_items(limits.max_items);
+      wire.set_max_rank(limits.max_rank);
+      wire.set_max_tensor_bytes(limits.max_tensor_bytes);
+      wire.set_max_op_flops(limits.max_op_flops);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetStats(ServerContext* context, const v1::GetStatsRequest* request,
+                        v1::GetStatsResponse* response) override {
+    return ForEachMatch(*context, *request, absl::OkStatus(),
+                        [&](const Match& match) { Describe(match, *response->add_stats()); });
+  }
+
+  grpc::Status ResetStats(ServerContext* context, const v1::ResetStatsRequest* request,
+                          v1::ResetStatsResponse* /*response*/) override {
+    return ForEachMatch(*context, *request, absl::OkStatus(),
+                        [](const Match& match) { match.state->stats.Reset(); });
+  }
+
+  grpc::Status SetBackendEnabled(ServerContext* context,
+                                 const v1::SetBackendEnabledRequest* request,
+                                 v1::SetBackendEnabledResponse* response) override {
+    absl::Status objection = RequireBackend(request->filter());
+    if (!request->has_enabled()) objection.Update(Invalid("enabled is required"));
+    return ForEachMatch(*context, *request, objection, [&](const Match& match) {
+      match.state->enabled.store(request->enabled());
+      Log(Severity::kInfo, match.Label(), request->enabled() ? ": enabled" : ": disabled");
+      Describe(match, *response->add_backends());
+    });
+  }
+
+  grpc::Status GetBreakers(ServerContext* context, const v1::GetBreakersRequest* request,
+                           v1::GetBreakersResponse* response) override {
+    return ForEachMatch(*context, *request, absl::OkStatus(),
+                        [&](const Match& match) { Describe(match, *response->add_breakers()); });
+  }
+
+  grpc::Status ResetBreakers(ServerContext* context, const v1::ResetBreakersRequest* request,
+                             v1::ResetBreakersResponse* response) override {
+    return ForEachMatch(*context, *request, absl::OkStatus(), [&](const Match& match) {
+      if (match.state->breaker.state() != BreakerState::kClosed) {
+        Log(Severity::kInfo, match.Label(), ": breaker reset by an operator");
+      }
+      match.state->breaker.Reset();
+      Describe(match, *response->add_breakers());
+    });
+  }
+
+  grpc::Status InjectFault(ServerContext* context, const v1::InjectFaultRequest* request,
+                           v1::InjectFaultResponse* response) override {
+    return ForEachMatch(*context, *request, CheckFault(*request), [&](const Match& match) {
+      match.state->fault.Set(FromWire(request->fault()),
+                             request->has_count() ? std::optional(request->count()) : std::nullopt);
+      Log(Severity::kWarning, match.Label(), ": injected ", v1::Fault_Name(request->fault()));
+      Describe(match, *response->add_backends());
+    });
+  }
+
+ private:
+  static absl::Status RequireBackend(const v1::BackendKey& filter) {
+    return filter.backend().empty() ? Invalid("filter.backend is required") : absl::OkStatus();
+  }
+
+  absl::Status CheckFault(const v1::InjectFaultRequest& request) const {
+    if (!parts_.config.allow_fault_injection) {
+      return absl::FailedPreconditionError(
+          "the server was not started with --allow_fault_injection");
+    }
+    if (request.fault() == v1::FAULT_UNSPECIFIED) return Invalid("fault is required");
+    if (request.has_count() && request.count() == 0) {
+      return Invalid("count is 0; it must be above 0, or unset for every run");
+    }
+    return RequireBackend(request.filter());
+  }
+
+  // Unless there is an `objection`, calls `act` on each backend that the request's filter matches.
+  template <typename Request>
+  grpc::Status ForEachMatch(ServerContext& context, const Request& request,
+                            const absl::Status& objection,
+                            absl::FunctionRef<void(const Match&)> act) {
+    return Handle(context, request, [&](const Call& /*call*/) {
+      KS_RETURN_IF_ERROR(objection);
+      KS_ASSIGN_OR_RETURN(const std::vector<Match> matches, Select(request.filter()));
+      for (const Match& match : matches) act(match);
+      return absl::OkStatus();
+    });
+  }
+
+  absl::StatusOr<std::vector<Match>> Select(const v1::BackendKey& filter) const {
+    KS_ASSIGN_OR_RETURN(const ServedDevice* named, parts_.fleet.Find(filter.device()));
+    std::vector<Match> matches;
+    for (const ServedDevice& device : parts_.fleet.devices()) {
+      if (!filter.device().empty() && &device != named) continue;
+      for (Match& match : BackendsOf(device)) matches.push_back(std::move(match));
+    }
+    KS_RETURN_IF_ERROR(Narrow(matches, "filter.op", filter.op(), &v1::BackendKey::op));
+    KS_RETURN_IF_ERROR(
+        Narrow(matches, "filter.backend", filter.backend(), &v1::BackendKey::backend));
+    return matches;
+  }
+
+  FrontParts parts_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeAdminService(const FrontParts& parts) {
+  return std::make_unique<AdminService>(parts);
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,93 @@
+#include <utility>
+#include <vector>
+
+#include "engine/core/status.h"
+#include "kernelserve/v1/kernels.grpc.pb.h"
+#include "server/front/rpc/handler.h"
+#include "server/front/rpc/services.h"
+#include "server/wire/known_fields.h"
+
+namespace kernelserve {
+namespace {
+
+using grpc::ServerContext;
+
+class KernelsService final : public v1::Kernels::Service {
+ public:
+  explicit KernelsService(const FrontParts& parts) : parts_(parts) {}
+
+  grpc::Status Attention(ServerContext* context, const v1::AttentionRequest* request,
+                         v1::AttentionResponse* response) override {
+    return RunList(
+        *context, "Attention", *request, *Consumable(request).mutable_items(),
+        [](v1::Op& op) { return op.mutable_attention(); }, *response->mutable_results());
+  }
+
+  grpc::Status Gemm(ServerContext* context, const v1::GemmRequest* request,
+                    v1::GemmResponse* response) override {
+    return RunList(
+        *context, "Gemm", *request, *Consumable(request).mutable_items(),
+        [](v1::Op& op) { return op.mutable_gemm(); }, *response->mutable_results());
+  }
+
+  grpc::Status Sample(ServerContext* context, const v1::SampleRequest* request,
+                      v1::SampleResponse* response) override {
+    return RunList(
+        *context, "Sample", *request, *Consumable(request).mutable_items(),
+        [](v1::Op& op) { return op.mutable_sample(); }, *response->mutable_results());
+  }
+
+  grpc::Status Execute(ServerContext* context, const v1::ExecuteRequest* request,
+                       v1::ExecuteResponse* response) override {
+    return RunList(
+        *context, "Execute", *request, *Consumable(request).mutable_ops(),
+        [](v1::Op& op) { return &op; }, *response->mutable_results());
+  }
+
+  grpc::Status Explain(ServerContext* context, const v1::ExplainRequest* request,
+                       v1::ExplainResponse* response) override {
+    return Handle(*context, *request, [&](const Call& call) {
+      link::Step step;
+      step.set_mode(link::MODE_EXPLAIN);
+      step.mutable_op()->Swap(Consumable(request).mutable_op());
+      KS_ASSIGN_OR_RETURN(v1::Result result, parts_.dispatcher.RunOne(call, std::move(step)));
+      response->set_backend(result.backend());
+      response->set_device(result.device());
+      response->mutable_fallbacks()->Swap(result.mutable_fallbacks());
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  // `items` is the request's list, and `slot` says where in an Op an item goes.
+  template <typename Item, typename Slot>
+  grpc::Status RunList(ServerContext& context, absl::string_view rpc,
+                       const google::protobuf::Message& request,
+                       google::protobuf::RepeatedPtrField<Item>& items, Slot slot,
+                       google::protobuf::RepeatedPtrField<v1::Result>& results) {
+    return Handle(context, [&](const Call& call) {
+      if (items.size() > parts_.config.limits.max_items) {
+        return Invalid("the call has ", items.size(), " ops, but --max_items is ",
+                       parts_.config.limits.max_items);
+      }
+      std::vector<link::Step> steps(items.size());
+      for (int i = 0; i < items.size(); ++i) slot(*steps[i].mutable_op())->Swap(&items[i]);
+      // With the items gone, this checks the request's own fields. Each item is checked apart.
+      KS_RETURN_IF_ERROR(CheckKnownFields(request));
+      parts_.metrics.RecordBatch(rpc, items.size());
+      KS_ASSIGN_OR_RETURN(auto done, parts_.dispatcher.Run(call, std::move(steps)));
+      for (v1::Result& result : done) results.Add(std::move(result));
+      return absl::OkStatus();
+    });
+  }
+
+  FrontParts parts_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeKernelsService(const FrontParts& parts) {
+  return std::make_unique<KernelsService>(parts);
+}
+
+}  // namespace kernelserve

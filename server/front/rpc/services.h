@@ -1,0 +1,30 @@
+#pragma once
+
+#include <grpcpp/impl/service_type.h>
+
+#include <memory>
+
+#include "server/front/config.h"
+#include "server/front/devices/fleet.h"
+#include "server/front/dispatcher.h"
+#include "server/front/memory/leases.h"
+#include "server/front/memory/shared_buffers.h"
+#include "server/front/metrics/op_metrics.h"
+
+namespace kernelserve {
+
+// The parts of the front that RPCs act on. All outlive the services.
+struct FrontParts {
+  const Config& config;
+  const Fleet& fleet;
+  Leases& leases;
+  SharedBuffers& buffers;
+  Dispatcher& dispatcher;
+  OpMetrics& metrics;
+};
+
+std::unique_ptr<grpc::Service> MakeKernelsService(const FrontParts& parts);
+std::unique_ptr<grpc::Service> MakeMemoryService(const FrontParts& parts);
+std::unique_ptr<grpc::Service> MakeAdminService(const FrontParts& parts);
+
+}  // namespace kernelserve

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/chain/engine.h"
+
+// The server's flags that take effect in its workers. Both programs define them here, and the front
+// passes its values on.
+namespace kernelserve {
+
+absl::StatusOr<EngineOptions> EngineOptionsFromFlags();
+int CpuThreadsFromFlags();
+
+// This process's values, as a worker's arguments.
+std::vector<std::string> WorkerArguments();
+
+}  // namespace kernelserve

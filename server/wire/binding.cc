@@ -1,0 +1,140 @@
+#include "server/wire/binding.h"
+
+#include <algorithm>
+
+#include "engine/core/status.h"
+#include "server/wire/options.h"
+
+namespace kernelserve {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+// An operand's name is its field's name, so tensors need no code for each op.
+const FieldDescriptor* Field(const Message& message, absl::string_view name) {
+  return message.GetDescriptor()->FindFieldByName(std::string(name));
+}
+
+const v1::Tensor* TensorField(const Message& message, absl::string_view name) {
+  const FieldDescriptor* field = Field(message, name);
+  if (!message.GetReflection()->HasField(message, field)) return nullptr;
+  return static_cast<const v1::Tensor*>(&message.GetReflection()->GetMessage(message, field));
+}
+
+const FieldDescriptor* KindField(const v1::Op& message) {
+  return v1::Op::GetDescriptor()->FindFieldByNumber(message.kind_case());
+}
+
+const Message& Fields(const v1::Op& message) {
+  return v1::Op::GetReflection()->GetMessage(message, KindField(message));
+}
+
+OperandList SlotsOf(Transfer& transfer) {
+  return {{"source", Role::kInput, &transfer.source},
+          {"destination", Role::kOutput, &transfer.destination}};
+}
+
+absl::Status BindTensors(const Message& fields, const OperandList& slots, StorageLookup lookup,
+                         ShapeOnly shape_only) {
+  for (const Operand& slot : slots) {
+    const v1::Tensor* message = TensorField(fields, slot.name);
+    if (message == nullptr) continue;
+    if (slot.role == Role::kOutput && message->has_data()) {
+      return Invalid(slot.name, ".data is set, but ", slot.name,
+                     " is an output; leave it unset to get the output inline");
+    }
+    KS_ASSIGN_OR_RETURN(*slot.tensor, FromWire(slot.name, *message, lookup, shape_only));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<BoundStep> BoundStep::Bind(const link::Step& step, StorageLookup lookup) {
+  if (step.has_transfer()) return BindTransfer(step.transfer(), lookup);
+  return BindOp(step.op(), lookup,
+                step.mode() == link::MODE_RUN ? ShapeOnly::kRefused : ShapeOnly::kAllowed);
+}
+
+absl::StatusOr<BoundStep> BoundStep::BindOp(const v1::Op& message, StorageLookup lookup,
+                                            ShapeOnly shape_only) {
+  if (message.kind_case() == v1::Op::KIND_NOT_SET) return Invalid("the op has no kind set");
+  Op op = OptionsFromWire(message);
+  KS_RETURN_IF_ERROR(BindTensors(Fields(message), OperandSlots(op), lookup, shape_only));
+  KS_ASSIGN_OR_RETURN(const OutputSpecs specs, Describe(op));
+  for (const OutputSpec& spec : specs) {
+    Tensor& output = *FindOperand(op, spec.name);
+    if (!output.present()) output = Tensor::Dense(spec.dtype, spec.shape);
+  }
+  KS_RETURN_IF_ERROR(Validate(op));
+  return BoundStep(std::move(op), Fields(message));
+}
+
+absl::StatusOr<BoundStep> BoundStep::BindTransfer(const link::Transfer& message,
+                                                  StorageLookup lookup) {
+  Transfer transfer;
+  KS_RETURN_IF_ERROR(BindTensors(message, SlotsOf(transfer), lookup, ShapeOnly::kRefused));
+  auto& [source, destination] = transfer;
+  if (!source.present()) return Invalid("source is required");
+  if (!destination.present()) destination = Tensor::Dense(source.dtype, source.shape);
+  if (source.dtype != destination.dtype || source.shape != destination.shape) {
+    return Invalid("source is ", Name(source.dtype), " ", ToString(source.shape),
+                   " but destination is ", Name(destination.dtype), " ",
+                   ToString(destination.shape), "; they must match");
+  }
+  KS_RETURN_IF_ERROR(CheckWritable("destination", destination));
+  return BoundStep(std::move(transfer), message);
+}
+
+OperandList BoundStep::Operands() const {
+  if (op() != nullptr) return kernelserve::Operands(*op());
+  return SlotsOf(const_cast<Transfer&>(*transfer()));
+}
+
+const v1::Tensor* BoundStep::Message(absl::string_view operand) const {
+  return TensorField(*fields_, operand);
+}
+
+Routing RoutingOf(const v1::Op& message) {
+  if (message.kind_case() == v1::Op::KIND_NOT_SET) return {};
+  const Message& fields = Fields(message);
+  const google::protobuf::Reflection& reflection = *fields.GetReflection();
+  return {.backend = reflection.GetString(fields, Field(fields, "backend")),
+          .device = reflection.GetString(fields, Field(fields, "device")),
+          .warm_up = reflection.GetBool(fields, Field(fields, "warm_up"))};
+}
+
+absl::string_view KindName(const v1::Op& message) {
+  if (message.kind_case() == v1::Op::KIND_NOT_SET) return {};
+  return KindField(message)->name();
+}
+
+void ForEachTensor(const v1::Op& message, absl::FunctionRef<void(Role, const v1::Tensor&)> visit) {
+  if (message.kind_case() == v1::Op::KIND_NOT_SET) return;
+  Op op = OptionsFromWire(message);
+  for (const Operand& slot : OperandSlots(op)) {
+    if (const v1::Tensor* tensor = TensorField(Fields(message), slot.name)) {
+      visit(slot.role, *tensor);
+    }
+  }
+}
+
+v1::Op ShapesOnly(const v1::Op& message, const std::string& backend) {
+  v1::Op shapes = message;
+  Message& fields = *v1::Op::GetReflection()->MutableMessage(&shapes, KindField(shapes));
+  const google::protobuf::Reflection& reflection = *fields.GetReflection();
+  reflection.SetString(&fields, Field(fields, "backend"), backend);
+  Op op = OptionsFromWire(shapes);
+  for (const Operand& slot : OperandSlots(op)) {
+    const FieldDescriptor* field = Field(fields, slot.name);
+    if (slot.role == Role::kOutput) {
+      reflection.ClearField(&fields, field);
+    } else if (reflection.HasField(fields, field)) {
+      static_cast<v1::Tensor*>(reflection.MutableMessage(&fields, field))->clear_place();
+    }
+  }
+  return shapes;
+}
+
+}  // namespace kernelserve

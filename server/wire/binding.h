@@ -1,0 +1,65 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "absl/status/statusor.h"
+#include "engine/ops/op.h"
+#include "kernelserve/link/link.pb.h"
+#include "server/wire/tensor.h"
+
+namespace kernelserve {
+
+// A copy between two tensors, which is how resident ones are written and read.
+struct Transfer {
+  Tensor source, destination;
+};
+
+// A step's message as the engine's own types, validated. The front binds a step to check it, and
+// the worker binds it again, to mapped memory, to run it. The message must outlive this.
+class BoundStep {
+ public:
+  // The step holds an op or a transfer.
+  static absl::StatusOr<BoundStep> Bind(const link::Step& step, StorageLookup lookup);
+
+  // One of these is null.
+  const Op* op() const { return std::get_if<Op>(&work_); }
+  const Transfer* transfer() const { return std::get_if<Transfer>(&work_); }
+
+  // The tensors that are present. An output that is to go back inline is dense, with no data yet.
+  OperandList Operands() const;
+
+  // The message of the operand; null for an output that is to go back inline.
+  const v1::Tensor* Message(absl::string_view operand) const;
+
+ private:
+  BoundStep(std::variant<Op, Transfer> work, const google::protobuf::Message& fields)
+      : work_(std::move(work)), fields_(&fields) {}
+
+  static absl::StatusOr<BoundStep> BindOp(const v1::Op& message, StorageLookup lookup,
+                                          ShapeOnly shape_only);
+  static absl::StatusOr<BoundStep> BindTransfer(const link::Transfer& message,
+                                                StorageLookup lookup);
+
+  std::variant<Op, Transfer> work_;
+  const google::protobuf::Message* fields_;
+};
+
+// The fields that every op has; empty if the kind is not set.
+struct Routing {
+  std::string backend;
+  std::string device;
+  bool warm_up = false;
+};
+Routing RoutingOf(const v1::Op& message);
+
+// The name of the op's kind, which is the engine's name for it; empty if it is not set.
+absl::string_view KindName(const v1::Op& message);
+
+// Calls `visit` with each tensor field that is set, whether or not the op is valid.
+void ForEachTensor(const v1::Op& message, absl::FunctionRef<void(Role, const v1::Tensor&)> visit);
+
+// The op pinned to `backend`, with its tensors' shapes and without their places or outputs.
+v1::Op ShapesOnly(const v1::Op& message, const std::string& backend);
+
+}  // namespace kernelserve
