@@ -13,8 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kernelserve::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 HWY_INLINE float Widen(float value) { return value; }
 HWY_INLINE float Widen(hwy::float16_t value) {
   uint16_t bits = 0;
@@ -41,6 +39,8 @@ Done LoadVectors(const T* /*from*/, const Block& /*block*/, float* /*to*/, int64
 }
 
 #else
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 template <typename D>
 HWY_INLINE hn::Vec<D> LoadWide(D d, const float* from) {
