@@ -40,8 +40,9 @@ absl::Status FromErrno(absl::string_view what) {
 absl::Status ConnectAbstract(int socket, const std::string& name,
                              std::chrono::milliseconds timeout) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  if (!name.starts_with('@') || name.size() > sizeof(address.sun_path)) {
-    return OutOfReach("its socket_address is not an abstract socket's name");
+  // A remote server must not be able to make this process write to other programs' sockets.
+  if (!name.starts_with("@kernelserve-") || name.size() > sizeof(address.sun_path)) {
+    return OutOfReach("its socket_address is not of the form @kernelserve-NAME");
   }
   std::copy(name.begin() + 1, name.end(), &address.sun_path[1]);
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
