@@ -22,7 +22,8 @@ struct Verdict {
 
 inline Verdict Accept() { return {}; }
 
-// The backend cannot do this op. Say what it needs and what it got.
+// The backend cannot do this op. Say what it needs, then ", got " and what it got: the log
+// warns once for each distinct first part.
 template <typename... Parts>
 Verdict Decline(const Parts&... parts) {
   return {Verdict::Kind::kDecline, absl::StrCat(parts...)};

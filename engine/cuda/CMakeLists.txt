@@ -1,0 +1,21 @@
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(CUDNN_LIBRARY cudnn HINTS "${CUDAToolkit_LIBRARY_DIR}")
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
+  HINTS "${CMAKE_BINARY_DIR}/deps/cudnn-frontend/include"
+        "${KERNELSERVE_ROOT}/build/deps/cudnn-frontend/include")
+if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY OR NOT CUDNN_FRONTEND_INCLUDE_DIR)
+  message(FATAL_ERROR "The CUDA worker needs cuDNN 9, and the headers of its graph API, which "
+                      "scripts/setup fetches. To build without it, set KERNELSERVE_CUDA=OFF.")
+endif()
+
+add_library(kernelserve_cuda STATIC
+  cublaslt_gemm.cc cublaslt_matmul.cc cuda_device.cc cuda_platform.cc cudnn_attention.cc
+  cudnn_graph.cc cudnn_plans.cc flash_attention.cc generic_backends.cc slabs.cc)
+target_include_directories(kernelserve_cuda SYSTEM PRIVATE
+  "${CUDNN_INCLUDE_DIR}" "${CUDNN_FRONTEND_INCLUDE_DIR}")
+# The graph API only describes work, so optimising its headers would be build time wasted.
+set_source_files_properties(cudnn_graph.cc PROPERTIES
+  COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_link_libraries(kernelserve_cuda
+  PUBLIC kernelserve_chain
+  PRIVATE kernelserve_cuda_kernels absl::cleanup CUDA::cublasLt CUDA::nvrtc "${CUDNN_LIBRARY}")

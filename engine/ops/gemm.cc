@@ -93,6 +93,23 @@ void MergeBatchDims(const Dims& out_shape, GemmParams& params) {
   }
 }
 
+// Matrices that share one b, and whose rows follow on evenly, are one taller matrix.
+void FoldBatchIntoRows(GemmParams& params) {
+  const int last = params.batch_rank - 1;
+  if (last < 0 || params.batch == 0 || params.b.batch_strides[last] != 0) return;
+  const std::array views = {&params.a, &params.c, &params.out};
+  if (params.m == 1) {
+    for (MatrixView* view : views) view->row_stride = view->batch_strides[last];
+  }
+  const bool even = std::ranges::all_of(views, [&](const MatrixView* view) {
+    return view->batch_strides[last] == view->row_stride * params.m;
+  });
+  if (!even) return;
+  params.m *= params.batch_shape[last];
+  params.batch /= params.batch_shape[last];
+  --params.batch_rank;
+}
+
 }  // namespace
 
 OperandList Gemm::Operands() {
@@ -141,6 +158,7 @@ GemmParams Gemm::Params() const {
   if (params.beta != 0) params.c = ViewOf(BroadcastTo(c, out.shape), out.shape, false);
   if (bias.present()) params.bias = ViewOf(bias, out.shape, false);
   MergeBatchDims(out.shape, params);
+  FoldBatchIntoRows(params);
   return params;
 }
 

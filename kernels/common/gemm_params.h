@@ -48,7 +48,7 @@ struct GemmParams {
   MatrixView out;   // [batch..., m, n]; overlaps no input
 
   // Dimensions of size 1 are dropped, and neighbours that every operand steps through evenly are
-  // merged.
+  // merged. One that b does not vary over may be merged into m.
   int batch_rank = 0;
   BatchDims batch_shape = {};
   int64_t batch = 1;     // The product of batch_shape.

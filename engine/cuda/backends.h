@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/chain/backend.h"
+#include "engine/cuda/cuda_device.h"
+
+namespace kernelserve {
+
+// A backend that works in GPU memory, on the device's stream. The device outlives it.
+template <typename OpType>
+class CudaBackend : public Backend<OpType> {
+ public:
+  explicit CudaBackend(const CudaDevice& device) : device_(device) {}
+  Place place() const final { return Place::kDevice; }
+
+ protected:
+  cudaStream_t stream() const { return device_.stream(); }
+
+ private:
+  const CudaDevice& device_;
+};
+
+// What tensor-core attention needs: sm_80, 16-bit floats, head sizes that are multiples of 8 up to
+// `max_head_dim`, and contiguous rows on 16-byte boundaries.
+Verdict CheckTensorCoreAttention(const Attention& op, const DeviceInfo& device, int max_head_dim);
+
+std::unique_ptr<AnyBackend> MakeCudnnAttention(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeFlashAttention(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeGenericAttention(const CudaDevice& device);
+
+std::unique_ptr<AnyBackend> MakeCublasLtGemm(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeGenericGemm(const CudaDevice& device);
+
+std::unique_ptr<AnyBackend> MakeGenericSample(const CudaDevice& device);
+
+}  // namespace kernelserve

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/core/arena.h"
+#include "engine/core/device.h"
+#include "engine/cuda/cuda_util.h"
+
+namespace kernelserve {
+
+// One GPU and one stream on it.
+class CudaDevice final : public Device {
+ public:
+  // Also makes the GPU current on the calling thread.
+  static absl::StatusOr<std::unique_ptr<CudaDevice>> Open(int index);
+
+  int index() const { return index_; }
+  cudaStream_t stream() const { return stream_.get(); }
+
+  const DeviceInfo& info() const override { return info_; }
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override;
+  absl::StatusOr<UniqueFd> CreateSlab(int64_t bytes) override;
+  absl::StatusOr<Memory> MapSlab(int fd, int64_t bytes) override;
+  absl::StatusOr<Memory> MapHostBuffer(int fd, int64_t bytes) override;
+  absl::Status Copy(const Tensor& from, const Tensor& to) override;
+  absl::Status Zero(void* data, int64_t bytes) override;
+  absl::Status Synchronize() override;
+  absl::StatusOr<Duration> RunTimed(absl::FunctionRef<absl::Status()> enqueue) override;
+  ErrorRecord& error_record() override { return *error_record_; }
+  absl::Status Crash() override;
+
+ private:
+  using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+  explicit CudaDevice(int index);
+  absl::Status Initialize();
+
+  // DATA_LOSS in place of an error that turns out to be a lost device.
+  absl::Status Checked(const absl::Status& status);
+
+  absl::Status CopyBytes(void* to, const void* from, int64_t bytes);
+  absl::Status CopyOnDevice(const Tensor& from, const Tensor& to);
+  absl::Status Upload(const Tensor& from, const Tensor& to);
+  absl::Status Download(const Tensor& from, const Tensor& to);
+
+  int index_;
+  DeviceInfo info_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Event start_, stop_;
+  Owned<ErrorRecord*, cudaFreeHost> error_record_;
+
+  // Where strided copies between host and device are rearranged. Reset by Synchronize.
+  Arena host_bounce_;
+  Arena device_bounce_;
+};
+
+}  // namespace kernelserve

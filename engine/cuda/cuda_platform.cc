@@ -1,0 +1,30 @@
+#include "engine/cuda/cuda_platform.h"
+
+#include <utility>
+
+#include "engine/chain/reference_backend.h"
+#include "engine/core/status.h"
+#include "engine/cuda/backends.h"
+
+namespace kernelserve {
+
+absl::StatusOr<Platform> OpenCudaPlatform(int index) {
+  KS_ASSIGN_OR_RETURN(std::unique_ptr<CudaDevice> device, CudaDevice::Open(index));
+
+  // Each chain is tried in this order. `generic` accepts every valid op.
+  BackendList list;
+  list.push_back(MakeCudnnAttention(*device));
+  list.push_back(MakeFlashAttention(*device));
+  list.push_back(MakeGenericAttention(*device));
+  list.push_back(std::make_unique<ReferenceBackend<Attention>>());
+
+  list.push_back(MakeCublasLtGemm(*device));
+  list.push_back(MakeGenericGemm(*device));
+  list.push_back(std::make_unique<ReferenceBackend<Gemm>>());
+
+  list.push_back(MakeGenericSample(*device));
+  list.push_back(std::make_unique<ReferenceBackend<Sample>>());
+  return Platform{std::move(device), std::move(list)};
+}
+
+}  // namespace kernelserve
