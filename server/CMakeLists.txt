@@ -6,7 +6,7 @@ find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto
 kernelserve_proto_library(kernelserve_link_proto
   ROOT "${CMAKE_CURRENT_SOURCE_DIR}/link" FILES kernelserve/link/link.proto)
 target_link_libraries(kernelserve_link_proto PUBLIC kernelserve_proto)
-kernelserve_proto_library(kernelserve_health_proto
+kernelserve_proto_library(kernelserve_health_proto GRPC
   ROOT "${GRPC_PROTO_DIR}" FILES grpc/health/v1/health.proto)
 
 # Conversion between protos and the engine's types.

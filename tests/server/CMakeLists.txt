@@ -1,0 +1,1 @@
+kernelserve_test(server_test SOURCES parts_test.cc LIBRARIES kernelserve_front)

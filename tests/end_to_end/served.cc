@@ -1,0 +1,150 @@
+#include "tests/end_to_end/served.h"
+
+#include <curl/curl.h>
+#include <grpcpp/create_channel.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace kernelserve {
+
+testing::Matcher<absl::Status> Fails(absl::StatusCode code, const std::string& text) {
+  return testing::AllOf(
+      testing::Property(&absl::Status::code, code),
+      testing::ResultOf([](const absl::Status& status) { return std::string(status.message()); },
+                        testing::HasSubstr(text)));
+}
+
+absl::Status StatusOf(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+bool Eventually(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return true;
+}
+
+v1::Tensor Floats(client::Shape shape, const std::vector<float>& values) {
+  return client::InlineTensor(v1::DTYPE_FLOAT32, shape, client::AsBytes(values));
+}
+
+std::vector<float> FloatsOf(const v1::Tensor& tensor) {
+  return client::ToVector<float>(client::AsBytes(tensor.data()));
+}
+
+v1::GemmOp SmallGemm() {
+  v1::GemmOp op;
+  *op.mutable_a() = Floats({1, 2}, {1, 2});
+  *op.mutable_b() = Floats({2, 2}, {3, 4, 5, 6});
+  return op;
+}
+
+v1::GemmOp SlowGemm() {
+  const auto ones = [](client::Shape shape) {
+    v1::Tensor tensor = Floats(shape, {1});
+    tensor.mutable_strides()->Resize(2, 0);
+    return tensor;
+  };
+  v1::GemmOp op;
+  *op.mutable_a() = ones({16, static_cast<int64_t>(kSlowGemmSum)});
+  *op.mutable_b() = ones({static_cast<int64_t>(kSlowGemmSum), 8});
+  op.set_backend("reference");
+  return op;
+}
+
+v1::Op AsOp(v1::GemmOp gemm) {
+  v1::Op op;
+  *op.mutable_gemm() = std::move(gemm);
+  return op;
+}
+
+void Served::Start(const std::vector<std::string>& flags) {
+  server_ = Must(ServerProcess::Start(flags));
+  client_ = Must(client::Client::Connect(server_->address(), {.timeout = std::chrono::minutes(2)}));
+}
+
+void Served::StartOn(const std::string& device, std::vector<std::string> flags) {
+  flags.push_back("--devices=" + device);
+  try {
+    Start(flags);
+  } catch (const std::runtime_error& error) {
+    const char* required = std::getenv("KERNELSERVE_REQUIRE_GPU");
+    if (device == "cpu" || (required != nullptr && std::string(required) == "1")) throw;
+    GTEST_SKIP() << error.what();
+  }
+}
+
+void Served::TearDown() {
+  if (HasFailure() && server_ != nullptr) std::cerr << "The server's log:\n" << server_->Log();
+}
+
+std::shared_ptr<grpc::Channel> Served::Channel() {
+  return grpc::CreateChannel(server_->address(), grpc::InsecureChannelCredentials());
+}
+
+std::string Served::Scrape() {
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(),
+                                                                 curl_easy_cleanup);
+  const std::string url = "http://" + server_->metrics_address() + "/metrics";
+  std::string page;
+  const auto append = +[](char* bytes, size_t size, size_t count, void* text) {
+    static_cast<std::string*>(text)->append(bytes, size * count);
+    return size * count;
+  };
+  curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
+  curl_easy_setopt(curl.get(), CURLOPT_NOPROXY, "*");
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &page);
+  EXPECT_EQ(curl_easy_perform(curl.get()), CURLE_OK);
+  return page;
+}
+
+double Served::Metric(const std::string& name, const std::vector<std::string>& labels) {
+  double sum = 0;
+  int found = 0;
+  for (const absl::string_view line : absl::StrSplit(Scrape(), '\n')) {
+    const auto in_line = [&](const std::string& label) { return absl::StrContains(line, label); };
+    if (line.substr(0, line.find_first_of("{ ")) != name || !std::ranges::all_of(labels, in_line))
+      continue;
+    sum += std::stod(std::string(line.substr(line.rfind(' '))));
+    ++found;
+  }
+  EXPECT_GT(found, 0) << "no series " << name << " " << testing::PrintToString(labels);
+  return sum;
+}
+
+double Served::Calls(const std::string& op, const std::string& backend,
+                     const std::string& outcome) {
+  return Metric("kernelserve_backend_calls_total",
+                {absl::StrCat("op=\"", op, "\""), absl::StrCat("backend=\"", backend, "\""),
+                 absl::StrCat("outcome=\"", outcome, "\"")});
+}
+
+pid_t Served::WorkerPid() {
+  pid_t pid = 0;
+  const bool serves = Eventually([&] {
+    pid = Must(client().GetInfo()).devices(0).worker_pid();
+    return pid != 0;
+  });
+  if (!serves) throw std::runtime_error("no worker came up");
+  return pid;
+}
+
+int Served::LogLinesWith(const std::string& text) {
+  const std::vector<std::string> lines = absl::StrSplit(server_->Log(), '\n');
+  return static_cast<int>(std::ranges::count_if(
+      lines, [&](const std::string& line) { return absl::StrContains(line, text); }));
+}
+
+}  // namespace kernelserve

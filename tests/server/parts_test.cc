@@ -1,0 +1,163 @@
+// The parts of the server whose corners real processes cannot be steered into.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <random>
+
+#include "engine/core/memory.h"
+#include "server/front/devices/job_book.h"
+#include "server/front/memory/free_list.h"
+#include "server/link/link.h"
+#include "server/wire/binding.h"
+#include "server/wire/options.h"
+
+namespace kernelserve {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(Wire, EachOpsMessageHasItsNameItsRoutingAndItsOperands) {
+  const google::protobuf::Descriptor& kinds = *v1::Op::GetDescriptor();
+  ASSERT_EQ(kinds.field_count(), std::variant_size_v<Op>);
+  for (int kind = 0; kind < kinds.field_count(); ++kind) {
+    v1::Op message;
+    const auto& fields =
+        *v1::Op::GetReflection()->MutableMessage(&message, kinds.field(kind))->GetDescriptor();
+    Op op = OptionsFromWire(message);
+    EXPECT_EQ(KindName(message), Name(op));
+    EXPECT_EQ(RoutingOf(ShapesOnly(message, "pinned")).backend, "pinned");
+
+    std::vector<absl::string_view> tensor_fields;
+    for (int i = 0; i < fields.field_count(); ++i) {
+      if (fields.field(i)->message_type() != v1::Tensor::GetDescriptor()) continue;
+      tensor_fields.emplace_back(fields.field(i)->name());
+    }
+    std::vector<absl::string_view> operands;
+    for (const Operand& operand : OperandSlots(op)) operands.push_back(operand.name);
+    EXPECT_THAT(operands, testing::UnorderedElementsAreArray(tensor_fields));
+  }
+}
+
+TEST(FreeList, NeverHandsOutAByteTwiceAndJoinsUpAgain) {
+  constexpr int64_t kSize = 1000;
+  FreeList list(kSize);
+  std::vector<bool> used(kSize);
+  std::vector<std::pair<int64_t, int64_t>> taken;
+  std::mt19937 random(1);
+  for (int turn = 0; turn < 5000; ++turn) {
+    if (random() % 2 == 0 && !taken.empty()) {
+      std::swap(taken[random() % taken.size()], taken.back());
+      const auto [offset, size] = taken.back();
+      taken.pop_back();
+      list.Give(offset, size);
+      std::fill_n(used.begin() + offset, size, false);
+    } else if (const int64_t size = 1 + random() % 60; const auto offset = list.Take(size)) {
+      ASSERT_LE(*offset + size, kSize);
+      ASSERT_EQ(std::count(used.begin() + *offset, used.begin() + *offset + size, true), 0);
+      std::fill_n(used.begin() + *offset, size, true);
+      taken.emplace_back(*offset, size);
+    }
+  }
+  for (const auto& [offset, size] : taken) list.Give(offset, size);
+  EXPECT_EQ(list.Take(kSize), 0);
+  EXPECT_EQ(list.Take(1), std::nullopt);
+}
+
+TEST(Link, KeepsEachDescriptorWithItsMessageWhateverTheSizes) {
+  std::array<int, 2> pair{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, pair.data()), 0);
+  UniqueFd near(pair[0]);
+  const UniqueFd far(pair[1]);
+  LinkWriter writer(near.get());
+  LinkReader reader(far.get());
+  const std::vector<int64_t> sizes = {0, 3, 1 << 20, 8, 65536, 65528, 1, 2};
+  std::vector<UniqueFd> files;
+  for (const int64_t size : sizes) {
+    link::Hello message;
+    message.set_description(std::string(size, 'x'));
+    files.push_back(size % 2 == 0 ? *CreateSharedMemory("test", size) : UniqueFd());
+    writer.Queue(message, files.back().get());
+  }
+  link::Hello message;
+  UniqueFd fd;
+  for (const int64_t size : sizes) {
+    do {
+      ASSERT_EQ(writer.Flush(), absl::OkStatus());
+    } while (!reader.Next(message, fd).value());
+    EXPECT_EQ(message.description().size(), size);
+    EXPECT_EQ(lseek(fd.get(), 0, SEEK_END), size % 2 == 0 ? size : -1);
+  }
+  near = UniqueFd();
+  EXPECT_TRUE(absl::IsUnavailable(reader.Next(message, fd).status()));
+}
+
+class Deaths : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(table->Register("gemm", "fast", false).value(), 0);
+    job = NewJob();
+  }
+
+  std::shared_ptr<Job> NewJob() {
+    auto added = std::make_shared<Job>(Clock::now());
+    for (uint32_t index = 0; index < 2; ++index) {
+      link::Step& step = added->AddStep();
+      step.set_index(index);
+      step.mutable_op()->mutable_gemm();
+    }
+    book.Add(added);
+    return added;
+  }
+
+  void DieIn(int backend) {
+    table->note.op_id = job->NextStep().id();
+    table->note.backend = backend;
+    book.OnWorkerDeath("a test");
+  }
+
+  BreakerState State() { return table->backends()[0].breaker.state(); }
+
+ public:
+  std::unique_ptr<DeviceTable> table = std::make_unique<DeviceTable>();
+  JobBook book{"cpu:0", *table, {}};
+  std::shared_ptr<Job> job;
+};
+
+TEST_F(Deaths, AHalfOverwrittenInputAbortsItsOpAndNamesTheTensor) {
+  table->note.overwriting_op_id = job->NextStep().id();
+  table->note.overwritten_input.Set("c");
+  DieIn(RunNote::kNoBackend);
+  ASSERT_EQ(job->results.size(), 1);
+  EXPECT_EQ(job->results[0].status().code(), static_cast<int>(absl::StatusCode::kAborted));
+  EXPECT_THAT(job->results[0].status().message(), HasSubstr("overwriting c,"));
+  ASSERT_EQ(job->body().steps_size(), 1);
+  EXPECT_EQ(job->body().steps(0).index(), 1);
+  EXPECT_THAT(job->body().failed(), testing::ElementsAre(0));
+}
+
+TEST_F(Deaths, AnOpThatKeepsKillingTheWorkerOutsideAnyBackendIsGivenUp) {
+  DieIn(RunNote::kNoBackend);
+  DieIn(RunNote::kNoBackend);
+  EXPECT_TRUE(job->results.empty());
+  DieIn(RunNote::kNoBackend);
+  ASSERT_EQ(job->results.size(), 1);
+  EXPECT_EQ(job->results[0].status().code(), static_cast<int>(absl::StatusCode::kUnavailable));
+  EXPECT_EQ(State(), BreakerState::kClosed);
+}
+
+TEST_F(Deaths, TwoInCancelledCallsTripTheBackendOnlyIfNothingSucceededBetween) {
+  for (const int successes : {1, 0, 0}) {
+    EXPECT_EQ(State(), BreakerState::kClosed);
+    job->cancelled = true;
+    DieIn(0);
+    EXPECT_TRUE(job->done.HasBeenNotified());
+    table->backends()[0].stats[Outcome::kSuccess].Add(successes);
+    job = NewJob();
+  }
+  EXPECT_EQ(State(), BreakerState::kOpen);
+}
+
+}  // namespace
+}  // namespace kernelserve
