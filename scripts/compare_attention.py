@@ -131,7 +131,9 @@ def main() -> None:
         print("| B, H, Hkv, S, D |", " | ".join(names), "|")
         print("|---" * (len(names) + 1) + "|")
         for shape in SHAPES:
-            full, causal = (race(bench, shape, masked, arguments.rounds) for masked in (False, True))
+            full, causal = (
+                race(bench, shape, masked, arguments.rounds) for masked in (False, True)
+            )
             cells += [full, causal]
             rates = " | ".join(f"{full[name]:.0f} / {causal[name]:.0f}" for name in names)
             print("|", ", ".join(map(str, vars(shape).values())), "|", rates, "|", flush=True)

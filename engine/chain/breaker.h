@@ -18,7 +18,7 @@ struct BreakerPolicy {
   Duration first_delay = std::chrono::seconds(30);
   Duration max_delay = std::chrono::minutes(30);
 
-  // Each stretch of this length spent closed takes one doubling back.
+  // Each stretch of this length spent closed takes one doubling back. Above 0.
   Duration healthy_period = std::chrono::minutes(5);
 };
 

@@ -25,7 +25,8 @@ absl::Status ScratchOp::Fill(int64_t max_bytes, uint64_t seed) {
   for (const Operand& operand : Operands(op_)) {
     const int64_t bytes = operand.tensor->Extent().size();
     if (bytes == 0) continue;
-    if ((max_bytes -= bytes) < 0) return absl::ResourceExhaustedError("the op's data is too large");
+    max_bytes -= bytes;
+    if (max_bytes < 0) return absl::ResourceExhaustedError("the op's data is too large");
     KS_ASSIGN_OR_RETURN(Memory memory, AllocateHost(bytes));
     operand.tensor->data = memory_.emplace_back(std::move(memory)).get();
     const Tensor stored = WithoutBroadcast(*operand.tensor);

@@ -1,9 +1,6 @@
-find_package(CURL REQUIRED)
-
 kernelserve_test(end_to_end_test
   SOURCES device_test.cc memory_test.cc process_test.cc requests_test.cc served.cc
-  LIBRARIES kernelserve_client kernelserve_health_proto kernelserve_link kernelserve_test_server
-            CURL::libcurl)
+  LIBRARIES kernelserve_client kernelserve_health_proto kernelserve_link kernelserve_test_server)
 if(TARGET kernelserve-worker-cuda)
   add_dependencies(end_to_end_test kernelserve-worker-cuda)
 endif()

@@ -1,9 +1,11 @@
 #include "tests/end_to_end/served.h"
 
-#include <curl/curl.h>
 #include <grpcpp/create_channel.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
@@ -93,21 +95,23 @@ std::shared_ptr<grpc::Channel> Served::Channel() {
   return grpc::CreateChannel(server_->address(), grpc::InsecureChannelCredentials());
 }
 
+// By hand, since an HTTP library would add 12 MB to the bundle.
 std::string Served::Scrape() {
-  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(),
-                                                                 curl_easy_cleanup);
-  const std::string url = "http://" + server_->metrics_address() + "/metrics";
-  std::string page;
-  const auto append = +[](char* bytes, size_t size, size_t count, void* text) {
-    static_cast<std::string*>(text)->append(bytes, size * count);
-    return size * count;
-  };
-  curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl.get(), CURLOPT_NOPROXY, "*");
-  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append);
-  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &page);
-  EXPECT_EQ(curl_easy_perform(curl.get()), CURLE_OK);
-  return page;
+  const std::string& address = server_->metrics_address();
+  const sockaddr_in loopback{.sin_family = AF_INET,
+                             .sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1))),
+                             .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const UniqueFd http(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  EXPECT_EQ(connect(http.get(), reinterpret_cast<const sockaddr*>(&loopback), sizeof(loopback)), 0);
+  const std::string request = "GET /metrics HTTP/1.0\r\n\r\n";
+  EXPECT_EQ(send(http.get(), request.data(), request.size(), MSG_NOSIGNAL), request.size());
+  std::string reply;
+  std::array<char, 1 << 16> chunk{};
+  for (ssize_t size = 0; (size = read(http.get(), chunk.data(), chunk.size())) > 0;) {
+    reply.append(chunk.data(), size);
+  }
+  EXPECT_THAT(reply, testing::StartsWith("HTTP/1.1 200"));
+  return reply.substr(reply.find("\r\n\r\n") + 4);
 }
 
 double Served::Metric(const std::string& name, const std::vector<std::string>& labels) {

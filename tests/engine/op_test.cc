@@ -149,12 +149,19 @@ TEST(GemmOpTest, BroadcastsLeadingDimensions) {
 }
 
 TEST(GemmOpTest, MergesBatchDimensionsThatStepEvenly) {
-  const Op op = WithOutputs(Gemm{.a = Floats({2, 1, 7, 3, 4}), .b = Floats({4, 5})});
+  const Op op = WithOutputs(Gemm{.a = Floats({3, 4}), .b = Floats({2, 1, 7, 4, 5})});
   const GemmParams params = std::get<Gemm>(op).Params();
   EXPECT_EQ(params.batch_rank, 1);
   EXPECT_EQ(params.batch, 14);
-  EXPECT_EQ(params.BatchOffset(params.a, 13), 13 * 12);
-  EXPECT_EQ(params.BatchOffset(params.b, 13), 0);
+  EXPECT_EQ(params.BatchOffset(params.a, 13), 0);
+  EXPECT_EQ(params.BatchOffset(params.b, 13), 13 * 20);
+}
+
+TEST(GemmOpTest, MatricesThatShareOneWeightBecomeOneTallerMatrix) {
+  const Op op = WithOutputs(Gemm{.a = Floats({2, 1, 7, 3, 4}), .b = Floats({4, 5})});
+  const GemmParams params = std::get<Gemm>(op).Params();
+  EXPECT_EQ(params.batch, 1);
+  EXPECT_EQ(params.m, 42);
 }
 
 TEST(SampleOpTest, ErrorsNameTheFieldAndItsValue) {
