@@ -1,8 +1,10 @@
 # Tensors, ops and their float64 references. No CUDA.
 add_library(kernelserve_core STATIC
   core/arena.cc core/dtype.cc core/host_tensor.cc core/memory.cc core/status.cc core/tensor.cc
-  ops/attention.cc ops/gemm.cc ops/op.cc ops/operand.cc ops/sample.cc
-  reference/attention.cc reference/gemm.cc reference/reference.cc reference/sample.cc
+  ops/append_kv.cc ops/attention.cc ops/attention_backward.cc ops/attention_checks.cc ops/gemm.cc
+  ops/heads.cc ops/merge_attention.cc ops/op.cc ops/operand.cc ops/sample.cc
+  reference/append_kv.cc reference/attention.cc reference/attention_backward.cc reference/gemm.cc
+  reference/head.cc reference/merge_attention.cc reference/reference.cc reference/sample.cc
   reference/verify.cc)
 target_link_libraries(kernelserve_core PUBLIC
   absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format
@@ -10,8 +12,8 @@ target_link_libraries(kernelserve_core PUBLIC
 
 # Chains, breakers and stats. No CUDA.
 add_library(kernelserve_chain STATIC
-  chain/breaker.cc chain/device_table.cc chain/engine.cc chain/runner.cc chain/scratch_op.cc
-  chain/staging.cc)
+  chain/breaker.cc chain/device_table.cc chain/engine.cc chain/plausible_values.cc chain/runner.cc
+  chain/scratch_op.cc chain/staging.cc)
 target_link_libraries(kernelserve_chain PUBLIC kernelserve_core PRIVATE absl::cleanup)
 
 add_subdirectory(cpu)

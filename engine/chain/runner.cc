@@ -17,7 +17,7 @@ constexpr double kSlowestDeviceFlops = 2e10;
 
 bool HasOutputElements(const Op& op) {
   return std::ranges::any_of(Operands(op), [](const Operand& operand) {
-    return operand.role == Role::kOutput && operand.tensor->elements() > 0;
+    return operand.role != Role::kInput && operand.tensor->elements() > 0;
   });
 }
 
@@ -58,7 +58,7 @@ void Runner::Prepare(AnyBackend& backend, const Op& op) {
 RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Fault fault) {
   if (!HasOutputElements(op)) return {};
   const double rate = backend.place() == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops;
-  note_.ExpectWork(Flops(op) / rate, TotalBytes(op));
+  note_.ExpectWork(WorstCaseFlops(op) / rate, TotalBytes(op));
   Arena& scratch = Scratch(backend.place());
   const absl::Cleanup finish = [&] {
     scratch.Reset();
@@ -87,7 +87,7 @@ RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Faul
     return {.status = kernel_time.status(),
             .backend_failed = !absl::IsResourceExhausted(kernel_time.status())};
   }
-  if (!device_.error_record().clear()) return {ToStatus(device_.error_record())};
+  if (!device_.error_record().clear()) return {ToStatus(device_.error_record(), op)};
 
   const Time ran_at = Clock::now();
   RunResult result{staged.Store(device_, note_)};

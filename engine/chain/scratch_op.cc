@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "engine/chain/plausible_values.h"
 #include "engine/core/host_tensor.h"
 #include "engine/core/status.h"
 
@@ -11,8 +12,13 @@ absl::StatusOr<ScratchOp> ScratchOp::Plan(const Op& like) {
   KS_ASSIGN_OR_RETURN(const OutputSpecs outputs, Describe(like));
   ScratchOp scratch(like);
   for (const Operand& operand : Operands(scratch.op_)) {
-    *operand.tensor =
-        operand.role == Role::kInput ? Compacted(*operand.tensor, Place::kHost) : Tensor();
+    Tensor& tensor = *operand.tensor;
+    if (operand.role == Role::kOutput) {
+      tensor = {};
+    } else {
+      tensor = operand.is_index ? Tensor::Dense(tensor.dtype, tensor.shape)
+                                : Compacted(tensor, Place::kHost);
+    }
   }
   for (const OutputSpec& output : outputs) {
     *FindOperand(scratch.op_, output.name) = Tensor::Dense(output.dtype, output.shape);
@@ -30,12 +36,13 @@ absl::Status ScratchOp::Fill(int64_t max_bytes, uint64_t seed) {
     KS_ASSIGN_OR_RETURN(Memory memory, AllocateHost(bytes));
     operand.tensor->data = memory_.emplace_back(std::move(memory)).get();
     const Tensor stored = WithoutBroadcast(*operand.tensor);
-    if (operand.role == Role::kInput) {
+    if (operand.role != Role::kOutput) {
       FillRandom(stored, seed * 64 + memory_.size());
     } else {
       kernelserve::Fill(stored, IsFloat(stored.dtype) ? NAN : -1);
     }
   }
+  FillPlausibleValues(op_);
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "kernels/common/elements.h"
 #include "kernels/common/float16.h"
 
 namespace kernelserve {
@@ -23,6 +24,10 @@ constexpr auto kTraits = std::to_array<DTypeTraits>({
     {DType::kFloat16, "float16", 2, true},
     {DType::kBFloat16, "bfloat16", 2, true},
     {DType::kInt32, "int32", 4, false},
+    {DType::kFloat8E4M3, "float8_e4m3fn", 1, false},
+    {DType::kFloat8E5M2, "float8_e5m2", 1, false},
+    {DType::kInt8, "int8", 1, false},
+    {DType::kBool, "bool", 1, false},
 });
 
 const DTypeTraits& Traits(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
@@ -63,6 +68,12 @@ double LoadElement(DType dtype, const void* data, int64_t index) {
       return BFloat16ToFloat(Load<uint16_t>(data, index));
     case DType::kInt32:
       return Load<int32_t>(data, index);
+    case DType::kFloat8E4M3:
+    case DType::kFloat8E5M2:
+    case DType::kInt8:
+      return LoadNumber(dtype, data, index);
+    case DType::kBool:
+      return Load<uint8_t>(data, index) != 0 ? 1 : 0;
     case DType::kNone:
       break;
   }
@@ -82,6 +93,14 @@ void StoreElement(DType dtype, void* data, int64_t index, double value) {
       break;
     case DType::kInt32:
       Store(data, index, static_cast<int32_t>(value));
+      break;
+    case DType::kFloat8E4M3:
+    case DType::kFloat8E5M2:
+    case DType::kInt8:
+      StoreNumber(dtype, data, index, static_cast<float>(value));
+      break;
+    case DType::kBool:
+      Store<uint8_t>(data, index, value != 0 ? 1 : 0);
       break;
     case DType::kNone:
       break;

@@ -13,6 +13,8 @@ absl::string_view Name(DType dtype);
 std::optional<DType> DTypeNamed(absl::string_view name);
 
 int64_t ElementBytes(DType dtype);
+
+// float32, float16 or bfloat16; not the quantised float8 types.
 bool IsFloat(DType dtype);
 
 // One element of host memory. Stores round to nearest even.

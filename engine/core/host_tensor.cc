@@ -28,7 +28,10 @@ void FillRandom(const Tensor& tensor, uint64_t seed) {
   std::mt19937_64 generator(seed);
   std::normal_distribution<float> normal;
   const int64_t fresh = std::min(kPeriod, tensor.elements());
-  for (int64_t i = 0; i < fresh; ++i) tensor.Store(i, normal(generator));
+  for (int64_t i = 0; i < fresh; ++i) {
+    const float value = normal(generator);
+    tensor.Store(i, tensor.dtype == DType::kBool ? std::max(value + 0.5F, 0.0F) : value);
+  }
   Repeat(tensor, kPeriod);
 }
 

@@ -3,48 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/core/status.h"
-
 namespace kernelserve {
 namespace {
-
-// Kernels index tokens, heads and batches with ints, and keep a row's channels close at hand.
-constexpr int64_t kMaxCount = int64_t{1} << 24;
-constexpr int64_t kMaxChannels = 4096;
-constexpr int kChannelAxis = 3;
-
-absl::Status CheckInput(const Attention& op, absl::string_view name, const Tensor& tensor) {
-  KS_RETURN_IF_ERROR(RequireFloat(name, tensor));
-  KS_RETURN_IF_ERROR(RequireSameDType(name, tensor, "q", op.q));
-  KS_RETURN_IF_ERROR(RequireRank(name, tensor, 4));
-  KS_RETURN_IF_ERROR(RequireSize(name, tensor, 0, 0, kMaxCount));
-  KS_RETURN_IF_ERROR(RequireSize(name, tensor, op.token_axis(), 0, kMaxCount));
-  KS_RETURN_IF_ERROR(RequireSize(name, tensor, op.head_axis(), 1, kMaxCount));
-  return RequireSize(name, tensor, kChannelAxis, 1, kMaxChannels);
-}
-
-absl::Status RequireSameSize(absl::string_view name, const Tensor& tensor,
-                             absl::string_view other_name, const Tensor& other, int axis,
-                             absl::string_view meaning) {
-  if (tensor.shape[axis] == other.shape[axis]) return absl::OkStatus();
-  return Invalid(name, ".shape[", axis, "] is ", tensor.shape[axis], " but ", other_name, ".shape[",
-                 axis, "] is ", other.shape[axis], "; they must have the same ", meaning);
-}
-
-absl::Status CheckWindowSide(absl::string_view name, int64_t side) {
-  if (side >= Window::kUnbounded) return absl::OkStatus();
-  return Invalid(name, " is ", side, "; send 0 or more, or -1 for no bound");
-}
-
-KeyBand Band(const Attention& op, int64_t q_len, int64_t kv_len) {
-  const int64_t position = op.align == Align::kBottomRight ? kv_len - q_len : 0;
-  const auto reach = [&](int64_t side) {
-    return side == Window::kUnbounded ? 2 * kMaxCount : std::min(side, 2 * kMaxCount);
-  };
-  const int64_t right = op.causal ? 0 : reach(op.window.right);
-  return {.first = static_cast<int>(std::max(position - reach(op.window.left), -q_len)),
-          .last = static_cast<int>(std::min(position + right, kv_len))};
-}
 
 // The sum of clamp(i + shift, 0, kv_len) over the queries i.
 double SumOfBounds(double shift, double q_len, double kv_len) {
@@ -55,6 +15,38 @@ double SumOfBounds(double shift, double q_len, double kv_len) {
   return below(shift + q_len) - below(shift);
 }
 
+double FlopsPerPair(const AttentionParams& p) {
+  return 2.0 * p.q_heads * (p.head_dim + p.value_dim);
+}
+
+Reach ReachOf(const Attention& op) {
+  const auto side = [](int64_t keys) {
+    return static_cast<int>(keys == Window::kUnbounded
+                                ? Reach::kUnbounded
+                                : std::min<int64_t>(keys, Reach::kUnbounded));
+  };
+  return {side(op.window.left), op.causal ? 0 : side(op.window.right), op.align == Align::kTopLeft};
+}
+
+// Also narrows the lengths that the params say all masks cover. `block` is null for a mask whose
+// elements are single scores, and which broadcasts along queries and keys too.
+ScoresView ScoresViewOf(const Tensor& tensor, const BlockSize* block, AttentionParams& params) {
+  if (!tensor.present()) return {};
+  Dims shape(4 - tensor.rank(), 1);
+  shape.insert(shape.end(), tensor.shape.begin(), tensor.shape.end());
+  const auto stride = [&](int axis) {
+    return shape[axis] == 1 ? 0 : tensor.strides[axis - 4 + tensor.rank()];
+  };
+  const auto narrow = [&](int& covered, int axis, int64_t step) {
+    if (block == nullptr && shape[axis] == 1) return;
+    covered = static_cast<int>(
+        std::min<int64_t>(covered, std::min<int64_t>(shape[axis], covered) * step));
+  };
+  narrow(params.masked_queries, 2, block != nullptr ? block->queries : 1);
+  narrow(params.masked_keys, 3, block != nullptr ? block->keys : 1);
+  return {tensor.data, tensor.dtype, stride(0), stride(1), stride(2), stride(3)};
+}
+
 }  // namespace
 
 OperandList Attention::Operands() {
@@ -62,78 +54,84 @@ OperandList Attention::Operands() {
           {"k", Role::kInput, &k},
           {"v", Role::kInput, &v},
           {"out", Role::kOutput, &out},
-          {"lse", Role::kOutput, &lse}};
-}
-
-absl::StatusOr<OutputSpecs> Attention::Describe() const {
-  KS_RETURN_IF_ERROR(CheckInput(*this, "q", q));
-  KS_RETURN_IF_ERROR(CheckInput(*this, "k", k));
-  KS_RETURN_IF_ERROR(CheckInput(*this, "v", v));
-  KS_RETURN_IF_ERROR(RequireSameSize("k", k, "q", q, 0, "batch size"));
-  KS_RETURN_IF_ERROR(RequireSameSize("k", k, "q", q, kChannelAxis, "head size"));
-  KS_RETURN_IF_ERROR(RequireSameSize("v", v, "k", k, 0, "batch size"));
-  KS_RETURN_IF_ERROR(RequireSameSize("v", v, "k", k, token_axis(), "length"));
-  KS_RETURN_IF_ERROR(RequireSameSize("v", v, "k", k, head_axis(), "number of heads"));
-  const int heads = head_axis();
-  if (q.shape[heads] % k.shape[heads] != 0) {
-    return Invalid("q.shape[", heads, "] is ", q.shape[heads], " but k.shape[", heads, "] is ",
-                   k.shape[heads], "; the query heads must be a multiple of the KV heads");
-  }
-  KS_RETURN_IF_ERROR(RequireFinite("scale", scale.value_or(1)));
-  KS_RETURN_IF_ERROR(CheckWindowSide("window.left", window.left));
-  KS_RETURN_IF_ERROR(CheckWindowSide("window.right", window.right));
-  KS_ASSIGN_OR_RETURN(const DType dtype, FloatOutputDType(out_dtype, q.dtype));
-
-  OutputSpecs outputs = {{"out", dtype, q.shape}};
-  outputs[0].shape[kChannelAxis] = v.shape[kChannelAxis];
-  if (return_lse) {
-    outputs.push_back(
-        {"lse", DType::kFloat32, {q.shape[0], q.shape[heads], q.shape[token_axis()]}});
-  }
-  return outputs;
+          {"lse", Role::kOutput, &lse},
+          {"row_max", Role::kOutput, &row_max},
+          {"row_sum", Role::kOutput, &row_sum},
+          IndexInput("cu_seqlens_q", cu_seqlens_q),
+          IndexInput("cu_seqlens_kv", cu_seqlens_kv),
+          IndexInput("seqused_q", seqused_q),
+          IndexInput("seqused_kv", seqused_kv),
+          IndexInput("prefix_lens", prefix_lens),
+          IndexInput("block_table", block_table),
+          {"q_scale", Role::kInput, &q_scale},
+          {"k_scale", Role::kInput, &k_scale},
+          {"v_scale", Role::kInput, &v_scale},
+          {"alibi_slopes", Role::kInput, &alibi_slopes},
+          {"sinks", Role::kInput, &sinks},
+          {"bias", Role::kInput, &bias},
+          {"mask", Role::kInput, &mask},
+          {"block_mask", Role::kInput, &block_mask}};
 }
 
 double Attention::Flops() const {
   const AttentionParams p = Params();
-  const double visible_pairs = SumOfBounds(p.band.last + 1, p.q_len, p.kv_len) -
-                               SumOfBounds(p.band.first, p.q_len, p.kv_len);
-  return 2.0 * p.batch * p.q_heads * visible_pairs * (p.head_dim + p.value_dim);
+  const int sequences = std::max(p.batch, 1);
+  const int q_len = cu_seqlens_q.present() ? CeilDiv(p.q_len, sequences) : p.q_len;
+  const int kv_len = cu_seqlens_kv.present() ? CeilDiv(p.kv_len, sequences) : p.kv_len;
+  const KeyBand band = p.reach.Band(q_len, kv_len);
+  const double pairs =
+      SumOfBounds(band.last + 1, q_len, kv_len) - SumOfBounds(band.first, q_len, kv_len);
+  return p.batch * pairs * FlopsPerPair(p);
+}
+
+double Attention::WorstCaseFlops() const {
+  const AttentionParams p = Params();
+  if (p.IsDense() && !prefix_lens.present()) return Flops();
+  const double queries = static_cast<double>(p.q_len) * (cu_seqlens_q.present() ? 1 : p.batch);
+  return queries * p.kv_len * FlopsPerPair(p);
 }
 
 AttentionParams Attention::Params() const {
-  const auto view = [this](const Tensor& tensor) -> HeadsView {
-    if (!tensor.present()) return {};
-    return {.data = tensor.data,
-            .dtype = tensor.dtype,
-            .batch_stride = tensor.strides[0],
-            .head_stride = tensor.strides[head_axis()],
-            .token_stride = tensor.strides[token_axis()],
-            .channel_stride = tensor.strides[kChannelAxis]};
-  };
-  const auto size = [](const Tensor& tensor, int axis) {
-    return static_cast<int>(tensor.shape[axis]);
-  };
+  const Axes q_axes = AxesOf(layout);
+  const Axes kv = kv_axes();
+  const BlockSize blocks = block();
+  const Paging paging = PagingOf(block_table, k, kv);
   AttentionParams params{
-      .q = view(q),
-      .k = view(k),
-      .v = view(v),
-      .out = view(out),
-      .batch = size(q, 0),
-      .q_heads = size(q, head_axis()),
-      .kv_heads = size(k, head_axis()),
-      .q_len = size(q, token_axis()),
-      .head_dim = size(q, kChannelAxis),
-      .value_dim = size(v, kChannelAxis),
-      .kv_len = size(k, token_axis()),
-      .scale = scale.value_or(static_cast<float>(1 / std::sqrt(size(q, kChannelAxis)))),
-      .band = Band(*this, q.shape[token_axis()], k.shape[token_axis()])};
-  if (lse.present()) {
-    params.lse = {.data = lse.data,
-                  .dtype = lse.dtype,
-                  .batch_stride = lse.strides[0],
-                  .head_stride = lse.strides[1],
-                  .token_stride = lse.strides[2]};
-  }
+      .q = HeadsViewOf(q, q_axes),
+      .k = HeadsViewOf(k, kv),
+      .v = HeadsViewOf(v, kv),
+      .out = HeadsViewOf(out, q_axes),
+      .lse = StatsViewOf(lse),
+      .row_max = StatsViewOf(row_max),
+      .row_sum = StatsViewOf(row_sum),
+      .batch = static_cast<int>(batch()),
+      .q_heads = static_cast<int>(q.shape[q_axes.head]),
+      .kv_heads = static_cast<int>(k.shape[kv.head]),
+      .q_len = static_cast<int>(q.shape[q_axes.token]),
+      .head_dim = static_cast<int>(q.shape.back()),
+      .value_dim = static_cast<int>(kv.Channels(v)),
+      .kv_len = paging.present() ? Capacity(paging) : static_cast<int>(k.shape[kv.token]),
+      .scale = scale.value_or(static_cast<float>(1 / std::sqrt(q.shape.back()))),
+      .reach = ReachOf(*this),
+      .cu_seqlens_q = TableViewOf<int32_t>(cu_seqlens_q),
+      .cu_seqlens_kv = TableViewOf<int32_t>(cu_seqlens_kv),
+      .seqused_q = TableViewOf<int32_t>(seqused_q),
+      .seqused_kv = TableViewOf<int32_t>(seqused_kv),
+      .prefix_lens = TableViewOf<int32_t>(prefix_lens),
+      .paging = paging,
+      .q_scale = TableViewOf<float>(q_scale),
+      .k_scale = TableViewOf<float>(k_scale),
+      .v_scale = TableViewOf<float>(v_scale),
+      .softcap = softcap,
+      .alibi_slopes = TableViewOf<float>(alibi_slopes),
+      .sinks = TableViewOf<float>(sinks),
+      .block_queries = static_cast<int>(blocks.queries),
+      .block_keys = static_cast<int>(blocks.keys),
+      .dropout = {seed.value_or(0), static_cast<uint32_t>(dropout * 0x1p32), 1 / (1 - dropout)}};
+  params.band = params.reach.Band(params.q_len, params.kv_len);
+  params.bias = ScoresViewOf(bias, nullptr, params);
+  params.mask = ScoresViewOf(mask, nullptr, params);
+  params.block_mask = ScoresViewOf(block_mask, &blocks, params);
   return params;
 }
 

@@ -9,6 +9,7 @@ namespace {
 
 absl::Status CheckOutput(const Operand& output, const OutputSpecs& specs) {
   const Tensor& tensor = *output.tensor;
+  if (output.role == Role::kUpdate) return CheckWritable(output.name, tensor);
   const auto spec = std::ranges::find(specs, output.name, &OutputSpec::name);
   if (spec == specs.end()) {
     if (!tensor.present()) return absl::OkStatus();
@@ -50,7 +51,7 @@ Tensor* FindOperand(Op& op, absl::string_view name) {
 
 absl::StatusOr<OutputSpecs> Describe(const Op& op) {
   for (const Operand& operand : Operands(op)) {
-    if (operand.role != Role::kInput) continue;
+    if (operand.role == Role::kOutput) continue;
     KS_RETURN_IF_ERROR(CheckLayout(operand.name, *operand.tensor));
   }
   KS_ASSIGN_OR_RETURN(OutputSpecs specs,
@@ -63,7 +64,7 @@ absl::Status Validate(const Op& op) {
   KS_ASSIGN_OR_RETURN(const OutputSpecs specs, Describe(op));
   OperandList outputs;
   for (const Operand& operand : OperandSlots(const_cast<Op&>(op))) {
-    if (operand.role != Role::kOutput) continue;
+    if (operand.role == Role::kInput) continue;
     KS_RETURN_IF_ERROR(CheckOutput(operand, specs));
     for (const Operand& earlier : outputs) {
       if (MayOverlap(*operand.tensor, *earlier.tensor)) {
@@ -80,13 +81,56 @@ double Flops(const Op& op) {
   return std::visit([](const auto& typed) { return typed.Flops(); }, op);
 }
 
-absl::Status ToStatus(const ErrorRecord& record) {
+double WorstCaseFlops(const Op& op) {
+  return std::visit(
+      [](const auto& typed) {
+        if constexpr (requires { typed.WorstCaseFlops(); }) {
+          return typed.WorstCaseFlops();
+        } else {
+          return typed.Flops();
+        }
+      },
+      op);
+}
+
+absl::Status ToStatus(const ErrorRecord& record, const Op& op) {
   if (record.clear()) return absl::OkStatus();
+  const auto entry = [&](absl::string_view name, absl::string_view rule) {
+    return Invalid(name, "[", record.index(), "] is ", record.value(), "; ", rule);
+  };
+  const auto uncovered = [&](absl::string_view rows) {
+    return Invalid("sequence ", record.index(), " uses ", record.value(), " ", rows,
+                   ", more than mask, bias or block_mask covers");
+  };
+  constexpr absl::string_view kOffsetRule =
+      "offsets start at 0, never decrease, and stay within the tensor's rows";
+  constexpr absl::string_view kUseRule = "it must be from 0 to the rows that the sequence owns";
   switch (record.error()) {
     case ValueError::kLogitNotFinite:
       return Invalid("logits row ", record.index(), " holds NaN or +inf");
     case ValueError::kNoTokenLeft:
       return Invalid("logits row ", record.index(), " is all -inf, so no token is left to draw");
+    case ValueError::kOffsetQ:
+      return entry("cu_seqlens_q", kOffsetRule);
+    case ValueError::kOffsetKv:
+      return entry("cu_seqlens_kv", kOffsetRule);
+    case ValueError::kUsedQ:
+      return entry("seqused_q", kUseRule);
+    case ValueError::kUsedKv:
+      return entry("seqused_kv", kUseRule);
+    case ValueError::kPrefix:
+      return entry("prefix_lens", "it cannot be negative");
+    case ValueError::kMaskLacksQueries:
+      return uncovered("queries");
+    case ValueError::kMaskLacksKeys:
+      return uncovered("keys");
+    case ValueError::kCacheFull:
+      return entry("seqused_kv", "the new tokens do not fit in the cache from there");
+    case ValueError::kPageId: {
+      const int64_t width = FindOperand(const_cast<Op&>(op), "block_table")->shape[1];
+      return Invalid("block_table[", record.index() / width, ", ", record.index() % width, "] is ",
+                     record.value(), ", which is not a page of the pool");
+    }
   }
   return absl::InternalError("a kernel wrote an unknown error record");
 }

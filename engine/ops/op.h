@@ -3,8 +3,11 @@
 #include <variant>
 
 #include "absl/status/statusor.h"
+#include "engine/ops/append_kv.h"
 #include "engine/ops/attention.h"
+#include "engine/ops/attention_backward.h"
 #include "engine/ops/gemm.h"
+#include "engine/ops/merge_attention.h"
 #include "engine/ops/operand.h"
 #include "engine/ops/sample.h"
 #include "kernels/common/value_error.h"
@@ -12,7 +15,7 @@
 namespace kernelserve {
 
 // Any op. Code that only moves ops and their tensors around uses the functions below.
-using Op = std::variant<Attention, Gemm, Sample>;
+using Op = std::variant<Attention, Gemm, Sample, AttentionBackward, AppendKv, MergeAttention>;
 
 absl::string_view Name(const Op& op);
 
@@ -33,8 +36,9 @@ absl::Status Validate(const Op& op);
 
 // The op must be valid.
 double Flops(const Op& op);
+double WorstCaseFlops(const Op& op);
 
-// INVALID_ARGUMENT for what a kernel reported, or OK if it reported nothing.
-absl::Status ToStatus(const ErrorRecord& record);
+// INVALID_ARGUMENT for what a kernel reported about `op`, or OK if it reported nothing.
+absl::Status ToStatus(const ErrorRecord& record, const Op& op);
 
 }  // namespace kernelserve

@@ -1,86 +1,66 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "engine/reference/formula.h"
+#include "engine/reference/head.h"
 
 namespace kernelserve {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Written from the definition, apart from the band that kernels use, so each checks the other.
-bool Visible(const Attention& op, int64_t query, int64_t key) {
-  const int64_t q_len = op.q.shape[op.token_axis()];
-  const int64_t kv_len = op.k.shape[op.token_axis()];
-  const int64_t position = op.align == Align::kTopLeft ? query : query + kv_len - q_len;
-  if (op.causal && key > position) return false;
-  if (op.window.left != Window::kUnbounded && position - key > op.window.left) return false;
-  return op.window.right == Window::kUnbounded || key - position <= op.window.right;
-}
-
-int64_t RowOffset(const Attention& op, const Tensor& tensor, int64_t batch, int64_t head,
-                  int64_t token) {
-  return batch * tensor.strides[0] + head * tensor.strides[op.head_axis()] +
-         token * tensor.strides[op.token_axis()];
-}
-
 }  // namespace
 
-int64_t PieceCount(const Attention& op) { return op.q.shape[0] * op.q.shape[1] * op.q.shape[2]; }
+int64_t PieceCount(const Attention& op) { return RowIndex::Count(op.q, AxesOf(op.layout)); }
 
 Piece ComputePiece(const Attention& op, int64_t piece, Precision precision) {
-  const int64_t q_len = op.q.shape[op.token_axis()];
-  const int64_t q_heads = op.q.shape[op.head_axis()];
-  const int64_t query = piece % q_len;
-  const int64_t head = piece / q_len % q_heads;
-  const int64_t batch = piece / q_len / q_heads;
-  const int64_t kv_head = head / (q_heads / op.k.shape[op.head_axis()]);
-  const double scale = op.scale ? *op.scale : 1 / std::sqrt(op.q.shape[3]);
+  RowIndex row(op.q, AxesOf(op.layout), piece);
+  row.Unpack(op.cu_seqlens_q);
+  const int64_t query = row.token;
+  const ReferenceHead head(op, row.batch, row.head, precision);
 
-  std::vector<int64_t> keys;
-  std::vector<double> scores;
-  double max = -kInfinity;
-  const int64_t q_row = RowOffset(op, op.q, batch, head, query);
-  for (int64_t key = 0; key < op.k.shape[op.token_axis()]; ++key) {
-    if (!Visible(op, query, key)) continue;
-    const int64_t k_row = RowOffset(op, op.k, batch, kv_head, key);
-    double dot = 0;
-    for (int64_t d = 0; d < op.q.shape[3]; ++d) {
-      dot = precision.Sum(dot + op.q.Load(q_row + d * op.q.strides[3]) *
-                                    op.k.Load(k_row + d * op.k.strides[3]));
-    }
-    keys.push_back(key);
-    scores.push_back(precision.Stored(scale * precision.Stored(dot)));
-    max = std::max(max, scores.back());
+  const std::vector<double> q = head.QueryRow(op.q, query);
+  const double sink = query < head.q_len() ? head.sink() : -kInfinity;
+  std::vector<std::pair<int64_t, double>> scores;
+  double max = sink;
+  for (int64_t key = 0; key < head.kv_len(); ++key) {
+    if (!head.Visible(query, key)) continue;
+    const double score = head.ScoreOf(query, key, Dot(q, head.Key(key), precision)).value;
+    if (score == -kInfinity) continue;
+    scores.emplace_back(key, score);
+    max = std::max(max, score);
   }
 
   const double shift = max == -kInfinity ? 0 : max;
-  double sum = 0;
-  for (const double score : scores) sum = precision.Sum(sum + std::exp(score - shift));
+  double sum = std::exp(sink - shift);
+  for (const auto& [key, score] : scores) sum = precision.Sum(sum + std::exp(score - shift));
 
-  std::vector<double> out(op.v.shape[3]);
-  for (size_t n = 0; n < keys.size() && sum != 0; ++n) {
-    const double weight = precision.Stored(std::exp(scores[n] - shift) / sum);
-    const int64_t v_row = RowOffset(op, op.v, batch, kv_head, keys[n]);
-    for (int64_t d = 0; d < std::ssize(out); ++d) {
-      out[d] = precision.Sum(out[d] + weight * op.v.Load(v_row + d * op.v.strides[3]));
-    }
+  std::vector<double> out(op.out.shape.back());
+  for (const auto& [key, score] : scores) {
+    const double weight = precision.Stored(std::exp(score - shift) / sum);
+    Accumulate(out, precision.Stored(weight * head.DropoutFactor(query, key)), head.Value(key),
+               precision);
   }
 
   Piece runs = {{.name = "out",
                  .tensor = &op.out,
-                 .offset = RowOffset(op, op.out, batch, head, query),
-                 .stride = op.out.strides[3],
+                 .offset = head.QueryOffset(op.out, query),
+                 .stride = op.out.strides.back(),
                  .values = std::move(out),
-                 .must_match_exactly = keys.empty()}};
-  if (op.lse.present()) {
-    const Dims& strides = op.lse.strides;
-    runs.push_back({.name = "lse",
-                    .tensor = &op.lse,
-                    .offset = batch * strides[0] + head * strides[1] + query * strides[2],
-                    .values = {shift + std::log(sum)}});
-  }
+                 .must_match_exactly = scores.empty()}};
+  const auto add_statistic = [&](absl::string_view name, const Tensor& tensor, double value) {
+    if (!tensor.present()) return;
+    runs.push_back({.name = name,
+                    .tensor = &tensor,
+                    .offset = head.StatsOffset(tensor, query),
+                    .values = {value},
+                    .must_match_exactly = sum == 0});
+  };
+  add_statistic("lse", op.lse, shift + std::log(sum));
+  add_statistic("row_max", op.row_max, std::isnan(sum) ? sum : max);
+  add_statistic("row_sum", op.row_sum, sum);
   return runs;
 }
 

@@ -5,11 +5,11 @@
 
 #include "absl/container/inlined_vector.h"
 #include "engine/core/tensor.h"
-#include "engine/ops/attention.h"
-#include "engine/ops/gemm.h"
+#include "engine/ops/op.h"
 
 // The float ops as plain formulas on host tensors. Each is cut into pieces that are computed apart,
-// so a few pieces of a large result can be checked cheaply. Ops must be valid.
+// so a few pieces of a large result can be checked cheaply. Ops must be valid, and so must the
+// values of their index tensors.
 namespace kernelserve {
 
 // The arithmetic that a formula is evaluated in. The gap between the two sets the tolerance.
@@ -44,6 +44,18 @@ using Piece = absl::InlinedVector<OutputRun, 2>;
 // A piece is one query of one head.
 int64_t PieceCount(const Attention& op);
 Piece ComputePiece(const Attention& op, int64_t piece, Precision precision);
+
+// A piece is one row of dq, one of dk and dv, or one of dsinks.
+int64_t PieceCount(const AttentionBackward& op);
+Piece ComputePiece(const AttentionBackward& op, int64_t piece, Precision precision);
+
+// A piece is one new token of one head.
+int64_t PieceCount(const AppendKv& op);
+Piece ComputePiece(const AppendKv& op, int64_t piece, Precision precision);
+
+// A piece is one query of one head.
+int64_t PieceCount(const MergeAttention& op);
+Piece ComputePiece(const MergeAttention& op, int64_t piece, Precision precision);
 
 // A piece is part of one row.
 int64_t PieceCount(const Gemm& op);

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "engine/reference/formula.h"
+#include "engine/reference/head.h"
 
 namespace kernelserve {
 namespace {
@@ -23,16 +24,6 @@ double ActivateExactly(Activation activation, double x) {
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
   }
   return x;
-}
-
-// The offset of the element at `index`, lined up from the last dimension as in broadcasting.
-int64_t OffsetOf(const Tensor& tensor, const Dims& index) {
-  const size_t added = index.size() - tensor.shape.size();
-  int64_t offset = 0;
-  for (int dim = 0; dim < tensor.rank(); ++dim) {
-    if (tensor.shape[dim] != 1) offset += index[added + dim] * tensor.strides[dim];
-  }
-  return offset;
 }
 
 int64_t PiecesPerRow(const Gemm& op) { return CeilDiv(op.out.shape.back(), kColumnsPerPiece); }

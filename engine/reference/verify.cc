@@ -36,9 +36,9 @@ std::vector<int64_t> PickPieces(int64_t count, double flops, double flop_budget)
 // The three maxima of the tolerance, for one output.
 class OutputCheck {
  public:
-  absl::Status Add(const OutputRun& exact, const OutputRun& plain) {
+  absl::Status Add(const OutputRun& exact, const OutputRun& plain, double least_epsilon) {
     const Tensor& tensor = *exact.tensor;
-    epsilon_ = Epsilon(tensor.dtype);
+    epsilon_ = std::max(Epsilon(tensor.dtype), least_epsilon);
     for (int64_t i = 0; i < std::ssize(exact.values); ++i) {
       const int64_t offset = exact.offset + i * exact.stride;
       const Element element{offset, tensor.Load(offset), exact.values[i]};
@@ -88,12 +88,15 @@ class OutputCheck {
 
 template <typename FloatOp>
 absl::Status Check(const FloatOp& op, DType input_dtype, double flop_budget) {
+  const bool quantized = IsQuantized(input_dtype);
+  const Precision unfused = Precision::Plain(quantized ? DType::kBFloat16 : input_dtype);
+  const double least_epsilon = quantized ? Epsilon(DType::kBFloat16) : 0;
   std::map<absl::string_view, OutputCheck> checks;
   for (const int64_t piece : PickPieces(PieceCount(op), op.Flops(), flop_budget)) {
     const Piece exact = ComputePiece(op, piece, Precision::Exact());
-    const Piece plain = ComputePiece(op, piece, Precision::Plain(input_dtype));
+    const Piece plain = ComputePiece(op, piece, unfused);
     for (size_t run = 0; run < exact.size(); ++run) {
-      KS_RETURN_IF_ERROR(checks[exact[run].name].Add(exact[run], plain[run]));
+      KS_RETURN_IF_ERROR(checks[exact[run].name].Add(exact[run], plain[run], least_epsilon));
     }
   }
   for (const auto& [name, check] : checks) KS_RETURN_IF_ERROR(check.Finish(name));
@@ -115,10 +118,18 @@ absl::Status Check(const Sample& op, DType /*input_dtype*/, double flop_budget) 
   return absl::OkStatus();
 }
 
+// The dtype whose precision the op's arithmetic may have.
+DType InputDType(const Op& op) {
+  if (const auto* attention = std::get_if<Attention>(&op)) return attention->k.dtype;
+  if (const auto* backward = std::get_if<AttentionBackward>(&op)) return backward->forward.k.dtype;
+  return Operands(op).front().tensor->dtype;
+}
+
 }  // namespace
 
 absl::Status Verify(const Op& op, double flop_budget) {
-  const DType input_dtype = Operands(op).front().tensor->dtype;
+  KS_RETURN_IF_ERROR(CheckIndexValues(op));
+  const DType input_dtype = InputDType(op);
   return std::visit([&](const auto& typed) { return Check(typed, input_dtype, flop_budget); }, op);
 }
 

@@ -7,17 +7,31 @@
 namespace kernelserve {
 
 // Bad input that only a kernel can see, because the values live on the device.
-enum class ValueError : uint8_t { kLogitNotFinite = 1, kNoTokenLeft };
+enum class ValueError : uint8_t {
+  kLogitNotFinite = 1,
+  kNoTokenLeft,
+  kOffsetQ,
+  kOffsetKv,
+  kUsedQ,
+  kUsedKv,
+  kPrefix,
+  kMaskLacksQueries,
+  kMaskLacksKeys,
+  kPageId,
+  kCacheFull,
+};
 
 // Where a kernel reports a ValueError. Of several, the lowest index is kept, so the report does not
 // depend on the order in which threads run.
 struct ErrorRecord {
   static constexpr uint64_t kClear = ~uint64_t{0};
-  uint64_t packed = kClear;
+  static constexpr int64_t kIndexLimit = int64_t{1} << 26;
+  uint64_t packed = kClear;  // From the top: 26 bits of index, 6 of error and 32 of value.
 
   // Safe from any number of threads.
-  KS_HOST_DEVICE void Report(ValueError error, int64_t index) {
-    const uint64_t report = static_cast<uint64_t>(index) << 8 | static_cast<uint8_t>(error);
+  KS_HOST_DEVICE void Report(ValueError error, int64_t index, int32_t value = 0) {
+    const uint64_t report = static_cast<uint64_t>(index) << 38 |
+                            static_cast<uint64_t>(error) << 32 | static_cast<uint32_t>(value);
 #ifdef __CUDA_ARCH__
     atomicMin(reinterpret_cast<unsigned long long*>(&packed), report);
 #else
@@ -29,8 +43,9 @@ struct ErrorRecord {
   }
 
   bool clear() const { return packed == kClear; }
-  ValueError error() const { return static_cast<ValueError>(packed & 0xFF); }
-  int64_t index() const { return static_cast<int64_t>(packed >> 8); }
+  ValueError error() const { return static_cast<ValueError>(packed >> 32 & 0x3F); }
+  int64_t index() const { return static_cast<int64_t>(packed >> 38); }
+  int32_t value() const { return static_cast<int32_t>(packed); }
 };
 
 }  // namespace kernelserve

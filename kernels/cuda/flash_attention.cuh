@@ -54,7 +54,7 @@ class OnlineSoftmax {
  public:
   __device__ __forceinline__ explicit OnlineSoftmax(float scale)
       : to_log2_(scale * std::numbers::log2e_v<float>) {
-    for (float& value : reference_) value = -kInfinity;
+    for (float& value : reference_) value = -kInf;
   }
 
   // Turns scores into weights, rescaling `out` if a reference point moves.
@@ -98,7 +98,7 @@ class OnlineSoftmax {
 
   // The unscaled score whose weight is 1.
   __device__ __forceinline__ float Reference(int row) const {
-    return reference_[row] == -kInfinity ? 0 : reference_[row];
+    return reference_[row] == -kInf ? 0 : reference_[row];
   }
 
  private:
@@ -188,7 +188,7 @@ __device__ __forceinline__ void Mask(const AttentionParams& p, Scores& scores, i
     const int begin = p.KeyBegin(query + row * 8) - key, end = p.KeyEnd(query + row * 8) - key;
 #pragma unroll
     for (int i = 0; i < Scores::kLaneColumns; ++i) {
-      if (Scores::Column(i) < begin || Scores::Column(i) >= end) scores.At(row, i) = -kInfinity;
+      if (Scores::Column(i) < begin || Scores::Column(i) >= end) scores.At(row, i) = -kInf;
     }
   }
 }

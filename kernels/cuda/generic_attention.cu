@@ -5,8 +5,8 @@
 // Warps    Each of 4 warps owns 8 queries. For scores a lane is a key; for the output, 4 channels.
 // Softmax  Online, on unscaled scores with the scale's sign, so no finite scale overflows.
 // Edges    Loads past an edge give 0, and scores outside a query's keys become -inf.
-#include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/warp.cuh"
 
 namespace kernelserve {
 namespace {
@@ -44,11 +44,11 @@ __device__ void AttendTile(const AttentionParams& p, SharedStorage& shared, int 
   const int kv_head = p.KvHead(head);
   const float sign = p.scale < 0 ? -1.0F : 1.0F, magnitude = fabsf(p.scale);
   const auto weight = [magnitude](float score, float max) {
-    return score == -kInfinity ? 0.0F : expf((score - max) * magnitude);
+    return score == -kInf ? 0.0F : expf((score - max) * magnitude);
   };
 
   float max[kRowsPerWarp], sum[kRowsPerWarp] = {}, out[kRowsPerWarp][kValuesPerLane] = {};
-  for (float& value : max) value = -kInfinity;
+  for (float& value : max) value = -kInf;
 
   const int key_end = p.KeyEnd(min(first_query + kTileQueries, p.q_len) - 1);
   for (int first_key = p.KeyBegin(first_query); first_key < key_end; first_key += kTileKeys) {
@@ -76,7 +76,7 @@ __device__ void AttendTile(const AttentionParams& p, SharedStorage& shared, int 
     for (int r = 0; r < kRowsPerWarp; ++r) {
       const int query = first_query + warp_row + r, key = first_key + lane;
       const bool visible = key >= p.KeyBegin(query) && key < p.KeyEnd(query);
-      const float score = visible ? scores[r] * sign : -kInfinity;
+      const float score = visible ? scores[r] * sign : -kInf;
       const float new_max = fmaxf(max[r], MaxOverLanes<kWarpSize>(score));
       const float decay = weight(max[r], new_max);
       const float key_weight = weight(score, new_max);
@@ -110,7 +110,7 @@ __device__ void AttendTile(const AttentionParams& p, SharedStorage& shared, int 
     }
     if (p.lse.data != nullptr && first_value == 0 && lane == 0) {
       static_cast<float*>(p.lse.data)[p.lse.Offset(batch, head, query)] =
-          total == 0 ? -kInfinity : max[r] * magnitude + logf(total);
+          total == 0 ? -kInf : max[r] * magnitude + logf(total);
     }
   }
 }

@@ -3,8 +3,8 @@
 // Tiles    a and b come 16 steps of k at a time, through shared memory.
 // Threads  16 x 16; each holds 4 x 4 sums, 16 apart, so that stores coalesce.
 // Edges    Loads past an edge give 0.
-#include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/warp.cuh"
 
 namespace kernelserve {
 namespace {

@@ -7,8 +7,8 @@
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 
-#include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/warp.cuh"
 
 namespace kernelserve {
 namespace {
@@ -125,9 +125,9 @@ __device__ int Draw(SharedStorage& shared, const Row& row, const SampleRow& opti
     float scores[4];
     bool any_kept = false;
     for (int i = 0; i < 4; ++i) {
-      const float logit = group * 4 + i < row.p.vocabulary ? row[group * 4 + i] : -kInfinity;
+      const float logit = group * 4 + i < row.p.vocabulary ? row[group * 4 + i] : -kInf;
       const bool kept = OrderedKey(logit) >= floor && scaled(logit) >= lowest;
-      scores[i] = kept ? scaled(logit) : -kInfinity;
+      scores[i] = kept ? scaled(logit) : -kInf;
       any_kept |= kept;
     }
     if (!any_kept) continue;
@@ -147,7 +147,7 @@ __global__ void __launch_bounds__(kThreads) GenericSample(const __grid_constant_
   Count best = 0;
   for (int token = threadIdx.x; token < p.vocabulary; token += kThreads) {
     const float logit = row[token];
-    best = max(best, Ranked(isnan(logit) ? kInfinity : logit, token));
+    best = max(best, Ranked(isnan(logit) ? kInf : logit, token));
   }
   int token = TokenOf(BlockMax(shared, best));
   const float largest = row[token];

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/mma.cuh"
+#include "kernels/cuda/warp.cuh"
 
 namespace kernelserve {
 

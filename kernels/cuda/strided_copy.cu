@@ -1,8 +1,8 @@
 // Copies between strided views. One thread moves one word, which is as wide as the views allow.
 #include <cstddef>
 
-#include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/warp.cuh"
 
 namespace kernelserve {
 namespace {

@@ -27,6 +27,8 @@ include_directories("${KERNELSERVE_ROOT}")
 # Designated initialisers leave the other members at their defaults on purpose.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+# g++ 12 takes the copy of an empty absl::InlinedVector for a read of its unused storage.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")
 if(KERNELSERVE_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")
 endif()

@@ -82,6 +82,7 @@ absl::Status Planner::CheckLimits(const BoundStep& bound, bool runs, StepPlan& p
   absl::string_view inline_output = "seed";
   for (const Operand& operand : bound.Operands()) {
     KS_RETURN_IF_ERROR(CheckTensorLimits(operand.name, *operand.tensor, limits_));
+    if (operand.role == Role::kUpdate) continue;  // Little of it is touched.
     const Transport transport = TransportOf(bound.Message(operand.name));
     const int64_t bytes = WithoutBroadcast(*operand.tensor).bytes();
     const bool is_output = operand.role == Role::kOutput;
@@ -131,9 +132,9 @@ void Planner::TraceDataFlow(link::Step& step) {
   std::vector<uint32_t> sources;
   ForEachTensor(step.op(), [&](Role role, const v1::Tensor& tensor) {
     if (StorageId(tensor).empty()) return;
-    if (role == Role::kOutput) {
-      writes_[StorageId(tensor)].push_back(
-          {step.index(), ClaimedBytes(tensor), tensor.strides().empty()});
+    if (role != Role::kInput) {
+      const bool dense = role == Role::kOutput && tensor.strides().empty();
+      writes_[StorageId(tensor)].push_back({step.index(), ClaimedBytes(tensor), dense});
       return;
     }
     const auto written = writes_.find(StorageId(tensor));

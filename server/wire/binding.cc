@@ -11,15 +11,21 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-// An operand's name is its field's name, so tensors need no code for each op.
+// An operand's name is its field's name, so tensors need no code for each op. One of a list has its
+// index too, as in "outs[2]".
 const FieldDescriptor* Field(const Message& message, absl::string_view name) {
-  return message.GetDescriptor()->FindFieldByName(std::string(name));
+  return message.GetDescriptor()->FindFieldByName(std::string(name.substr(0, name.find('['))));
 }
 
 const v1::Tensor* TensorField(const Message& message, absl::string_view name) {
   const FieldDescriptor* field = Field(message, name);
-  if (!message.GetReflection()->HasField(message, field)) return nullptr;
-  return static_cast<const v1::Tensor*>(&message.GetReflection()->GetMessage(message, field));
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  if (field->is_repeated()) {
+    const int index = std::stoi(std::string(name.substr(name.find('[') + 1)));
+    return static_cast<const v1::Tensor*>(&reflection.GetRepeatedMessage(message, field, index));
+  }
+  if (!reflection.HasField(message, field)) return nullptr;
+  return static_cast<const v1::Tensor*>(&reflection.GetMessage(message, field));
 }
 
 const FieldDescriptor* KindField(const v1::Op& message) {
@@ -43,6 +49,10 @@ absl::Status BindTensors(const Message& fields, const OperandList& slots, Storag
     if (slot.role == Role::kOutput && message->has_data()) {
       return Invalid(slot.name, ".data is set, but ", slot.name,
                      " is an output; leave it unset to get the output inline");
+    }
+    if (slot.role == Role::kUpdate && message->has_data()) {
+      return Invalid(slot.name, ".data is set, but ", slot.name,
+                     " is changed in place; make it resident");
     }
     KS_ASSIGN_OR_RETURN(*slot.tensor, FromWire(slot.name, *message, lookup, shape_only));
   }
@@ -127,11 +137,10 @@ v1::Op ShapesOnly(const v1::Op& message, const std::string& backend) {
   reflection.SetString(&fields, Field(fields, "backend"), backend);
   Op op = OptionsFromWire(shapes);
   for (const Operand& slot : OperandSlots(op)) {
-    const FieldDescriptor* field = Field(fields, slot.name);
     if (slot.role == Role::kOutput) {
-      reflection.ClearField(&fields, field);
-    } else if (reflection.HasField(fields, field)) {
-      static_cast<v1::Tensor*>(reflection.MutableMessage(&fields, field))->clear_place();
+      reflection.ClearField(&fields, Field(fields, slot.name));
+    } else if (const v1::Tensor* tensor = TensorField(fields, slot.name)) {
+      const_cast<v1::Tensor*>(tensor)->clear_place();  // It is part of our own copy.
     }
   }
   return shapes;

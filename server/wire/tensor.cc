@@ -13,6 +13,10 @@ constexpr auto kDTypes = std::to_array<std::pair<v1::Dtype, DType>>({
     {v1::DTYPE_FLOAT16, DType::kFloat16},
     {v1::DTYPE_BFLOAT16, DType::kBFloat16},
     {v1::DTYPE_INT32, DType::kInt32},
+    {v1::DTYPE_FLOAT8_E4M3FN, DType::kFloat8E4M3},
+    {v1::DTYPE_FLOAT8_E5M2, DType::kFloat8E5M2},
+    {v1::DTYPE_INT8, DType::kInt8},
+    {v1::DTYPE_BOOL, DType::kBool},
 });
 
 absl::StatusOr<Tensor> LayoutOf(absl::string_view name, const v1::Tensor& message) {
