@@ -11,7 +11,7 @@
 namespace kernelserve {
 namespace {
 
-// Some tens of milliseconds of float64 work, during which calls wait.
+// Calls wait during a self-test, so only this much of its answer is recomputed.
 constexpr double kSelfTestFlopBudget = 1e7;
 
 absl::Status NoBackendLeft(const Op& op, const std::vector<Fallback>& fallbacks) {
@@ -164,9 +164,11 @@ std::optional<absl::Status> Engine::SelfTest(const Op& op, Link& link) {
     return std::nullopt;
   }
   if (!verdict.accepted()) return absl::UnimplementedError(verdict.reason);
+  runner_.ExpectWork(scratch->op(), link.backend->place());
   KS_RETURN_IF_ERROR(scratch->Fill(options_.max_scratch_bytes));
   KS_RETURN_IF_ERROR(
       runner_.Run(*link.backend, scratch->op(), link.index, link.state->fault.Take()).status);
+  runner_.ExpectWork(scratch->op(), link.backend->place());
   return Verify(scratch->op(), kSelfTestFlopBudget);
 }
 
@@ -180,13 +182,18 @@ bool Engine::AdvanceStartUpChecks() {
 
     const std::vector<Op> checks = link.backend->StartUpChecks();
     const std::optional<absl::Status> status = SelfTest(checks[link.checks_passed], link);
+    link.prepared_for_check |= !status;
     if (!status) continue;
     if (IsDeviceLost(*status)) break;  // Whoever replaces the process judges the backend.
-    // A backend that declines a check will decline such ops from callers too.
-    if (!status->ok() && !absl::IsUnimplemented(*status)) {
+    // A backend that declines a check outright will decline such ops from callers too. One that
+    // tried to prepare for it, and then could not, is unproven.
+    if (!status->ok() && (!absl::IsUnimplemented(*status) || link.prepared_for_check)) {
       state.breaker.Trip(absl::StrCat("start-up check: ", status->message()), Clock::now(),
                          options_.breaker);
-    } else if (++link.checks_passed == checks.size()) {
+      continue;
+    }
+    link.prepared_for_check = false;
+    if (++link.checks_passed == checks.size()) {
       state.breaker.PassSelfTest(Clock::now());
       state.awaits_start_up_check.store(false);
     }

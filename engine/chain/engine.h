@@ -73,6 +73,7 @@ class Engine {
     int index;  // In the table.
     BackendState* state;
     size_t checks_passed = 0;
+    bool prepared_for_check = false;
   };
 
   Engine(Platform platform, DeviceTable& table, const EngineOptions& options);

@@ -15,16 +15,13 @@ namespace {
 constexpr double kSlowestHostFlops = 2e7;
 constexpr double kSlowestDeviceFlops = 2e10;
 
+// What it costs to set up for a row of output, however little arithmetic the row has.
+constexpr double kFlopsPerRow = 200;
+
 bool HasOutputElements(const Op& op) {
   return std::ranges::any_of(Operands(op), [](const Operand& operand) {
     return operand.role != Role::kInput && operand.tensor->elements() > 0;
   });
-}
-
-double TotalBytes(const Op& op) {
-  double bytes = 0;
-  for (const Operand& operand : Operands(op)) bytes += static_cast<double>(operand.tensor->bytes());
-  return bytes;
 }
 
 // Libraries under a backend may throw, and that is the backend's failure, not the process's.
@@ -57,8 +54,7 @@ void Runner::Prepare(AnyBackend& backend, const Op& op) {
 
 RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Fault fault) {
   if (!HasOutputElements(op)) return {};
-  const double rate = backend.place() == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops;
-  note_.ExpectWork(WorstCaseFlops(op) / rate, TotalBytes(op));
+  ExpectWork(op, backend.place());
   Arena& scratch = Scratch(backend.place());
   const absl::Cleanup finish = [&] {
     scratch.Reset();
@@ -114,6 +110,21 @@ absl::Status Runner::Copy(const Tensor& from, const Tensor& to) {
   absl::Status status = device_.Copy(source, to);
   status.Update(device_.Synchronize());
   return status;
+}
+
+void Runner::ExpectWork(const Op& op, Place place) {
+  double flops = WorstCaseFlops(op);
+  double bytes = 0;
+  for (const Operand& operand : Operands(op)) {
+    const Tensor& tensor = *operand.tensor;
+    bytes += static_cast<double>(tensor.bytes());
+    if (operand.role != Role::kOutput || tensor.elements() == 0) continue;
+    const int64_t rows =
+        tensor.rank() < 2 ? tensor.elements() : tensor.elements() / tensor.shape.back();
+    flops += kFlopsPerRow * static_cast<double>(rows);
+  }
+  note_.ExpectWork(flops / (place == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops),
+                   bytes);
 }
 
 void Runner::ReleaseScratch() {

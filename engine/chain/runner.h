@@ -38,6 +38,9 @@ class Runner {
   // Copies between tensors of one dtype and shape, which may overlap, and waits.
   absl::Status Copy(const Tensor& from, const Tensor& to);
 
+  // Tells the note how long the op could take there at worst.
+  void ExpectWork(const Op& op, Place place);
+
   // Gives scratch memory back to the device.
   void ReleaseScratch();
 

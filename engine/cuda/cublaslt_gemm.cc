@@ -18,6 +18,7 @@ namespace {
 using Matrix = MatmulProblem::Matrix;
 
 constexpr size_t kMostPlans = 1024;
+constexpr int64_t kMostProductBytes = int64_t{4} << 30;
 
 // One call covers the last batch dimension; the others are a loop of calls.
 constexpr int64_t kMostCalls = 256;
@@ -151,6 +152,10 @@ class CublasLtGemm final : public CudaBackend<Gemm> {
     // With alpha 0 the library skips the product, and any NaN in it.
     if (const std::optional<MatmulProblem> fused = Fused(p, problem); fused && p.alpha != 0) {
       if (auto plan = PlanFor(*fused); plan.ok()) return Route{*std::move(plan), true};
+    }
+    if (ProductBytes(p) > kMostProductBytes) {
+      return Invalid("keeps at most ", kMostProductBytes, " bytes for an epilogue of ours, got ",
+                     ProductBytes(p));
     }
     auto plan = PlanFor(Unfused(p, problem));
     if (!plan.ok()) return Invalid("has no algorithm for this op, got ", plan.status().message());

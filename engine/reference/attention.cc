@@ -25,7 +25,7 @@ Piece ComputePiece(const Attention& op, int64_t piece, Precision precision) {
   const double sink = query < head.q_len() ? head.sink() : -kInfinity;
   std::vector<std::pair<int64_t, double>> scores;
   double max = sink;
-  for (int64_t key = 0; key < head.kv_len(); ++key) {
+  for (auto [key, end] = head.KeysNear(query); key < end; ++key) {
     if (!head.Visible(query, key)) continue;
     const double score = head.ScoreOf(query, key, Dot(q, head.Key(key), precision)).value;
     if (score == -kInfinity) continue;

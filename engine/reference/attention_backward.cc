@@ -63,7 +63,7 @@ Piece QueryPiece(const AttentionBackward& op, RowIndex row, Precision precision)
   const Query query(op, head, row.token, precision);
   std::vector<double> dq(op.dq.shape.back());
   bool seen = false;
-  for (int64_t key = 0; key < head.kv_len(); ++key) {
+  for (auto [key, end] = head.KeysNear(query.index); key < end; ++key) {
     if (!head.Visible(query.index, key)) continue;
     seen = true;
     Accumulate(dq, Differentiate(head, query, key, precision).dot, head.Key(key), precision);
@@ -80,7 +80,7 @@ Piece KeyPiece(const AttentionBackward& op, RowIndex row, Precision precision) {
   bool seen = false;
   for (int64_t member = 0; member < group; ++member) {
     const ReferenceHead head(forward, row.batch, row.head * group + member, precision);
-    for (int64_t index = 0; index < head.q_len(); ++index) {
+    for (auto [index, end] = head.QueriesNear(row.token); index < end; ++index) {
       if (!head.Visible(index, row.token)) continue;
       seen = true;
       const Query query(op, head, index, precision);

@@ -134,6 +134,21 @@ bool ReferenceHead::Visible(int64_t query, int64_t key) const {
   return op_.window.right == Window::kUnbounded || key - position <= op_.window.right;
 }
 
+std::pair<int64_t, int64_t> ReferenceHead::Around(int64_t middle, int64_t before, int64_t after,
+                                                  int64_t length) const {
+  if (op_.prefix_lens.present()) return {0, length};
+  return {before == Window::kUnbounded || before > middle ? 0 : middle - before,
+          after == Window::kUnbounded || after >= length - middle ? length : middle + after + 1};
+}
+
+std::pair<int64_t, int64_t> ReferenceHead::KeysNear(int64_t query) const {
+  return Around(position_ + query, op_.window.left, op_.causal ? 0 : op_.window.right, kv_len_);
+}
+
+std::pair<int64_t, int64_t> ReferenceHead::QueriesNear(int64_t key) const {
+  return Around(key - position_, op_.causal ? 0 : op_.window.right, op_.window.left, q_len_);
+}
+
 ReferenceHead::Score ReferenceHead::ScoreOf(int64_t query, int64_t key, double dot) const {
   Score score{precision_.Stored(scale_ * dot), 1};
   if (op_.softcap > 0) {

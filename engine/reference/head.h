@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "engine/ops/attention.h"
@@ -52,6 +53,10 @@ class ReferenceHead {
 
   bool Visible(int64_t query, int64_t key) const;
 
+  // Half-open ranges outside which nothing is visible, so that a narrow window costs little.
+  std::pair<int64_t, int64_t> KeysNear(int64_t query) const;
+  std::pair<int64_t, int64_t> QueriesNear(int64_t key) const;
+
   struct Score {
     double value;
     double softcap_slope;  // The derivative of the softcap at this score.
@@ -63,6 +68,8 @@ class ReferenceHead {
 
  private:
   std::vector<double> KeyRow(const Tensor& tensor, const Tensor& scale, int64_t key) const;
+  std::pair<int64_t, int64_t> Around(int64_t middle, int64_t before, int64_t after,
+                                     int64_t length) const;
   double Scaled(double stored, const Tensor& scale) const;
 
   const Attention& op_;

@@ -1,6 +1,5 @@
 #include "server/front/dispatcher.h"
 
-#include <optional>
 #include <utility>
 
 #include "engine/core/status.h"
@@ -28,13 +27,15 @@ absl::Status RunOneStepJob(const Call& call, const ServedDevice& device,
   return FromWire(job->results.front().status());
 }
 
-struct Item {
+}  // namespace
+
+struct Dispatcher::Item {
+  link::Step step;
   absl::string_view op;  // Empty for a transfer.
   bool counts = false;   // In the metrics.
-  std::optional<StepPlan> plan;
+  StepPlan plan;         // With no device if the step is not valid.
+  v1::Result result;
 };
-
-}  // namespace
 
 Dispatcher::Dispatcher(const Limits& limits, const Fleet& fleet, Leases& leases, OpMetrics& metrics)
     : limits_(limits),
@@ -43,67 +44,90 @@ Dispatcher::Dispatcher(const Limits& limits, const Fleet& fleet, Leases& leases,
       metrics_(metrics),
       calls_("max_calls", limits.max_calls) {}
 
+absl::StatusOr<Dispatcher::QueuePlace> Dispatcher::TakePlace() {
+  KS_ASSIGN_OR_RETURN(Quota::Share share, calls_.Take(1));
+  return std::make_shared<const Quota::Share>(std::move(share));
+}
+
 absl::StatusOr<std::vector<v1::Result>> Dispatcher::Run(const Call& call,
-                                                        std::vector<link::Step> steps) {
-  KS_ASSIGN_OR_RETURN(const Quota::Share place_in_queue, calls_.Take(1));
-  std::vector<v1::Result> results(steps.size());
+                                                        std::vector<link::Step> steps,
+                                                        Steps relation) {
+  KS_ASSIGN_OR_RETURN(const QueuePlace place, TakePlace());
   std::vector<Item> items(steps.size());
   Planner planner(limits_, fleet_, leases_, call.lease);
-  for (size_t i = 0; i < steps.size(); ++i) {
-    steps[i].set_index(i);
-    items[i] = {KindName(steps[i].op()), steps[i].mode() == link::MODE_RUN};
-    if (absl::StatusOr<StepPlan> plan = planner.Plan(steps[i]); plan.ok()) {
-      items[i].plan = *std::move(plan);
+  for (size_t i = 0; i < items.size(); ++i) {
+    Item& item = items[i];
+    item.step = std::move(steps[i]);
+    item.step.set_index(i);
+    item.op = KindName(item.step.op());
+    item.counts = item.step.mode() == link::MODE_RUN;
+    if (absl::StatusOr<StepPlan> plan = planner.Plan(item.step); plan.ok()) {
+      item.plan = *std::move(plan);
     } else {
-      results[i] = FailedResult(plan.status());
-      if (items[i].counts) metrics_.RecordOp(items[i].op, results[i], {}, {});
+      item.result = FailedResult(plan.status());
     }
+    if (relation == Steps::kChained) planner.TraceDataFlow(item.step);
   }
 
-  // Each run of valid steps on one device is one job.
-  for (size_t next = 0; next < steps.size();) {
-    const auto job = std::make_shared<Job>(call.arrival);
-    const ServedDevice* device = nullptr;
-    std::vector<std::pair<size_t, StepPlan*>> members;
-    for (; next < steps.size(); ++next) {
-      std::optional<StepPlan>& plan = items[next].plan;
-      if (!plan) continue;
-      if (device != nullptr && plan->device != device) break;
-      device = plan->device;
-      job->AddStep() = std::move(steps[next]);
-      for (const auto& [id, block] : std::exchange(plan->blocks, {})) job->Use(id, block);
-      members.emplace_back(next, &*plan);
-    }
-    if (device == nullptr) break;
-    for (size_t i = 0; i < next; ++i) {
-      if (results[i].status().code() != 0) job->body().add_failed(i);
-    }
-    KS_RETURN_IF_ERROR(RunJob(call, *device, job));
-    for (size_t member = 0; member < members.size(); ++member) {
-      const auto [i, plan] = members[member];
-      results[i] = std::move(job->results[member]);
-      results[i].mutable_seeds()->Swap(&plan->picked_seeds);
-      if (items[i].counts) {
-        metrics_.RecordOp(items[i].op, results[i], plan->usage, Clock::now() - call.arrival);
-      }
-    }
+  absl::Status status;
+  for (size_t next = 0; next < items.size() && status.ok();)
+    status = RunStretch(call, place, items, next);
+  std::vector<v1::Result> results;
+  results.reserve(items.size());
+  for (Item& item : items) {
+    if (!item.result.has_status()) item.result = FailedResult(status);
+    Record(call, item);
+    results.push_back(std::move(item.result));
   }
+  KS_RETURN_IF_ERROR(status);
   return results;
+}
+
+absl::Status Dispatcher::RunStretch(const Call& call, const QueuePlace& place,
+                                    std::vector<Item>& items, size_t& next) {
+  const auto job = std::make_shared<Job>(call.arrival);
+  job->place_in_queue = place;
+  std::vector<Item*> members;
+  for (; next < items.size(); ++next) {
+    Item& item = items[next];
+    if (item.plan.device == nullptr) continue;
+    if (!members.empty() && item.plan.device != members[0]->plan.device) break;
+    job->AddStep() = std::move(item.step);
+    for (const auto& [id, block] : std::exchange(item.plan.blocks, {})) job->Use(id, block);
+    members.push_back(&item);
+  }
+  if (members.empty()) return absl::OkStatus();
+  for (size_t i = 0; i < next; ++i) {
+    if (items[i].result.status().code() != 0) job->body().add_failed(i);
+  }
+  KS_RETURN_IF_ERROR(RunJob(call, *members[0]->plan.device, job));
+  for (size_t i = 0; i < members.size(); ++i) {
+    members[i]->result = std::move(job->results[i]);
+    members[i]->result.mutable_seeds()->Swap(&members[i]->plan.picked_seeds);
+  }
+  return absl::OkStatus();
+}
+
+void Dispatcher::Record(const Call& call, const Item& item) {
+  if (item.counts)
+    metrics_.RecordOp(item.op, item.result, item.plan.usage, Clock::now() - call.arrival);
 }
 
 absl::StatusOr<v1::Result> Dispatcher::RunOne(const Call& call, link::Step step) {
   std::vector<link::Step> steps;
   steps.push_back(std::move(step));
-  KS_ASSIGN_OR_RETURN(std::vector<v1::Result> results, Run(call, std::move(steps)));
+  KS_ASSIGN_OR_RETURN(std::vector<v1::Result> results,
+                      Run(call, std::move(steps), Steps::kIndependent));
   KS_RETURN_IF_ERROR(FromWire(results.front().status()));
   return std::move(results.front());
 }
 
 absl::StatusOr<BlockRef> Dispatcher::Allocate(const Call& call, const ServedDevice& device,
                                               int64_t bytes) {
-  KS_ASSIGN_OR_RETURN(const Quota::Share place_in_queue, calls_.Take(1));
+  KS_ASSIGN_OR_RETURN(const QueuePlace place, TakePlace());
   const auto make_slab = [&](int64_t slab_bytes) -> absl::StatusOr<UniqueFd> {
     const auto job = std::make_shared<Job>(call.arrival);
+    job->place_in_queue = place;
     job->AddStep().set_create_slab(slab_bytes);
     KS_RETURN_IF_ERROR(RunOneStepJob(call, device, job));
     if (!job->slab.valid()) return absl::ResourceExhaustedError("out of file descriptors");
@@ -111,6 +135,7 @@ absl::StatusOr<BlockRef> Dispatcher::Allocate(const Call& call, const ServedDevi
   };
   KS_ASSIGN_OR_RETURN(BlockRef block, device.residents->Allocate(bytes, make_slab));
   const auto job = std::make_shared<Job>(call.arrival);
+  job->place_in_queue = place;
   job->AddStep().set_zero("new");
   job->Use("new", block);
   KS_RETURN_IF_ERROR(RunOneStepJob(call, device, job));

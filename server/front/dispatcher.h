@@ -18,6 +18,9 @@ struct Call {
   std::function<bool()> cancelled;
 };
 
+// Whether a step may read what an earlier one writes, and so must not run if that one fails.
+enum class Steps : uint8_t { kIndependent, kChained };
+
 // The one path that all work takes to the workers. Each method blocks until the work is done, or
 // the call is cancelled. Thread-safe.
 class Dispatcher {
@@ -25,7 +28,8 @@ class Dispatcher {
   Dispatcher(const Limits& limits, const Fleet& fleet, Leases& leases, OpMetrics& metrics);
 
   // Runs ops or transfers in order, with a result for each. An error is the whole call's.
-  absl::StatusOr<std::vector<v1::Result>> Run(const Call& call, std::vector<link::Step> steps);
+  absl::StatusOr<std::vector<v1::Result>> Run(const Call& call, std::vector<link::Step> steps,
+                                              Steps relation);
 
   // Runs one step, whose failure is the call's.
   absl::StatusOr<v1::Result> RunOne(const Call& call, link::Step step);
@@ -36,6 +40,16 @@ class Dispatcher {
   int64_t calls_in_flight() const { return calls_.used(); }
 
  private:
+  struct Item;
+  using QueuePlace = std::shared_ptr<const Quota::Share>;
+
+  absl::StatusOr<QueuePlace> TakePlace();
+
+  // Runs the valid items from `next` on, as far as they share a device, and moves `next` past them.
+  absl::Status RunStretch(const Call& call, const QueuePlace& place, std::vector<Item>& items,
+                          size_t& next);
+  void Record(const Call& call, const Item& item);
+
   const Limits& limits_;
   const Fleet& fleet_;
   Leases& leases_;

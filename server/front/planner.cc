@@ -19,15 +19,16 @@ Transport TransportOf(const v1::Tensor* message) {
                                                           : Transport::kInline;
 }
 
-// The bytes of its storage that a tensor claims, even past the storage's end; none if its layout
-// makes no sense.
+// The bytes of its storage that a tensor claims, even past the storage's end; all of them if its
+// layout makes no sense.
 ByteRange ClaimedBytes(const v1::Tensor& message) {
-  const auto boundless = [](absl::string_view, const v1::Tensor&) {
-    return Storage{.size = std::numeric_limits<int64_t>::max() / 2};
+  constexpr int64_t kBoundless = std::numeric_limits<int64_t>::max() / 2;
+  const auto lookup = [](absl::string_view, const v1::Tensor&) {
+    return Storage{.size = kBoundless};
   };
-  const absl::StatusOr<Tensor> tensor = FromWire("", message, boundless, ShapeOnly::kRefused);
-  return tensor.ok() ? tensor->Extent().Shifted(static_cast<int64_t>(message.offset()))
-                     : ByteRange();
+  const absl::StatusOr<Tensor> tensor = FromWire("", message, lookup, ShapeOnly::kRefused);
+  if (!tensor.ok()) return {0, kBoundless};
+  return tensor->Extent().Shifted(static_cast<int64_t>(message.offset()));
 }
 
 }  // namespace
@@ -45,12 +46,6 @@ absl::Status CheckTensorLimits(absl::string_view name, const Tensor& tensor, con
 }
 
 absl::StatusOr<StepPlan> Planner::Plan(link::Step& step) {
-  absl::StatusOr<StepPlan> plan = Check(step);
-  if (step.has_op()) TraceDataFlow(step);  // A bad op's outputs matter too: they go unwritten.
-  return plan;
-}
-
-absl::StatusOr<StepPlan> Planner::Check(link::Step& step) {
   if (step.has_op()) KS_RETURN_IF_ERROR(CheckKnownFields(step.op()));
   StepPlan plan;
   const auto lookup = [&](absl::string_view name,
@@ -141,10 +136,12 @@ void Planner::TraceDataFlow(link::Step& step) {
     if (written == writes_.end()) return;
     const ByteRange read = ClaimedBytes(tensor);
     // Latest first: a write that covers the whole read hides those before it.
-    for (auto write = written->second.rbegin(); write != written->second.rend(); ++write) {
-      if (write->step == step.index() || !write->bytes.Overlaps(read)) continue;
-      sources.push_back(write->step);
-      if (write->dense && write->bytes.begin <= read.begin && read.end <= write->bytes.end) break;
+    const std::vector<Write>& writes = written->second;
+    for (size_t count = writes.size(); count > 0; --count) {
+      const Write& write = writes[count - 1];
+      if (write.step == step.index() || !write.bytes.Overlaps(read)) continue;
+      sources.push_back(write.step);
+      if (write.dense && write.bytes.begin <= read.begin && read.end <= write.bytes.end) break;
     }
   });
   step.mutable_reads_from()->Assign(sources.begin(), sources.end());

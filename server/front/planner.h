@@ -30,8 +30,12 @@ class Planner {
   Planner(const Limits& limits, const Fleet& fleet, Leases& leases, absl::string_view lease)
       : limits_(limits), fleet_(fleet), leases_(leases), lease_(lease) {}
 
-  // Also gives the step its seeds and its reads_from. Its index must be set.
+  // Also gives the step its seeds.
   absl::StatusOr<StepPlan> Plan(link::Step& step);
+
+  // Sets the step's reads_from; its index must be set. Bad ops count too: their outputs go
+  // unwritten.
+  void TraceDataFlow(link::Step& step);
 
  private:
   struct Write {
@@ -40,10 +44,8 @@ class Planner {
     bool dense;  // It leaves no gaps in `bytes`.
   };
 
-  absl::StatusOr<StepPlan> Check(link::Step& step);
   absl::Status CheckLimits(const BoundStep& bound, bool runs, StepPlan& plan);
   absl::StatusOr<const ServedDevice*> Route(const link::Step& step, const StepPlan& plan) const;
-  void TraceDataFlow(link::Step& step);
 
   const Limits& limits_;
   const Fleet& fleet_;

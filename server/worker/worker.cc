@@ -131,7 +131,7 @@ class Worker {
       queued->retry_at = Clock::now() + kRetryInterval;
       return absl::OkStatus();
     }
-    const absl::Status status = FromWire(result->status());
+    absl::Status status = FromWire(result->status());
     if (IsDeviceLost(status)) return status;  // The next worker replays the step.
     if (!status.ok()) queued->failed.insert(step.index());
 

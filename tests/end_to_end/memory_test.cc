@@ -29,7 +29,7 @@ class Leased : public Served {
     grpc::ClientContext context;
     if (!lease.empty()) context.AddMetadata("kernelserve-lease", lease);
     Response response;
-    const absl::Status status = StatusOf((Stub(Channel()).*rpc)(&context, request, &response));
+    absl::Status status = StatusOf((Stub(Channel()).*rpc)(&context, request, &response));
     if (!status.ok()) return status;
     return response;
   }
@@ -156,7 +156,7 @@ TEST_F(Leased, ABufferReleasedInFlightLastsUntilItsOpEnds) {
       Eventually([&] { return Metric("kernelserve_shared_bytes") == 0 && !WorkerMapsABuffer(); }));
 }
 
-TEST_F(Leased, ACallPastItsDeadlineGivesUpItsPlaceAndIsNotRun) {
+TEST_F(Leased, ACallPastItsDeadlineIsNotRunAndHoldsItsPlaceUntilTheWorkerDropsIt) {
   Start({"--max_calls=1"});
   const pid_t worker = WorkerPid();
   kill(worker, SIGSTOP);
@@ -167,8 +167,11 @@ TEST_F(Leased, ACallPastItsDeadlineGivesUpItsPlaceAndIsNotRun) {
   EXPECT_THAT(hasty.Run(SmallGemm()).status(),
               Fails(StatusCode::kResourceExhausted, "--max_calls"));
   EXPECT_THAT(call.get(), Fails(StatusCode::kDeadlineExceeded));
-  EXPECT_TRUE(Eventually([&] { return Metric("kernelserve_calls_in_flight") == 0; }));
+  EXPECT_TRUE(
+      Eventually([&] { return Metric("kernelserve_ops_total", {R"(code="CANCELLED")"}) == 1; }));
+  EXPECT_EQ(Metric("kernelserve_calls_in_flight"), 1);
   kill(worker, SIGCONT);
+  EXPECT_TRUE(Eventually([&] { return Metric("kernelserve_calls_in_flight") == 0; }));
   Must(client().Run(SmallGemm()));
   EXPECT_EQ(Metric("kernelserve_backend_calls_total"), 1);
 }

@@ -150,14 +150,56 @@ TEST_F(Requests, AnOpThatReadsAFailedOpsOutputIsNotRun) {
   v1::GemmOp refused_by_the_worker = writer;
   refused_by_the_worker.set_backend("none");
 
-  for (const v1::GemmOp& bad : {invalid, refused_by_the_worker}) {
-    const auto results = Must(client().Gemm({bad, reader, far_reader, writer, far_reader}));
+  v1::GemmOp bad_output = writer;
+  bad_output.mutable_out()->add_strides(2);
+
+  for (const v1::GemmOp& bad : {invalid, refused_by_the_worker, bad_output}) {
+    const auto results = Must(client().Execute(
+        {AsOp(bad), AsOp(reader), AsOp(far_reader), AsOp(writer), AsOp(far_reader)}));
     for (const int i : {1, 2}) {
       EXPECT_THAT(client::ToStatus(results[i]), Fails(StatusCode::kFailedPrecondition, "op 0"));
     }
     EXPECT_EQ(results[4].device(), "cpu:1");
     EXPECT_THAT(FloatsOf(results[4].outputs().at("out")), ElementsAre(119, 148));
   }
+}
+
+TEST_F(Requests, AnItemThatClaimsItsNeighboursBytesDoesNotSpoilThem) {
+  Start();
+  client::SharedBuffer buffer = Must(client().CreateBuffer(4096));
+  std::vector<v1::GemmOp> items(2, SmallGemm());
+  *items[0].mutable_out() = Must(buffer.Allocate(v1::DTYPE_FLOAT32, {1, 2}));
+  items[0].mutable_out()->set_shape(0, 200);
+  *items[1].mutable_a() =
+      Must(buffer.Put(v1::DTYPE_FLOAT32, {1, 2}, client::AsBytes(items[1].a().data())));
+  const auto results = Must(client().Gemm(items));
+  EXPECT_THAT(client::ToStatus(results[0]), Fails(StatusCode::kInvalidArgument, "out is"));
+  EXPECT_EQ(FloatsOf(results[1].outputs().at("out")), kProduct);
+}
+
+TEST_F(Requests, ANarrowWindowOnALongSequenceDoesNotAlarmTheWatchdog) {
+  Start({"--watchdog=2s"});
+  v1::AttentionOp op;
+  *op.mutable_q() = Floats({1, 1 << 18, 1, 1}, {3});
+  op.mutable_q()->mutable_strides()->Resize(4, 0);
+  *op.mutable_k() = *op.mutable_v() = op.q();
+  op.mutable_window()->set_left(0);
+  op.set_causal(true);
+  op.set_backend("reference");
+  EXPECT_EQ(FloatsOf(Must(client().Run(op)).outputs().at("out")).back(), 3);
+  EXPECT_EQ(Metric("kernelserve_worker_restarts_total"), 0);
+}
+
+TEST_F(Requests, ABreakerWhoseOpIsTooLargeToTestIsTestedWithAnother) {
+  Start({"--max_scratch_bytes=4000000", "--breaker_delay=50ms"});
+  v1::GemmOp large;
+  const auto a = Must(client().CreateTensor(v1::DTYPE_FLOAT32, {1, 1024}));
+  const auto b = Must(client().CreateTensor(v1::DTYPE_FLOAT32, {1024, 2048}));
+  *large.mutable_a() = a.tensor();
+  *large.mutable_b() = b.tensor();
+  Must(client().InjectFault({.op = "gemm", .backend = "cpu"}, v1::FAULT_FAIL, 1));
+  EXPECT_EQ(Must(client().Run(large)).backend(), "reference");
+  EXPECT_TRUE(Eventually([&] { return Must(client().Run(SmallGemm())).backend() == "cpu"; }));
 }
 
 TEST_F(Requests, WorkGoesWhereItsResidentTensorsAre) {

@@ -9,6 +9,7 @@
 #include "engine/core/memory.h"
 #include "server/front/devices/job_book.h"
 #include "server/front/memory/free_list.h"
+#include "server/front/memory/resident_pool.h"
 #include "server/link/link.h"
 #include "server/wire/binding.h"
 #include "server/wire/options.h"
@@ -31,8 +32,9 @@ TEST(Wire, EachOpsMessageHasItsNameItsRoutingAndItsOperands) {
 
     std::vector<absl::string_view> tensor_fields;
     for (int i = 0; i < fields.field_count(); ++i) {
-      if (fields.field(i)->message_type() != v1::Tensor::GetDescriptor()) continue;
-      tensor_fields.emplace_back(fields.field(i)->name());
+      const google::protobuf::FieldDescriptor& field = *fields.field(i);
+      if (field.message_type() != v1::Tensor::GetDescriptor() || field.is_repeated()) continue;
+      tensor_fields.emplace_back(field.name());
     }
     std::vector<absl::string_view> operands;
     for (const Operand& operand : OperandSlots(op)) operands.push_back(operand.name);
@@ -63,6 +65,19 @@ TEST(FreeList, NeverHandsOutAByteTwiceAndJoinsUpAgain) {
   for (const auto& [offset, size] : taken) list.Give(offset, size);
   EXPECT_EQ(list.Take(kSize), 0);
   EXPECT_EQ(list.Take(1), std::nullopt);
+}
+
+TEST(ResidentPool, CallsThatEachMadeASlabEndUpSharingOne) {
+  ResidentPool pool("cpu:0", 10, 1000);
+  const auto make_slab = [](int64_t bytes) { return CreateSharedMemory("test", bytes); };
+  BlockRef overtaker;
+  const auto make_slab_slowly = [&](int64_t bytes) {
+    overtaker = pool.Allocate(4, make_slab).value();
+    return make_slab(bytes);
+  };
+  const BlockRef overtaken = pool.Allocate(4, make_slab_slowly).value();
+  EXPECT_EQ(overtaken->region, overtaker->region);
+  EXPECT_NE(overtaken->offset, overtaker->offset);
 }
 
 TEST(Link, KeepsEachDescriptorWithItsMessageWhateverTheSizes) {

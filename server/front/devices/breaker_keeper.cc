@@ -23,7 +23,7 @@ void BreakerKeeper::OnResult(const link::Step& step, const v1::Result& result) {
     BackendState* state = table_.Find(op, fallback.backend());
     const bool failed = fallback.outcome() == v1::OUTCOME_FAILED;
     if (failed) Log(Severity::kError, Label(*state), ": breaker opened: ", fallback.reason());
-    // If a worker died before it could report a trip, any op that meets the breaker will serve.
+    // With no op to test it by, any that meets the open breaker will serve.
     const bool orphaned = state->breaker.state() == BreakerState::kOpen &&
                           !state->awaits_start_up_check.load() && !tripped_by_.contains(state);
     if (failed || orphaned) tripped_by_[state] = ShapesOnly(step.op(), fallback.backend());
@@ -69,7 +69,7 @@ void BreakerKeeper::OnSelfTest(BackendState& state, const absl::Status& verdict)
   } else if (absl::IsResourceExhausted(verdict) || absl::IsUnavailable(verdict) ||
              absl::IsUnimplemented(verdict)) {
     state.breaker.PostponeSelfTest(Clock::now(), policy_);
-    if (absl::IsUnimplemented(verdict)) tripped_by_.erase(&state);
+    tripped_by_.erase(&state);  // The next op that meets the breaker takes this one's place.
     Log(Severity::kWarning, Label(state), ": self-test put off: ", verdict.message());
   } else {
     Trip(state, absl::StrCat("self-test: ", verdict.message()));

@@ -46,7 +46,10 @@ absl::Status Fleet::AddEveryDevice() {
     Log(Severity::kWarning, "serving without a GPU: ", first.message());
   } else {
     const int gpus = devices_.front().supervisor->hello().devices_of_this_kind();
-    for (int index = 1; index < gpus; ++index) KS_RETURN_IF_ERROR(Add({"cuda", index}));
+    for (int index = 1; index < gpus; ++index) {
+      const absl::Status added = Add({"cuda", index});
+      if (!added.ok()) Log(Severity::kWarning, "leaving out ", added.message());
+    }
   }
   return Add({"cpu", 0});
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,7 @@ struct Job {
   link::ToWorker message;
   int steps = 0;
   std::vector<BlockRef> blocks;
+  std::shared_ptr<const Quota::Share> place_in_queue;  // Held even if the caller has left.
   bool cancelled = false;
   int deaths_in_next_step = 0;
 

@@ -57,6 +57,7 @@ void JobBook::Finish(Job& job, v1::Result result) {
   if (std::ssize(job.results) < job.steps) return;
   jobs_.erase(job.body().id());
   job.blocks.clear();
+  job.place_in_queue = nullptr;
   job.done.Notify();
 }
 

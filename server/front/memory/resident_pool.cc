@@ -55,14 +55,12 @@ absl::StatusOr<BlockRef> ResidentPool::Allocate(int64_t size, SlabMaker make_sla
   KS_ASSIGN_OR_RETURN(Quota::Share bytes, bytes_.Take(size));
   const int64_t padded = RoundUp(std::max<int64_t>(size, 1), kAllocationAlignment);
   const bool shares = padded <= kLargestSharedTensor;
-  std::shared_ptr<Piece> piece = shares ? TakeFromKnownSlabs(padded) : nullptr;
+  std::shared_ptr<Piece> piece = shares ? TakeFromSharedSlabs(padded, nullptr) : nullptr;
   if (piece == nullptr) {
     const int64_t slab_size = shares ? kSharedSlabBytes : RoundUp(padded, kSlabGranule);
     KS_ASSIGN_OR_RETURN(UniqueFd fd, make_slab(slab_size));
     const auto slab = std::make_shared<Slab>(std::move(fd), slab_size);
-    piece = Piece::Take(slab, padded);
-    const std::lock_guard lock(mutex_);
-    if (shares) slabs_.push_back(slab);
+    piece = shares ? TakeFromSharedSlabs(padded, slab) : Piece::Take(slab, padded);
   }
   piece->block.size = size;
   piece->block.device = device_;
@@ -71,7 +69,8 @@ absl::StatusOr<BlockRef> ResidentPool::Allocate(int64_t size, SlabMaker make_sla
   return BlockRef(piece, &piece->block);
 }
 
-std::shared_ptr<ResidentPool::Piece> ResidentPool::TakeFromKnownSlabs(int64_t size) {
+std::shared_ptr<ResidentPool::Piece> ResidentPool::TakeFromSharedSlabs(
+    int64_t size, const std::shared_ptr<Slab>& spare) {
   const std::lock_guard lock(mutex_);
   std::erase_if(slabs_, [](const std::weak_ptr<Slab>& slab) { return slab.expired(); });
   for (const std::weak_ptr<Slab>& known : slabs_) {
@@ -79,7 +78,9 @@ std::shared_ptr<ResidentPool::Piece> ResidentPool::TakeFromKnownSlabs(int64_t si
     if (slab == nullptr) continue;
     if (std::shared_ptr<Piece> piece = Piece::Take(slab, size)) return piece;
   }
-  return nullptr;
+  if (spare == nullptr) return nullptr;
+  slabs_.push_back(spare);
+  return Piece::Take(spare, size);
 }
 
 }  // namespace kernelserve

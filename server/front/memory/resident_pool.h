@@ -30,7 +30,8 @@ class ResidentPool {
   struct Slab;
   struct Piece;
 
-  std::shared_ptr<Piece> TakeFromKnownSlabs(int64_t size);
+  // Uses `spare` only if no known slab has room, since another call may have just added one.
+  std::shared_ptr<Piece> TakeFromSharedSlabs(int64_t size, const std::shared_ptr<Slab>& spare);
 
   std::string device_;
   Quota tensors_;

@@ -1,3 +1,4 @@
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -75,7 +76,8 @@ class KernelsService final : public v1::Kernels::Service {
       // With the items gone, this checks the request's own fields. Each item is checked apart.
       KS_RETURN_IF_ERROR(CheckKnownFields(request));
       parts_.metrics.RecordBatch(rpc, items.size());
-      KS_ASSIGN_OR_RETURN(auto done, parts_.dispatcher.Run(call, std::move(steps)));
+      const Steps relation = std::is_same_v<Item, v1::Op> ? Steps::kChained : Steps::kIndependent;
+      KS_ASSIGN_OR_RETURN(auto done, parts_.dispatcher.Run(call, std::move(steps), relation));
       for (v1::Result& result : done) results.Add(std::move(result));
       return absl::OkStatus();
     });
