@@ -5,8 +5,11 @@
 #include <vector>
 
 #include "engine/chain/backend.h"
+#include "kernels/cpu/append_kv.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/attention_backward.h"
 #include "kernels/cpu/gemm.h"
+#include "kernels/cpu/merge_attention.h"
 #include "kernels/cpu/sample.h"
 
 namespace kernelserve {
@@ -34,8 +37,10 @@ class CpuBackend final : public Backend<OpType> {
     if constexpr (std::is_same_v<OpType, Sample>) {
       const std::vector<SampleRow> rows = op.Rows();
       RunOnCpu(op.Params(rows.data(), context.errors), pool_, context.workspace);
-    } else {
+    } else if constexpr (std::is_same_v<OpType, Gemm> || std::is_same_v<OpType, MergeAttention>) {
       RunOnCpu(op.Params(), pool_, context.workspace);
+    } else {
+      RunOnCpu(op.Params(), pool_, context.workspace, *context.errors);
     }
     return absl::OkStatus();
   }

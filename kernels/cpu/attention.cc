@@ -4,146 +4,113 @@
 //          read once for all of them, and a single query still fills vectors.
 // Lanes    Rows lie across the vector lanes: the task holds q^T, scores^T and out^T. The softmax
 //          then needs no sums across lanes, and k and v need no transposing.
-// Keys     The keys that any of the rows sees pass in tiles of 96, widened to float32. Only tiles
-//          on the edge of the band are masked.
-// Scale    Its sign goes into q, and its size is applied after the maximum is subtracted.
-// Scratch  (64 + 96) * (D + Dv) floats and a 24 KiB tile of scores at most, for each thread.
+// Keys     The keys that any of the rows sees pass in tiles of 96, gathered from their pages and
+//          widened to float32. Blocks that are off for all the rows are stepped over.
+// Scale    Its sign goes into q, and its size is applied after the maximum is subtracted. Softcap,
+//          ALiBi and bias need it first, so with them a score is a double until that subtraction.
+// Scratch  64 * (D + Dv) + 96 * max(D, Dv) floats and a 24 KiB tile of scores, for each thread.
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "kernels/cpu/simd/convert.h"
+#include "kernels/cpu/head_rows.h"
+#include "kernels/cpu/query_tile.h"
+#include "kernels/cpu/row_scores.h"
 #include "kernels/cpu/simd/multiply.h"
 #include "kernels/cpu/simd/softmax.h"
-#include "kernels/cpu/simd/target.h"
+#include "kernels/cpu/tiling.h"
 
 namespace kernelserve {
 namespace {
 
-constexpr int64_t kTileRows = kRegisterColumns;
-constexpr int kTileKeys = 16 * kRegisterRows;
-
 struct Plan {
   Plan(const AttentionParams& p, const ThreadPool& pool)
-      : group(p.q_heads / p.kv_heads),
-        rows(int64_t{p.q_len} * group),
-        tiles(CeilDiv(rows, kTileRows)),
-        tasks(tiles * p.batch * p.kv_heads) {
-    const int64_t keys = std::min<int64_t>(p.kv_len, p.band.last - p.band.first + kTileRows);
-    const int64_t lanes = std::clamp<int64_t>(rows, kVectorFloats, kTileRows);
-    const int64_t task_flops = 2 * lanes * (keys + kVectorFloats) * (p.head_dim + p.value_dim);
-    threads = pool.ThreadsFor(tasks, static_cast<double>(tasks) * static_cast<double>(task_flops));
-    scratch_floats = kTileRows * (p.head_dim + p.value_dim + kTileKeys) +
-                     int64_t{kTileKeys} * std::max(p.head_dim, p.value_dim);
-  }
+      : tiling(Tiling::OfQueries(p)),
+        threads(pool.ThreadsFor(tiling.tiles(), EstimateFlops(p))),
+        scratch_floats(kTileRows * (p.head_dim + p.value_dim + kTileKeys) +
+                       int64_t{kTileKeys} * std::max(p.head_dim, p.value_dim)) {}
 
-  int group;      // Query heads for each KV head.
-  int64_t rows;   // For each KV head.
-  int64_t tiles;  // For each KV head.
-  int64_t tasks;
+  Tiling tiling;
   int threads;
   int64_t scratch_floats;  // For each thread.
 };
 
-class RowTile {
+// Whether the scale must be applied before the softmax. With q_scale and k_scale in it, it may
+// also be beyond the range of a float.
+bool NeedsDoubles(const AttentionParams& p, double scale) {
+  return p.softcap != 0 || p.alibi_slopes.present() || p.bias.present() ||
+         (scale != 0 && !std::isnormal(static_cast<float>(scale)));
+}
+
+class RowTask {
  public:
-  // Later tiles go first: under a causal mask they are the longest.
-  RowTile(const AttentionParams& params, const Plan& plan, int64_t task, float* scratch)
+  RowTask(const AttentionParams& params, const QueryTile& tile, float* scratch)
       : p_(params),
-        batch_(task / plan.tiles / p_.kv_heads),
-        kv_head_(static_cast<int>(task / plan.tiles % p_.kv_heads)),
+        tile_(tile),
+        lanes_(tile.lanes()),
+        scale_(tile.head(0).ScoreScale()),
+        in_doubles_(NeedsDoubles(p_, scale_)),
         q_(scratch),
         out_(q_ + kTileRows * p_.head_dim),
         scores_(out_ + kTileRows * p_.value_dim),
         staging_(scores_ + kTileRows * kTileKeys) {
-    const int64_t first = (plan.tiles - 1 - task % plan.tiles) * kTileRows;
-    rows_ = static_cast<int>(std::min(plan.rows - first, kTileRows));
-    lanes_ = RoundUp(rows_, kVectorFloats);
-    for (int row = 0; row < rows_; ++row) {
-      query_[row] = static_cast<int>((first + row) / plan.group);
-      head_[row] = kv_head_ * plan.group + static_cast<int>((first + row) % plan.group);
-    }
-    max_.fill(-INFINITY);
+    max_.fill(-kInf);
+    double_max_.fill(-kInf);
   }
 
   void Compute() {
-    LoadQueries();
-    std::fill_n(out_, lanes_ * p_.value_dim, 0.0F);
-    const int end = p_.KeyEnd(query_[rows_ - 1]);
-    for (int key = p_.KeyBegin(query_[0]); key < end; key += kTileKeys) {
-      Attend(key, std::min(kTileKeys, end - key));
+    if (tile_.rows() > 0) {
+      LoadQueries();
+      std::fill_n(out_, lanes_ * p_.value_dim, 0.0F);
+      tile_.ForEachKeySpan([this](KeySpan keys) { Attend(keys); });
     }
     StoreResults();
   }
 
  private:
-  // A scale of 0 is all in the sign, since it would turn a hidden key's -inf into NaN.
-  float ScaleSize() const { return p_.scale == 0 ? 1 : std::abs(p_.scale); }
+  // What is left for the softmax to apply. A scale of 0 is all in the sign, since it would turn a
+  // hidden key's -inf into NaN.
+  float ScaleSize() const {
+    return in_doubles_ || scale_ == 0 ? 1 : static_cast<float>(std::abs(scale_));
+  }
 
   void LoadQueries() {
-    for (int64_t row = 0; row < rows_; ++row) {
-      LoadBlock({.data = p_.q.data,
-                 .dtype = p_.q.dtype,
-                 .offset = p_.q.Offset(batch_, head_[row], query_[row]),
-                 .column_stride = p_.q.channel_stride,
-                 .columns = p_.head_dim},
-                staging_ + row * p_.head_dim, 0);
-    }
-    if (rows_ < lanes_) std::fill_n(q_, lanes_ * p_.head_dim, 0.0F);
-    LoadBlock({.data = staging_,
-               .dtype = DType::kFloat32,
-               .row_stride = 1,
-               .column_stride = p_.head_dim,
-               .rows = p_.head_dim,
-               .columns = rows_},
-              q_, lanes_);
-    if (p_.scale > 0) return;
-    rescale_.fill(p_.scale / ScaleSize());
+    tile_.Load(p_.q, p_.head_dim, staging_, p_.head_dim, q_);
+    if (in_doubles_ || scale_ > 0) return;
+    rescale_.fill(scale_ == 0 ? 0 : -1);
     ScaleColumns(q_, p_.head_dim, lanes_, rescale_.data());
   }
 
-  // A tile of k or v as dense float32, [keys, channels].
-  const float* KeyTile(const HeadsView& view, int first_key, int keys, int channels) const {
-    const int64_t offset = view.Offset(batch_, kv_head_, first_key);
-    if (view.dtype == DType::kFloat32 && view.channel_stride == 1 &&
-        view.token_stride == channels) {
-      return static_cast<const float*>(view.data) + offset;
-    }
-    LoadBlock({.data = view.data,
-               .dtype = view.dtype,
-               .offset = offset,
-               .row_stride = view.token_stride,
-               .column_stride = view.channel_stride,
-               .rows = keys,
-               .columns = channels},
-              staging_, channels);
-    return staging_;
-  }
-
-  void Attend(int first_key, int keys) {
-    Multiply({.a = KeyTile(p_.k, first_key, keys, p_.head_dim),
+  void Attend(KeySpan keys) {
+    const AttentionHead head = tile_.head(0);
+    Multiply({.a = LoadKeys(head, p_.k, keys, p_.head_dim, staging_),
               .a_row_stride = p_.head_dim,
               .b = q_,
               .b_stride = lanes_,
               .c = scores_,
               .c_stride = lanes_,
-              .rows = keys,
+              .rows = keys.count,
               .depth = p_.head_dim,
               .columns = lanes_});
-    if (first_key < p_.KeyBegin(query_[rows_ - 1]) || first_key + keys > p_.KeyEnd(query_[0])) {
-      Mask(first_key, keys);
+    if (in_doubles_) {
+      for (int row = 0; row < tile_.rows(); ++row) ScoreInDoubles(row, keys);
+    } else if (!tile_.SeesAll(keys)) {
+      for (int row = 0; row < tile_.rows(); ++row) {
+        HideKeys(tile_.head(row), tile_.query(row), keys, scores_ + row, lanes_);
+      }
     }
     AdvanceSoftmax({.scores = scores_,
-                    .rows = keys,
+                    .rows = keys.count,
                     .columns = lanes_,
                     .scale = ScaleSize(),
                     .max = max_.data(),
                     .sum = sum_.data(),
                     .rescale = rescale_.data()});
+    if (p_.dropout.present()) Drop(keys);
     ScaleColumns(out_, p_.value_dim, lanes_, rescale_.data());
-    Multiply({.a = KeyTile(p_.v, first_key, keys, p_.value_dim),
+    Multiply({.a = LoadKeys(head, p_.v, keys, p_.value_dim, staging_),
               .a_row_stride = 1,
               .a_depth_stride = p_.value_dim,
               .b = scores_,
@@ -151,55 +118,53 @@ class RowTile {
               .c = out_,
               .c_stride = lanes_,
               .rows = p_.value_dim,
-              .depth = keys,
+              .depth = keys.count,
               .columns = lanes_,
               .accumulate = true});
   }
 
-  void Mask(int first_key, int keys) {
-    for (int row = 0; row < rows_; ++row) {
-      const int begin = std::clamp(p_.KeyBegin(query_[row]) - first_key, 0, keys);
-      const int end = std::clamp(p_.KeyEnd(query_[row]) - first_key, begin, keys);
-      for (int key = 0; key < begin; ++key) scores_[key * lanes_ + row] = -INFINITY;
-      for (int key = end; key < keys; ++key) scores_[key * lanes_ + row] = -INFINITY;
+  // Hands the softmax the row's scores and its old maximum, both less the new maximum.
+  void ScoreInDoubles(int row, KeySpan keys) {
+    const RowScores scores(tile_.head(row), tile_.query(row), keys, scores_ + row, lanes_);
+    double max = double_max_[row];
+    for (int i = 0; i < keys.count; ++i) max = std::max(max, scores.values[i]);
+    const double shift = max == -kInf ? 0 : max;
+    for (int i = 0; i < keys.count; ++i) {
+      scores_[i * lanes_ + row] = static_cast<float>(scores.values[i] - shift);
+    }
+    max_[row] = static_cast<float>(double_max_[row] - shift);
+    double_max_[row] = max;
+  }
+
+  void Drop(KeySpan keys) {
+    for (int row = 0; row < tile_.rows(); ++row) {
+      const auto factors = DropoutFactors(tile_.head(row), tile_.query(row), keys);
+      for (int i = 0; i < keys.count; ++i) scores_[i * lanes_ + row] *= factors[i];
     }
   }
 
   void StoreResults() {
-    for (int row = 0; row < lanes_; ++row) rescale_[row] = 1 / sum_[row];
-    ScaleColumns(out_, p_.value_dim, lanes_, rescale_.data());
-    LoadBlock({.data = out_,
-               .dtype = DType::kFloat32,
-               .row_stride = 1,
-               .column_stride = lanes_,
-               .rows = rows_,
-               .columns = p_.value_dim},
-              staging_, p_.value_dim);
-    for (int64_t row = 0; row < rows_; ++row) {
-      float* values = staging_ + row * p_.value_dim;
-      if (sum_[row] == 0) std::fill_n(values, p_.value_dim, 0.0F);  // It saw no key.
-      StoreLine(values, {.data = p_.out.data,
-                         .dtype = p_.out.dtype,
-                         .offset = p_.out.Offset(batch_, head_[row], query_[row]),
-                         .stride = p_.out.channel_stride,
-                         .count = p_.value_dim});
-      if (p_.lse.data == nullptr) continue;
-      static_cast<float*>(p_.lse.data)[p_.lse.Offset(batch_, head_[row], query_[row])] =
-          static_cast<float>(double{max_[row]} * ScaleSize() + std::log(double{sum_[row]}));
+    for (int row = 0; row < tile_.owned(); ++row) {
+      const bool used = row < tile_.rows();  // Padding may share a spare lane, with its sum.
+      const double max = in_doubles_ || !used ? double_max_[row]
+                                              : max_[row] * (scale_ == 0 ? 1 : std::abs(scale_));
+      rescale_[row] =
+          tile_.head(row).FinishRow(tile_.query(row), max, used ? sum_[row] : 0, /*store=*/true);
     }
+    tile_.Store(out_, rescale_.data(), p_.out, p_.value_dim, staging_);
   }
 
   const AttentionParams& p_;
-  int64_t batch_;
-  int kv_head_;
-  int rows_;
-  int lanes_;       // rows_, padded with rows of zeros.
+  const QueryTile& tile_;
+  int lanes_;
+  double scale_;
+  bool in_doubles_;
   float* q_;        // [head_dim, lanes]
   float* out_;      // [value_dim, lanes]
   float* scores_;   // [keys, lanes]
   float* staging_;  // [keys or rows, channels]
-  std::array<int, kTileRows> query_ = {}, head_ = {};
-  std::array<float, kTileRows> max_ = {}, sum_ = {}, rescale_ = {};
+  std::array<float, kTileRows> max_, sum_ = {}, rescale_ = {};
+  std::array<double, kTileRows> double_max_;
 };
 
 }  // namespace
@@ -209,11 +174,17 @@ int64_t CpuWorkspaceBytes(const AttentionParams& params, const ThreadPool& pool)
   return plan.threads * plan.scratch_floats * int64_t{sizeof(float)};
 }
 
-void RunOnCpu(const AttentionParams& params, ThreadPool& pool, void* workspace) {
+void RunOnCpu(const AttentionParams& params, ThreadPool& pool, void* workspace,
+              ErrorRecord& errors) {
+  if (!CheckSequences(params, errors)) return;
   const Plan plan(params, pool);
-  pool.Run(plan.tasks, plan.threads, [&](int64_t task, int thread) {
-    float* scratch = static_cast<float*>(workspace) + thread * plan.scratch_floats;
-    RowTile(params, plan, task, scratch).Compute();
+  const int64_t tiles = plan.tiling.tiles();
+  pool.Run(tiles, plan.threads, [&](int64_t task, int thread) {
+    // Later tiles go first: under a causal mask they are the longest.
+    const Tiling::Tile place = plan.tiling[tiles - 1 - task];
+    const QueryTile tile(params, CheckedSequence(params, place.batch), place);
+    if (tile.owned() == 0) return;
+    RowTask(params, tile, static_cast<float*>(workspace) + thread * plan.scratch_floats).Compute();
   });
 }
 

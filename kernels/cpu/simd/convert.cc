@@ -1,7 +1,9 @@
 #include "kernels/cpu/simd/convert.h"
 
 #include <algorithm>
+#include <array>
 
+#include "kernels/common/elements.h"
 #include "kernels/common/float16.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -133,11 +135,43 @@ void StoreAs(const float* from, const Line& to, Narrow narrow) {
   for (int i = 0; i < to.count; ++i) first[i * to.stride] = narrow(from[i]);
 }
 
+using ByteValues = std::array<float, 256>;
+
+template <DType kDType>
+const ByteValues& ValuesOf() {
+  static const ByteValues kValues = [] {
+    ByteValues values;
+    for (size_t bits = 0; bits < values.size(); ++bits) {
+      values[bits] = Dequantize(kDType, static_cast<uint8_t>(bits));
+    }
+    return values;
+  }();
+  return kValues;
+}
+
+void LoadBytes(const Block& from, const ByteValues& values, float* to, int64_t to_stride) {
+  for (int row = 0; row < from.rows; ++row) {
+    const uint8_t* bytes =
+        static_cast<const uint8_t*>(from.data) + from.offset + row * from.row_stride;
+    for (int column = 0; column < from.columns; ++column) {
+      to[row * to_stride + column] = values[bytes[column * from.column_stride]];
+    }
+  }
+}
+
 }  // namespace
 
 HWY_EXPORT(Load);
 void LoadBlock(const Block& from, float* to, int64_t to_stride) {
-  HWY_DYNAMIC_DISPATCH(Load)(from, to, to_stride);
+  if (from.dtype == DType::kFloat8E4M3) {
+    LoadBytes(from, ValuesOf<DType::kFloat8E4M3>(), to, to_stride);
+  } else if (from.dtype == DType::kFloat8E5M2) {
+    LoadBytes(from, ValuesOf<DType::kFloat8E5M2>(), to, to_stride);
+  } else if (from.dtype == DType::kInt8) {
+    LoadBytes(from, ValuesOf<DType::kInt8>(), to, to_stride);
+  } else {
+    HWY_DYNAMIC_DISPATCH(Load)(from, to, to_stride);
+  }
 }
 
 // Not with Highway, whose narrowing truncates.
@@ -146,6 +180,8 @@ void StoreLine(const float* from, const Line& to) {
     StoreAs<uint16_t>(from, to, [](float value) { return FloatToFloat16(value); });
   } else if (to.dtype == DType::kBFloat16) {
     StoreAs<uint16_t>(from, to, [](float value) { return FloatToBFloat16(value); });
+  } else if (IsQuantized(to.dtype)) {
+    StoreAs<uint8_t>(from, to, [&](float value) { return Quantize(to.dtype, value); });
   } else if (to.stride == 1) {
     std::copy_n(from, to.count, static_cast<float*>(to.data) + to.offset);
   } else {

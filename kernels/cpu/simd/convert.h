@@ -4,7 +4,7 @@
 
 #include "kernels/common/dtype.h"
 
-// Moves values between tensors, of any float dtype and strides, and float32 scratch.
+// Moves values between tensors, of any float or quantised dtype and strides, and float32 scratch.
 namespace kernelserve {
 
 // Part of a tensor. Offset and strides are in elements.
@@ -27,7 +27,7 @@ struct Line {
   int count = 0;
 };
 
-// Rounds to nearest even.
+// Rounds to nearest even. Quantised dtypes saturate.
 void StoreLine(const float* from, const Line& to);
 
 }  // namespace kernelserve

@@ -21,7 +21,7 @@ constexpr int64_t kLanes = HWY_LANES(float);
 
 HWY_INLINE Vector All(float value) { return hn::Set(kFloats, value); }
 
-// exp(x) for x <= 0, as 2^n * exp(r) with |r| <= ln(2) / 2. Highway's Exp turns NaN into 0.
+// exp(x) for x <= 89, as 2^n * exp(r) with |r| <= ln(2) / 2. Highway's Exp turns NaN into 0.
 HWY_INLINE Vector Exp(Vector x) {
   // Adding this rounds to a whole number, and leaves 2^n's exponent field in the lowest bits.
   const Vector rounder = All(0x1.8p23F + 127);

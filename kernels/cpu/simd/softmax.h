@@ -16,7 +16,10 @@ struct SoftmaxTile {
 // A score of -inf weighs 0, and a NaN makes its column's sum NaN.
 void AdvanceSoftmax(const SoftmaxTile& tile);
 
-// Replaces each value, which is at most 0, by its exponential.
+// The exponential of this is +inf.
+inline constexpr float kLargestExponent = 89;
+
+// Replaces each value, which is at most kLargestExponent, by its exponential.
 void Exponentiate(float* values, int count);
 
 // The largest value; +inf if any is NaN.
