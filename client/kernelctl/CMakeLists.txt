@@ -9,11 +9,11 @@ target_link_libraries(kernelctl_files PUBLIC kernelserve_core PRIVATE nlohmann_j
 add_library(kernelctl_commands STATIC
   commands/admin.cc commands/command.cc commands/load.cc commands/run.cc
   load/answer_pool.cc load/report.cc load/tally.cc
-  ops/engine_op.cc ops/host_op.cc ops/op_flags.cc ops/op_guide.cc ops/placed_op.cc
+  ops/host_op.cc ops/op_flags.cc ops/op_guide.cc ops/placed_op.cc
   json.cc text.cc)
 target_link_libraries(kernelctl_commands
   PUBLIC kernelctl_files kernelserve_client
-  PRIVATE absl::hash nlohmann_json::nlohmann_json)
+  PRIVATE kernelserve_wire absl::hash nlohmann_json::nlohmann_json)
 
 add_executable(kernelctl main.cc)
 target_compile_definitions(kernelctl PRIVATE KERNELSERVE_VERSION="${PROJECT_VERSION}")

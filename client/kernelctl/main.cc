@@ -30,7 +30,9 @@ constexpr int kMostCount = 1'000'000'000;
 constexpr const char* kTensorHelp =
     "A TENSOR is x.npy, x.safetensors (if it holds one tensor), x.safetensors:NAME, or a dtype "
     "and\n"
-    "shape such as float16:2x1024x16x128, which stands for seeded random values.\n\n";
+    "shape such as float16:2x1024x16x128, which stands for seeded random values, or valid "
+    "indices.\n"
+    "A .npy file of float8 needs its type: x.npy:float8_e4m3fn or x.npy:float8_e5m2.\n\n";
 
 // Takes a flag's text, or says what is wrong with it.
 using Parser = std::function<absl::Status(const std::string&)>;
@@ -235,7 +237,7 @@ class CommandLine {
         })->group("Inputs");
         break;
       case OpFlag::Kind::kOutput:
-        // An op's first output also answers to --out.
+        // An op's first output also answers to --out, unless an input has that name.
         AddOption(app,
                   name == "out" || app.get_option_no_throw("--out") != nullptr
                       ? "--" + name
@@ -256,7 +258,10 @@ class CommandLine {
   // Fills in default inputs if `with_defaults` and none is given; otherwise they are required.
   void FinishOp(const std::string& op, bool with_defaults) {
     const OpGuide guide = GuideFor(OptionsOf(op));
-    if (with_defaults && arguments_.inputs.empty()) arguments_.inputs = guide.default_inputs;
+    if (with_defaults && arguments_.inputs.empty()) {
+      arguments_.inputs = guide.default_inputs;
+      arguments_.inputs.insert(guide.default_offsets.begin(), guide.default_offsets.end());
+    }
     for (const auto& [name, shape] : guide.default_inputs) {
       if (!arguments_.inputs.contains(name)) throw CLI::RequiredError("--" + name);
     }
@@ -275,7 +280,8 @@ class CommandLine {
         if (for_load && flag.kind == OpFlag::Kind::kOutput) continue;
         AddOpFlag(app, flag, guide.flag_help[flag.name]);
       }
-      AddChoice<DType>(app, "--dtype", "Cast the inputs first",
+      AddChoice<DType>(app, "--dtype",
+                       "Cast the inputs, but not indices, masks, scales and the like",
                        {{"float16", DType::kFloat16},
                         {"bfloat16", DType::kBFloat16},
                         {"float32", DType::kFloat32}},

@@ -29,9 +29,12 @@ const std::string kTwoTensors = Safetensors(
     R"("b":{"dtype":"BF16","shape":[2],"data_offsets":[24,28]}}  )",
     kSix + Raw<uint16_t>({0x3FC0, 0xC000}));
 
-absl::StatusOr<HostTensor> Load(const std::string& text, DType cast = DType::kNone) {
-  KS_ASSIGN_OR_RETURN(const TensorSource source, TensorSource::Open(text, cast));
-  return source.Load(/*seed=*/1);
+absl::StatusOr<HostTensor> Load(const std::string& text, DType cast = DType::kNone,
+                                Content content = Content::kFloats) {
+  KS_ASSIGN_OR_RETURN(const TensorSource source, TensorSource::Open(text, content, cast));
+  HostTensor tensor = source.Allocate(/*seed=*/1);
+  KS_RETURN_IF_ERROR(source.ReadInto(tensor.view()));
+  return tensor;
 }
 
 std::vector<double> Values(const absl::StatusOr<HostTensor>& tensor) {
@@ -43,8 +46,9 @@ std::vector<double> Values(const absl::StatusOr<HostTensor>& tensor) {
 
 class Files : public testing::Test {
  protected:
-  absl::StatusOr<HostTensor> LoadNpy(const std::string& bytes, DType cast = DType::kNone) {
-    return Load(folder_.Write("x.npy", bytes), cast);
+  absl::StatusOr<HostTensor> LoadNpy(const std::string& bytes, DType cast = DType::kNone,
+                                     Content content = Content::kFloats) {
+    return Load(folder_.Write("x.npy", bytes), cast, content);
   }
 
   absl::StatusOr<HostTensor> LoadSafetensors(const std::string& bytes,
@@ -109,6 +113,45 @@ TEST_F(Files, OtherTypesLoadOnlyWithACast) {
   }
 }
 
+TEST_F(Files, IndicesAreNarrowedOnlyIfTheyFit) {
+  const auto load = [&](const std::string& descr, const std::string& data) {
+    return LoadNpy(Npy(descr, "(2,)", data), DType::kFloat16, Content::kIndices);
+  };
+  const auto narrowed = load("<i8", Raw<int64_t>({INT32_MIN, INT32_MAX}));
+  ASSERT_THAT(Values(narrowed), ElementsAre(INT32_MIN, INT32_MAX));
+  EXPECT_EQ(narrowed->view().dtype, DType::kInt32);
+  EXPECT_THAT(load("<i8", Raw<int64_t>({0, int64_t{1} << 31})).status().ToString(),
+              HasSubstr("element 1 is 2147483648"));
+  EXPECT_THAT(load("<i8", Raw<int64_t>({INT32_MIN - int64_t{1}, 0})).status().ToString(),
+              HasSubstr("element 0 is -2147483649"));
+  EXPECT_THAT(load("<f4", Raw<float>({0, 1})).status().ToString(), HasSubstr("integer type"));
+}
+
+TEST_F(Files, MasksAndNumbersDoNotPassForEachOther) {
+  const std::string mask = Npy("|b1", "(2,)", Raw<uint8_t>({1, 0}));
+  EXPECT_THAT(Values(LoadNpy(mask, DType::kFloat16, Content::kMask)), ElementsAre(1, 0));
+  EXPECT_THAT(LoadNpy(mask, DType::kFloat16).status().ToString(), HasSubstr("takes numbers"));
+  EXPECT_THAT(LoadNpy(Npy("<f4", "(6,)", kSix), DType::kNone, Content::kMask).status().ToString(),
+              HasSubstr("save it as bool"));
+}
+
+TEST_F(Files, Float8LoadsWhereItsTypeIsKnown) {
+  const std::string bytes = Raw<uint8_t>({0x38, 0xC4});
+  const std::string npy = folder_.Write("x.npy", Npy("<V1", "(2,)", bytes));
+  EXPECT_THAT(Load(npy).status().ToString(), HasSubstr("FILE.npy:float8_e4m3fn"));
+  EXPECT_THAT(Load(npy + ":int8").status().ToString(), HasSubstr("is not float8_e4m3fn or"));
+  const auto kept = Load(npy + ":float8_e4m3fn", DType::kFloat16, Content::kFloatsOrQuantized);
+  ASSERT_THAT(Values(kept), ElementsAre(1, -3));
+  EXPECT_EQ(kept->view().dtype, DType::kFloat8E4M3);
+
+  const std::string safetensors = folder_.Write(
+      "x.safetensors",
+      Safetensors(R"({"k":{"dtype":"F8_E5M2","shape":[2],"data_offsets":[0,2]}})", bytes));
+  EXPECT_THAT(Values(Load(safetensors, DType::kFloat32)), ElementsAre(0.5, -4));
+  const std::string wide = folder_.Write("wide.npy", Npy("<f2", "(1,)", bytes));
+  EXPECT_THAT(Load(wide + ":float8_e5m2").status().ToString(), HasSubstr("raw bytes"));
+}
+
 TEST_F(Files, CastFromFloat64RoundsOnce) {
   constexpr double kTie = 1 + 0x1p-11;  // Halfway between two float16 values.
   const std::string data = Raw<double>({kTie, kTie + 0x1p-40, -kTie + 0x1p-40, 1e300, 1e-300});
@@ -168,7 +211,7 @@ TEST_F(Files, BadSafetensorsNamesItsCause) {
       {Safetensors(std::string(100'000, '['), ""), "nested too deeply"},
       {Safetensors("{}", ""), "0 tensors"},
       {with("7"), "no dtype"},
-      {with(R"({"dtype":"F8_E4M3"})"), "F8_E4M3"},
+      {with(R"({"dtype":"F8_E8M0"})"), "F8_E8M0"},
       {with(R"({"dtype":"F32","shape":[-6],"data_offsets":[0,24]})"), "shape is not a list"},
       {with(R"({"dtype":"F32","shape":[5],"data_offsets":[0,24]})"), "do not span"},
       {with(R"({"dtype":"F32","shape":[6],"data_offsets":[24]})"), "do not span"},

@@ -55,6 +55,18 @@ TEST(OpGuide, CoversEveryFlagAndHasValidDefaults) {
   }
 }
 
+TEST(OpGuide, HasValidDefaultsForEachLayout) {
+  for (const char* name : {"attention", "attention_backward"}) {
+    for (const char* layout : {"bhsd", "thd"}) {
+      v1::Op op = EmptyOp(name);
+      ASSERT_EQ(SetOption(op, "layout", layout), absl::OkStatus());
+      OpGuide guide = GuideFor(op);
+      guide.default_inputs.merge(guide.default_offsets);
+      EXPECT_EQ(HostOp::Plan({op, guide.default_inputs}).status(), absl::OkStatus());
+    }
+  }
+}
+
 TEST(Percentile, IsTheNearestRank) {
   std::vector<double> values(200);
   std::iota(values.begin(), values.end(), 1);

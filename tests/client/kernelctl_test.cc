@@ -97,6 +97,7 @@ TEST_F(Kernelctl, BadUsageExitsWith2AndNamesTheCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "name one of info"},
       {"run", "name one of attention"},
+      {"run append_kv", "append_kv"},
       {"info --bogus", "--bogus"},
       {"info --reset", "--reset"},
       {"run gemm --a=float32:2x2", "--b is required"},
@@ -167,6 +168,60 @@ TEST_F(Kernelctl, RunAttentionCastsItsInputsAndWidensBFloat16) {
   EXPECT_THAT(Text(line + " --dtype=bfloat16"), HasSubstr("out.npy as float32"));
   EXPECT_EQ(folder_.Read("out.npy"), Npy("<f4", "(1, 2, 1, 1)", Raw<float>({1, 3})));
   EXPECT_EQ(folder_.Read("lse.npy"), Npy("<f4", "(1, 1, 2)", Raw<float>({0, 0})));
+}
+
+TEST_F(Kernelctl, RunAttentionReadsAPagedFloat8CacheAndLeavesItsScaleAlone) {
+  folder_.Write("q.npy", Npy("<f8", "(1, 1, 1, 1)", Raw<double>({0})));
+  // Pages of one slot, which hold NaN, 2 and 6.
+  folder_.Write("kv.npy", Npy("<V1", "(3, 1, 1, 1)", Raw<uint8_t>({0x7F, 0x40, 0x4C})));
+  folder_.Write("scale.npy", Npy("<f8", "()", Raw<double>({0x1.001p0})));  // No bfloat16 holds it.
+  folder_.Write("used.npy", Npy("<i8", "(1,)", Raw<int64_t>({2})));
+  folder_.Write("table.npy", Npy("<i8", "(1, 3)", Raw<int64_t>({2, 1, -1})));
+  const std::string line =
+      "run attention --q=q.npy --k=kv.npy:float8_e4m3fn --v=kv.npy:float8_e4m3fn "
+      "--v_scale=scale.npy --block_table=table.npy --seqused_kv=used.npy --dtype=bfloat16 "
+      "--out_dtype=float32 --out=out.npy --row_sum=sum.npy --check";
+  Text(line);
+  EXPECT_EQ(folder_.Read("out.npy"), Npy("<f4", "(1, 1, 1, 1)", Raw<float>({0x1.001p2})));
+  EXPECT_EQ(folder_.Read("sum.npy"), Npy("<f4", "(1, 1, 1)", Raw<float>({2})));
+  folder_.Write("used.npy", Npy("<i8", "(1,)", Raw<int64_t>({3})));
+  EXPECT_THAT(Error(line), HasSubstr("block_table[0, 2] is -1"));
+}
+
+TEST_F(Kernelctl, ShapesAloneGiveValidIndices) {
+  const std::string packed =
+      "attention --layout=thd --q=float32:21x4x32 --cu_seqlens_q=int32:4 --seqused_q=int32:3 ";
+  for (const char* rest :
+       {"--k=float32:50x2x32 --v=float32:50x2x8 --cu_seqlens_kv=int32:4 --prefix_lens=int32:3 "
+        "--causal --sinks=float32:4 --alibi_slopes=float32:4 --softcap=5 --dtype=float16",
+        "--k=int8:5x2x1x8x32 --v=int8:5x2x1x8x32 --page_layout=nz --block_table=int32:3x4 "
+        "--seqused_kv=int32:3 --k_scale=float32:2 --mask=bool:7x32 --block_mask=bool:2x4 "
+        "--block_size=4,8 --return_stats --transport=resident"}) {
+    EXPECT_EQ(Json("run " + packed + rest + " --check")["checked"], true);
+  }
+}
+
+TEST_F(Kernelctl, TheCheckUsesTheSeedThatTheServerPicked) {
+  const std::string line =
+      "run attention --q=float32:1x9x2x8 --k=float32:1x40x2x8 --v=float32:1x40x2x8 --dropout=0.5 "
+      "--check";
+  EXPECT_EQ(Json(line)["seeds"].size(), 1);
+  Tamper({.execute_response = [](auto& response) { response.mutable_results(0)->clear_seeds(); }});
+  EXPECT_THAT(Error(line), HasSubstr("sent 0 seeds"));
+}
+
+TEST_F(Kernelctl, TheBackwardPassTakesTheForwardPassesFiles) {
+  const std::string inputs =
+      " --q=q.npy --k=q.npy --v=v.npy --out=out.npy --lse=lse.npy --dtype=bfloat16 --causal";
+  folder_.Write("q.npy", Npy("<f4", "(1, 2, 1, 1)", Raw<float>({0, 0})));
+  folder_.Write("v.npy", Npy("<f4", "(1, 2, 1, 1)", Raw<float>({2, 4})));
+  Text("run attention" + inputs);
+  const std::string backward = " attention_backward --dout=v.npy" + inputs;
+  EXPECT_THAT(Text("explain" + backward), ContainsRegex("backend +cpu on cpu:0"));
+  Text("run" + backward + " --dv=dv.npy --check");
+  EXPECT_EQ(folder_.Read("dv.npy"), Npy("<f4", "(1, 2, 1, 1)", Raw<float>({4, 2})));
+  EXPECT_THAT(Text("load" + backward + " --duration=0.01"), HasSubstr("; 0 wrong"));
+  EXPECT_THAT(Error("run" + backward + " --dsinks=dsinks.npy"), HasSubstr("no such output"));
 }
 
 TEST_F(Kernelctl, RunSamplePrintsAndWritesItsTokens) {

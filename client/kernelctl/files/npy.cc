@@ -23,7 +23,8 @@ constexpr uint64_t kMaxHeaderBytes = 1 << 20;
 // Reads the Python literal {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }.
 class HeaderParser {
  public:
-  explicit HeaderParser(absl::string_view text) : rest_(text) {}
+  HeaderParser(absl::string_view text, const std::optional<std::string>& float8)
+      : rest_(text), float8_(float8) {}
 
   absl::StatusOr<StoredArray> Parse() {
     KS_RETURN_IF_ERROR(Expect("{"));
@@ -92,10 +93,24 @@ class HeaderParser {
     absl::string_view code = descr;
     array_.big_endian = code.find('>') == 0;
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+    if (float8_) return ParseFloat8(descr, code);
+    if (code == "V1" || code == "f1") {
+      return Invalid("its dtype is ", Quoted(descr),
+                     "; say which float8 with FILE.npy:float8_e4m3fn or FILE.npy:float8_e5m2");
+    }
     array_.type = FindStoredType(&StoredType::npy_code, code);
     if (array_.type != nullptr) return absl::OkStatus();
-    return Invalid("its dtype is ", Quoted(descr), ", which is not a float or integer type that ",
-                   "kernelctl reads", code == "V2" ? "; save bfloat16 as .safetensors" : "");
+    return Invalid("its dtype is ", Quoted(descr), ", which is not a type that kernelctl reads",
+                   code == "V2" ? "; save bfloat16 as .safetensors" : "");
+  }
+
+  absl::Status ParseFloat8(absl::string_view descr, absl::string_view code) {
+    array_.type = FindStoredType(&StoredType::name, *float8_);
+    if (array_.type == nullptr || !float8_->starts_with("float8")) {
+      return Invalid(Quoted(*float8_), " is not float8_e4m3fn or float8_e5m2");
+    }
+    if (code == "V1" || code == "f1" || code == "u1") return absl::OkStatus();
+    return Invalid("its dtype is ", Quoted(descr), ", not the raw bytes or uint8 of a float8");
   }
 
   absl::Status ParseSize() {
@@ -107,6 +122,7 @@ class HeaderParser {
   }
 
   absl::string_view rest_;
+  const std::optional<std::string>& float8_;
   StoredArray array_;
   bool has_order_ = false;
   bool has_shape_ = false;
@@ -114,7 +130,8 @@ class HeaderParser {
 
 }  // namespace
 
-absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file) {
+absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file,
+                                          const std::optional<std::string>& float8) {
   KS_ASSIGN_OR_RETURN(const std::string start, file.Read("the .npy header", 0, kLengthOffset));
   if (!absl::StartsWith(start, kMagic)) {
     return Invalid(start.starts_with("PK") ? "it is a zip archive (.npz or .pt)"
@@ -134,7 +151,7 @@ absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file) {
   KS_ASSIGN_OR_RETURN(const std::string header,
                       file.Read("the .npy header", header_offset, length));
 
-  KS_ASSIGN_OR_RETURN(StoredArray array, HeaderParser(header).Parse());
+  KS_ASSIGN_OR_RETURN(StoredArray array, HeaderParser(header, float8).Parse());
   KS_RETURN_IF_ERROR(CheckShape("array", array.shape));
   array.offset = header_offset + std::ssize(header);
   const std::string what = absl::StrCat(array.type->name, " ", ToString(array.shape));

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "absl/status/statusor.h"
 #include "client/kernelctl/files/file.h"
 #include "client/kernelctl/files/stored_array.h"
@@ -8,8 +11,10 @@
 // NumPy's .npy format.
 namespace kernelserve::ctl {
 
-// Reads header versions 1 to 3, and checks that the file holds exactly the array described.
-absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file);
+// Reads header versions 1 to 3, and checks that the file holds exactly the array described. The
+// format has no code for float8, so `float8` names the type that a file of single bytes holds.
+absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file,
+                                          const std::optional<std::string>& float8);
 
 // The dtype that WriteNpy stores: the format has no bfloat16, which float32 holds exactly.
 DType NpyDType(DType dtype);

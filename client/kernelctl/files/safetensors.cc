@@ -64,8 +64,7 @@ absl::StatusOr<StoredArray> ReadEntry(const json& entry, const InputFile& file,
   const auto& code = dtype->get_ref<const std::string&>();
   StoredArray array{.type = FindStoredType(&StoredType::safetensors_code, code)};
   if (array.type == nullptr) {
-    return Invalid("its dtype is ", Quoted(code),
-                   ", which is not a float or integer type that kernelctl reads");
+    return Invalid("its dtype is ", Quoted(code), ", which is not a type that kernelctl reads");
   }
   KS_ASSIGN_OR_RETURN(array.shape, ReadSizes(entry, "shape"));
   KS_RETURN_IF_ERROR(CheckShape("tensor", array.shape));

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "engine/core/host_tensor.h"
 #include "engine/core/status.h"
 
@@ -30,7 +31,10 @@ constexpr auto kStoredTypes = std::to_array<StoredType>({
     {"bfloat16", "", "BF16", 2, DType::kBFloat16, LoadAs<DType::kBFloat16>},
     {"float32", "f4", "F32", 4, DType::kFloat32, LoadAs<float>},
     {"float64", "f8", "F64", 8, DType::kNone, LoadAs<double>},
-    {"int8", "i1", "I8", 1, DType::kNone, LoadAs<int8_t>},
+    {"float8_e4m3fn", "", "F8_E4M3", 1, DType::kFloat8E4M3, LoadAs<DType::kFloat8E4M3>},
+    {"float8_e5m2", "", "F8_E5M2", 1, DType::kFloat8E5M2, LoadAs<DType::kFloat8E5M2>},
+    {"bool", "b1", "BOOL", 1, DType::kBool, LoadAs<DType::kBool>},
+    {"int8", "i1", "I8", 1, DType::kInt8, LoadAs<int8_t>},
     {"int16", "i2", "I16", 2, DType::kNone, LoadAs<int16_t>},
     {"int32", "i4", "I32", 4, DType::kInt32, LoadAs<int32_t>},
     {"int64", "i8", "I64", 8, DType::kNone, LoadAs<int64_t>},
@@ -67,6 +71,10 @@ absl::Status ReadInFileOrder(const InputFile& file, const StoredArray& array,
       std::byte* element = &chunk[i * type.bytes];
       if (array.big_endian) std::reverse(element, element + type.bytes);
       const double value = type.load(element);
+      if (destination.dtype == DType::kInt32 && (value < INT32_MIN || value > INT32_MAX)) {
+        return Invalid("element ", first + i, " is ", absl::StrFormat("%.0f", value),
+                       ", which does not fit in int32");
+      }
       destination.Store(first + i, narrow ? RoundToOdd(value) : value);
     }
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
 #include "client/kernelctl/files/file.h"
 #include "engine/core/tensor.h"
@@ -17,6 +18,9 @@ struct StoredType {
   int bytes;
   DType dtype;                          // kNone if it has to be cast.
   double (*load)(const void* element);  // Little-endian, at any alignment.
+
+  bool is_integer() const { return absl::StrContains(name, "int"); }
+  bool is_float() const { return absl::StrContains(name, "float"); }
 };
 
 // The type whose `key` is `value`, or null.
@@ -34,8 +38,8 @@ struct StoredArray {
   int64_t bytes() const;
 };
 
-// Fills a dense host tensor of the array's shape, casting to its dtype: a float one, or the array's
-// own.
+// Fills a dense host tensor of the array's shape, casting to its dtype: a float one, the array's
+// own, or int32 for integers. An integer that int32 cannot hold is an error.
 absl::Status ReadArray(const InputFile& file, const StoredArray& array, const Tensor& destination);
 
 }  // namespace kernelserve::ctl

@@ -21,7 +21,9 @@ absl::StatusOr<Tensor> ParseShape(absl::string_view text) {
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(text, absl::MaxSplits(':', 1));
   const std::optional<DType> dtype = DTypeNamed(parts.first);
-  if (!dtype) return Invalid(Quoted(parts.first), " is not float16, bfloat16 or float32");
+  if (!dtype)
+    return Invalid(Quoted(parts.first),
+                   " is not a dtype such as float16, float8_e4m3fn, int32 or bool");
   Dims shape;
   for (const absl::string_view size : absl::StrSplit(parts.second, 'x')) {
     if (!absl::SimpleAtoi(size, &shape.emplace_back())) {
@@ -35,16 +37,48 @@ absl::StatusOr<Tensor> ParseShape(absl::string_view text) {
 struct FileName {
   std::string path;
   bool safetensors = false;
-  std::optional<std::string> tensor;
+  std::optional<std::string> detail;  // A tensor's name, or the float8 type of a .npy file.
 };
 
 FileName ParseFileName(const std::string& text) {
-  const std::string suffix = ".safetensors";
+  const std::string safetensors = ".safetensors";
   const std::string lower = absl::AsciiStrToLower(text);
-  const size_t found = lower.find(suffix + ":");
-  if (found == std::string::npos) return {text, lower.ends_with(suffix)};
-  const size_t colon = found + suffix.size();
-  return {text.substr(0, colon), true, text.substr(colon + 1)};
+  for (const std::string& suffix : {safetensors, std::string(".npy")}) {
+    const size_t found = lower.find(suffix + ":");
+    if (found == std::string::npos) continue;
+    const size_t colon = found + suffix.size();
+    return {text.substr(0, colon), suffix == safetensors, text.substr(colon + 1)};
+  }
+  return {text, lower.ends_with(safetensors)};
+}
+
+bool TakesCast(Content content, DType dtype) {
+  return content == Content::kFloats ||
+         (content == Content::kFloatsOrQuantized && !IsQuantized(dtype));
+}
+
+absl::StatusOr<DType> DTypeToSend(const StoredType& type, Content content, DType cast) {
+  const auto only_if = [&](bool fits, DType dtype, const char* fix) -> absl::StatusOr<DType> {
+    if (fits) return dtype;
+    return Invalid("it holds ", type.name, "; ", fix);
+  };
+  switch (content) {
+    case Content::kIndices:
+      return only_if(type.is_integer(), DType::kInt32, "save it as an integer type");
+    case Content::kMask:
+      return only_if(type.dtype == DType::kBool, DType::kBool, "save it as bool");
+    case Content::kFloat32:
+      return only_if(type.is_float(), DType::kFloat32, "save it as float32");
+    case Content::kFloats:
+    case Content::kFloatsOrQuantized:
+      break;
+  }
+  if (!TakesCast(content, type.dtype)) return type.dtype;
+  // A mask given as a bias would add 0 and 1 to the scores, and hide nothing.
+  if (type.dtype == DType::kBool) return Invalid("it holds bool, but this input takes numbers");
+  if (cast != DType::kNone) return cast;
+  return only_if(IsFloat(type.dtype), type.dtype,
+                 "add --dtype=float32, float16 or bfloat16 to cast it");
 }
 
 }  // namespace
@@ -54,34 +88,34 @@ absl::Status TensorSource::CheckSyntax(const std::string& text) {
   return IsShape(text) ? ParseShape(text).status() : absl::OkStatus();
 }
 
-absl::StatusOr<TensorSource> TensorSource::Open(const std::string& text, DType cast) {
+absl::StatusOr<TensorSource> TensorSource::Open(const std::string& text, Content content,
+                                                DType cast) {
   TensorSource source;
   if (IsShape(text)) {
     KS_ASSIGN_OR_RETURN(source.layout_, ParseShape(text));
-  } else {
-    const FileName name = ParseFileName(text);
-    KS_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(name.path));
-    KS_ASSIGN_OR_RETURN(source.array_, name.safetensors ? ReadSafetensorsHeader(file, name.tensor)
-                                                        : ReadNpyHeader(file));
-    source.file_ = std::move(file);
-    source.layout_ = Tensor::Dense(source.array_.type->dtype, source.array_.shape);
-    if (cast == DType::kNone && !IsFloat(source.layout_.dtype)) {
-      return Invalid("it holds ", source.array_.type->name,
-                     "; add --dtype=float32, float16 or bfloat16 to cast it");
+    if (cast != DType::kNone && TakesCast(content, source.layout_.dtype)) {
+      source.layout_.dtype = cast;
     }
+    return source;
   }
-  if (cast != DType::kNone) source.layout_.dtype = cast;
+  const FileName name = ParseFileName(text);
+  KS_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(name.path));
+  KS_ASSIGN_OR_RETURN(source.array_, name.safetensors ? ReadSafetensorsHeader(file, name.detail)
+                                                      : ReadNpyHeader(file, name.detail));
+  source.file_ = std::move(file);
+  KS_ASSIGN_OR_RETURN(const DType dtype, DTypeToSend(*source.array_.type, content, cast));
+  source.layout_ = Tensor::Dense(dtype, source.array_.shape);
   return source;
 }
 
-absl::StatusOr<HostTensor> TensorSource::Load(uint64_t seed) const {
+HostTensor TensorSource::Allocate(uint64_t seed) const {
   HostTensor tensor(layout_.dtype, layout_.shape);
-  if (file_) {
-    KS_RETURN_IF_ERROR(ReadArray(*file_, array_, tensor.view()));
-  } else {
-    FillRandom(tensor.view(), seed);
-  }
+  if (!file_) FillRandom(tensor.view(), seed);
   return tensor;
+}
+
+absl::Status TensorSource::ReadInto(const Tensor& tensor) const {
+  return file_ ? ReadArray(*file_, array_, tensor) : absl::OkStatus();
 }
 
 }  // namespace kernelserve::ctl

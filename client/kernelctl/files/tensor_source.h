@@ -11,22 +11,34 @@
 
 namespace kernelserve::ctl {
 
+// What an input holds, which decides the dtype that it is sent in.
+enum class Content : uint8_t {
+  kFloats,             // Takes the cast.
+  kFloatsOrQuantized,  // The same, but float8 and int8 stay as they are.
+  kFloat32,            // A file of any float type becomes float32.
+  kIndices,            // A file of any integer type becomes int32, if its values fit.
+  kMask,               // bool.
+};
+
 // Where an input's values come from, as the command line spells it:
 //
-//   x.npy   x.safetensors   x.safetensors:NAME   float16:2x1024 (random values)
+//   x.npy   x.npy:float8_e5m2   x.safetensors   x.safetensors:NAME   float16:2x1024 (random values)
 class TensorSource {
  public:
   // Refuses a malformed shape. It looks at no file.
   static absl::Status CheckSyntax(const std::string& text);
 
-  // Reads a file's header only. Values are cast to `cast`, a float dtype, unless that is kNone.
-  static absl::StatusOr<TensorSource> Open(const std::string& text, DType cast);
+  // Reads a file's header only. `cast` is a float dtype, or kNone.
+  static absl::StatusOr<TensorSource> Open(const std::string& text, Content content, DType cast);
 
   // Dense, with no data.
   const Tensor& layout() const { return layout_; }
 
-  // `seed` picks the values of a source that is only a shape.
-  absl::StatusOr<HostTensor> Load(uint64_t seed) const;
+  // A shape's random values, which `seed` picks, or room for a file's.
+  HostTensor Allocate(uint64_t seed) const;
+
+  // Fills what Allocate gave from the file, if there is one.
+  absl::Status ReadInto(const Tensor& tensor) const;
 
  private:
   Tensor layout_;

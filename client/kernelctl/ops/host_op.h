@@ -24,7 +24,8 @@ class HostOp {
   // Reads the files' headers and validates the op.
   static absl::StatusOr<HostOp> Plan(const OpArguments& arguments);
 
-  // Reads the files, and draws the random inputs: the same ones on every run.
+  // Reads the files, and draws the random inputs: the same ones on every run, with valid lengths,
+  // offsets and page ids.
   absl::Status LoadInputs();
 
   // The op's options, and its inputs with no place.

@@ -6,9 +6,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/kernelctl/ops/engine_op.h"
 #include "client/kernelctl/text.h"
 #include "engine/core/status.h"
+#include "server/wire/options.h"
 
 namespace kernelserve::ctl {
 namespace {
@@ -132,12 +132,7 @@ class FieldWriter {
 
 }  // namespace
 
-std::vector<std::string> OpNames() {
-  const google::protobuf::OneofDescriptor& kinds = *v1::Op::descriptor()->FindOneofByName("kind");
-  std::vector<std::string> names(kinds.field_count());
-  for (int i = 0; i < kinds.field_count(); ++i) names[i] = kinds.field(i)->name();
-  return names;
-}
+std::vector<std::string> OpNames() { return {"attention", "attention_backward", "gemm", "sample"}; }
 
 v1::Op EmptyOp(const std::string& name) {
   v1::Op op;
@@ -148,7 +143,7 @@ v1::Op EmptyOp(const std::string& name) {
 std::vector<OpFlag> OpFlags(const v1::Op& op) {
   using Kind = OpFlag::Kind;
   std::vector<OpFlag> flags;
-  Op engine_op = EngineOptions(op);
+  Op engine_op = OptionsFromWire(op);
   for (const Operand& operand : OperandSlots(engine_op)) {
     flags.push_back(
         {std::string(operand.name), operand.role == Role::kInput ? Kind::kInput : Kind::kOutput});
@@ -171,7 +166,8 @@ absl::Status SetOption(v1::Op& op, const std::string& name, absl::string_view te
 
 void RequestOutput(v1::Op& op, const std::string& output) {
   Message& kind = MutableKind(op);
-  if (const auto* field = kind.GetDescriptor()->FindFieldByName("return_" + output)) {
+  const std::string option = output.starts_with("row_") ? "return_stats" : "return_" + output;
+  if (const auto* field = kind.GetDescriptor()->FindFieldByName(option)) {
     kind.GetReflection()->SetBool(&kind, field, true);
   }
 }

@@ -29,7 +29,8 @@ struct OpFlag {
   std::string syntax;  // Of a kValue, for --help: "bshd|bhsd".
 };
 
-// "attention", "gemm", ...
+// The ops that have commands. append_kv changes tensors that outlive a call, and merge_attention
+// takes lists of them, so neither fits a command line.
 std::vector<std::string> OpNames();
 
 // The op of that name, with no field set.

@@ -5,23 +5,79 @@
 namespace kernelserve::ctl {
 namespace {
 
+// What the forward and backward passes share.
+OpGuide ScoresGuide(v1::Layout layout) {
+  OpGuide guide{
+      .flag_help = {
+          {"q", "[B, Sq, Hq, D], in the default layout"},
+          {"k", "[B, Skv, Hkv, D]; Hq is a multiple of Hkv"},
+          {"v", "[B, Skv, Hkv, Dv]"},
+          {"out", "[B, Sq, Hq, Dv]"},
+          {"cu_seqlens_q", "[B + 1]: where each sequence's queries start, in thd"},
+          {"cu_seqlens_kv", "[B + 1]: where each sequence's keys start, in thd"},
+          {"seqused_q", "[B]: use only each sequence's first queries"},
+          {"seqused_kv", "[B]: use only each sequence's first keys"},
+          {"prefix_lens", "[B]: keys before this pass --causal and --window"},
+          {"alibi_slopes", "[Hq] or [B, Hq]"},
+          {"sinks", "[Hq]: one more score in each row, whose value is 0"},
+          {"bias", "Added to the scores; broadcasts to [B, Hq, Sq, Skv]"},
+          {"mask", "bool, true where visible; broadcasts to [B, Hq, Sq, Skv]"},
+          {"block_mask", "bool [B, Hq, Sq / block, Skv / block]; B and Hq broadcast"},
+          {"block_size", "Queries and keys in a block, or one number for both; default 128"},
+          {"layout", "The order of dimensions; default bshd"},
+          {"scale", "Default 1 / sqrt(D)"},
+          {"causal", "Hide the keys after each query's position"},
+          {"align", "Where queries sit among the keys; default bottom_right"},
+          {"window", "Keys seen on each side of a query; -1 or nothing is unbounded"},
+          {"softcap", "A score s becomes softcap * tanh(s / softcap); default none"},
+          {"dropout", "The share of weights that are zeroed; default 0"}}};
+  std::string shape = layout == v1::LAYOUT_BHSD ? "float16:1x8x512x64" : "float16:1x512x8x64";
+  if (layout == v1::LAYOUT_THD) {
+    shape = "float16:512x8x64";
+    guide.default_offsets = {{"cu_seqlens_q", "int32:2"}, {"cu_seqlens_kv", "int32:2"}};
+  }
+  guide.default_inputs = {{"q", shape}, {"k", shape}, {"v", shape}};
+  return guide;
+}
+
 OpGuide AttentionGuide(const v1::AttentionOp& op) {
-  const char* shape = op.layout() == v1::LAYOUT_BHSD ? "float16:1x8x512x64" : "float16:1x512x8x64";
-  return {"out = softmax(scale * q k^T) v",
-          "--q=q.npy --k=kv.safetensors:k --v=kv.safetensors:v --causal",
-          {{"q", shape}, {"k", shape}, {"v", shape}},
-          {{"q", "[B, Sq, Hq, D], in the default layout"},
-           {"k", "[B, Skv, Hkv, D]; Hq is a multiple of Hkv"},
-           {"v", "[B, Skv, Hkv, Dv]"},
-           {"out", "[B, Sq, Hq, Dv]"},
-           {"lse", "[B, Hq, Sq]; implies --return_lse"},
-           {"layout", "The order of dimensions; default bshd"},
-           {"scale", "Default 1 / sqrt(D)"},
-           {"causal", "Hide the keys after each query's position"},
-           {"align", "Where queries sit among the keys; default bottom_right"},
-           {"window", "Keys seen on each side of a query; -1 or nothing is unbounded"},
-           {"return_lse", "Also compute each row's log-sum-exp"},
-           {"out_dtype", "Default q's"}}};
+  OpGuide guide = ScoresGuide(op.layout());
+  guide.summary = "out = softmax(scale * q k^T) v";
+  guide.example = "--q=q.npy --k=kv.safetensors:k --v=kv.safetensors:v --causal";
+  guide.flag_help.insert(
+      {{"block_table", "[B, max_pages]: makes k and v pools of pages; needs --seqused_kv"},
+       {"page_layout", "The order of a pool's dimensions; default nhd"},
+       {"q_scale", "One value or [Hkv]: multiplies a float8 or int8 q"},
+       {"k_scale", "The same for k"},
+       {"v_scale", "The same for v"},
+       {"lse", "[B, Hq, Sq]; implies --return_lse"},
+       {"row_max", "Like lse; implies --return_stats"},
+       {"row_sum", "Like lse; implies --return_stats"},
+       {"return_lse", "Also compute each row's log-sum-exp"},
+       {"return_stats", "Also compute each row's largest score and sum of weights"},
+       {"out_dtype", "Default q's, or bfloat16 if q is float8 or int8"},
+       {"seed", "For dropout; by default the server picks one"}});
+  return guide;
+}
+
+OpGuide BackwardGuide(const v1::AttentionBackwardOp& op) {
+  OpGuide guide = ScoresGuide(op.layout());
+  guide.summary =
+      "The gradients of attention, given the forward pass's inputs, options and outputs";
+  guide.example = "--dout=dout.npy --q=q.npy --k=k.npy --v=v.npy --out=out.npy --lse=lse.npy";
+  const std::string like_q = guide.default_inputs["q"];
+  guide.default_inputs.insert(
+      {{"dout", like_q},
+       {"out", like_q},
+       {"lse", op.layout() == v1::LAYOUT_THD ? "float32:8x512" : "float32:1x8x512"}});
+  guide.flag_help.insert({{"dout", "The gradient of out"},
+                          {"lse", "[B, Hq, Sq]"},
+                          {"dq", "Like q"},
+                          {"dk", "Like k"},
+                          {"dv", "Like v"},
+                          {"dsinks", "[Hq]; needs --sinks"},
+                          {"seed", "The forward pass's; required with --dropout"}});
+  return guide;
 }
 
 OpGuide GemmGuide() {
@@ -59,10 +115,14 @@ OpGuide KindGuide(const v1::Op& op) {
   switch (op.kind_case()) {
     case v1::Op::kAttention:
       return AttentionGuide(op.attention());
+    case v1::Op::kAttentionBackward:
+      return BackwardGuide(op.attention_backward());
     case v1::Op::kGemm:
       return GemmGuide();
     case v1::Op::kSample:
       return SampleGuide();
+    case v1::Op::kAppendKv:
+    case v1::Op::kMergeAttention:
     case v1::Op::KIND_NOT_SET:
       break;
   }

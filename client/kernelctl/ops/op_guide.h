@@ -10,12 +10,13 @@ namespace kernelserve::ctl {
 
 struct OpGuide {
   std::string summary;
-  std::string example;                                // Flags, for --help.
-  std::map<std::string, std::string> default_inputs;  // Just the required ones, for `load`.
-  std::map<std::string, std::string> flag_help;       // A flag works without an entry.
+  std::string example;                                 // Flags, for --help.
+  std::map<std::string, std::string> default_inputs;   // Just the required ones, for `load`.
+  std::map<std::string, std::string> flag_help;        // A flag works without an entry.
+  std::map<std::string, std::string> default_offsets;  // What packed default_inputs also need.
 };
 
-// `op` must have a kind.
+// `op` must be one of OpNames().
 OpGuide GuideFor(const v1::Op& op);
 
 }  // namespace kernelserve::ctl

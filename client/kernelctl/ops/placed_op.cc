@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "client/kernelctl/ops/engine_op.h"
 #include "engine/core/memory.h"
 #include "engine/core/status.h"
+#include "server/wire/tensor.h"
 
 namespace kernelserve::ctl {
 namespace {
@@ -82,11 +82,11 @@ absl::StatusOr<PlacedOp> PlacedOp::Create(const client::Client& client, HostOp& 
 }
 
 absl::Status PlacedOp::PlaceInputs(const client::Client& client) {
-  for (const auto& [name, role, tensor] : Operands(op_->op())) {
+  for (const auto& [name, role, tensor, is_index] : Operands(op_->op())) {
     if (role != Role::kInput) continue;
     const client::ConstBytes values(static_cast<const std::byte*>(tensor->data), tensor->bytes());
     v1::Tensor& field = MutableTensor(request_, name);
-    KS_ASSIGN_OR_RETURN(field, workspace_.Input(WireDtype(tensor->dtype), tensor->shape, values));
+    KS_ASSIGN_OR_RETURN(field, workspace_.Input(ToWire(tensor->dtype), tensor->shape, values));
     if (!resident_) continue;
     KS_ASSIGN_OR_RETURN(client::ResidentTensor uploaded,
                         client.Upload(field, RequestedDevice(request_)));
@@ -98,7 +98,7 @@ absl::Status PlacedOp::PlaceInputs(const client::Client& client) {
 absl::Status PlacedOp::AddCaller(const client::Client& client) {
   std::vector<Output>& outputs = outputs_.emplace_back();
   for (const OutputSpec& spec : op_->outputs()) {
-    const v1::Dtype dtype = WireDtype(spec.dtype);
+    const v1::Dtype dtype = ToWire(spec.dtype);
     Output& output = outputs.emplace_back();
     KS_ASSIGN_OR_RETURN(output.shared, workspace_.Output(dtype, spec.shape));
     if (!resident_) continue;
@@ -164,8 +164,7 @@ absl::StatusOr<HostTensor> PlacedOp::FetchOutput(const OutputSpec& spec, const O
   }
   KS_ASSIGN_OR_RETURN(const client::ConstBytes bytes, workspace_.Bytes(*source));
   HostTensor values(spec.dtype, spec.shape);
-  if (source->dtype() != WireDtype(spec.dtype) ||
-      !std::ranges::equal(source->shape(), spec.shape) ||
+  if (source->dtype() != ToWire(spec.dtype) || !std::ranges::equal(source->shape(), spec.shape) ||
       std::ssize(bytes) != values.view().bytes()) {
     return absl::InternalError(absl::StrCat("the server's answer has no ", spec.name, " of ",
                                             Name(spec.dtype), " ", ToString(spec.shape)));
