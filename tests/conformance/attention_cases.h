@@ -2,18 +2,40 @@
 
 #include <cstdint>
 
+#include "tests/conformance/attention_spec.h"
 #include "tests/conformance/case.h"
 
 namespace kernelserve {
 
+// Dense attention.
 Cases AttentionShapeCases(DType dtype);
 Cases AttentionMaskCases(DType dtype);
 Cases AttentionValueCases(DType dtype);
 Cases AttentionStorageCases(DType dtype);
 
+// Options of both passes.
+AttentionSpecs RaggedSpecs();
+AttentionSpecs ScoreSpecs();
+AttentionSpecs MaskTensorSpecs();
+AttentionSpecs DropoutSpecs();
+
+// Options of the forward pass alone.
+AttentionSpecs PagedSpecs();
+AttentionSpecs QuantizedSpecs();
+
 // Small ops with literal results, most of them from faults seen in other libraries.
 Cases AttentionKnownAnswers(DType dtype);
 
+// Values in index tensors that must be refused.
+Cases AttentionBadIndexCases(DType dtype);
+Cases BackwardBadIndexCases(DType dtype);
+
+AttentionSpecs BackwardShapeSpecs();
+AttentionSpecs BackwardMaskSpecs();
+AttentionSpecs BackwardStorageSpecs();
+
+// About 7 draws in 10 are such as the tensor-core backends take.
 Case RandomAttentionCase(uint64_t seed);
+Case RandomBackwardCase(uint64_t seed);
 
 }  // namespace kernelserve

@@ -9,22 +9,106 @@
 #include "absl/cleanup/cleanup.h"
 #include "kernels/common/philox.h"
 #include "kernels/cpu/simd/target.h"
+#include "tests/conformance/append_cases.h"
 #include "tests/conformance/attention_cases.h"
 #include "tests/conformance/conformance.h"
 #include "tests/conformance/gemm_cases.h"
+#include "tests/conformance/merge_cases.h"
 #include "tests/conformance/sample_cases.h"
 
 namespace kernelserve {
 namespace {
 
-using AttentionTest = Conformance;
+// One spec for each way of using index tensors.
+AttentionSpecs SelfTestSpecs() {
+  const std::vector<Lengths> lengths = {{20, 40}, {0, 7}, {9, 33}};
+  return {{.why = "dense", .q_len = 64, .kv_len = 64, .causal = true},
+          {.why = "packed", .layout = Layout::kThd, .causal = true, .sequences = lengths},
+          {.why = "padded", .causal = true, .sequences = lengths, .prefix_lens = {1, 2, 3}},
+          {.why = "packed, with every option",
+           .kv_heads = 1,
+           .layout = Layout::kThd,
+           .sequences = lengths,
+           .padding = {1, 1},
+           .softcap = 5,
+           .sinks = true,
+           .alibi = "bh",
+           .bias = "hqk",
+           .mask = "b1qk",
+           .block_mask = "qk",
+           .block_size = {8},
+           .dropout = 0.25}};
+}
+
+class AttentionTest : public Conformance {
+ protected:
+  void ExpectOf(const AttentionSpecs& specs) {
+    ExpectInEachDType([&](DType dtype) { return BuildForward(specs, dtype); });
+  }
+};
 TEST_P(AttentionTest, Shapes) { ExpectInEachDType(AttentionShapeCases); }
 TEST_P(AttentionTest, Masks) { ExpectInEachDType(AttentionMaskCases); }
 TEST_P(AttentionTest, Values) { ExpectInEachDType(AttentionValueCases); }
 TEST_P(AttentionTest, Storage) { ExpectInEachDType(AttentionStorageCases); }
+TEST_P(AttentionTest, Ragged) { ExpectOf(RaggedSpecs()); }
+TEST_P(AttentionTest, Paged) { ExpectOf(PagedSpecs()); }
+TEST_P(AttentionTest, Quantized) { ExpectOf(QuantizedSpecs()); }
+TEST_P(AttentionTest, ScoreOptions) { ExpectOf(ScoreSpecs()); }
+TEST_P(AttentionTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
+TEST_P(AttentionTest, Dropout) { ExpectOf(DropoutSpecs()); }
+TEST_P(AttentionTest, BadIndices) { ExpectInEachDType(AttentionBadIndexCases); }
 TEST_P(AttentionTest, KnownAnswers) { ExpectInEachDType(AttentionKnownAnswers); }
 TEST_P(AttentionTest, RandomOptions) { ExpectOfRandomCases(RandomAttentionCase); }
+
+TEST_P(AttentionTest, SelfTest) {
+  AttentionSpecs specs = SelfTestSpecs();
+  specs.push_back({.why = "paged",
+                   .q_len = 3,
+                   .batch = 2,
+                   .page_size = 16,
+                   .cache_dtype = DType::kFloat8E4M3,
+                   .scales = Scales::kPerHead});
+  ExpectSelfTestsToPass(BuildForward(specs, DType::kFloat16));
+}
 INSTANTIATE_TEST_SUITE_P(, AttentionTest, testing::ValuesIn(SubjectsFor(Attention::kName)),
+                         testing::PrintToStringParamName());
+
+class BackwardTest : public Conformance {
+ protected:
+  void ExpectOf(const AttentionSpecs& specs) {
+    ExpectInEachDType([&](DType dtype) { return BuildBackward(specs, dtype); });
+  }
+};
+TEST_P(BackwardTest, Shapes) { ExpectOf(BackwardShapeSpecs()); }
+TEST_P(BackwardTest, Masks) { ExpectOf(BackwardMaskSpecs()); }
+TEST_P(BackwardTest, Storage) { ExpectOf(BackwardStorageSpecs()); }
+TEST_P(BackwardTest, Ragged) { ExpectOf(RaggedSpecs()); }
+TEST_P(BackwardTest, ScoreOptions) { ExpectOf(ScoreSpecs()); }
+TEST_P(BackwardTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
+TEST_P(BackwardTest, Dropout) { ExpectOf(DropoutSpecs()); }
+TEST_P(BackwardTest, BadIndices) { ExpectInEachDType(BackwardBadIndexCases); }
+TEST_P(BackwardTest, RandomOptions) { ExpectOfRandomCases(RandomBackwardCase); }
+TEST_P(BackwardTest, SelfTest) {
+  ExpectSelfTestsToPass(BuildBackward(SelfTestSpecs(), DType::kFloat16));
+}
+INSTANTIATE_TEST_SUITE_P(, BackwardTest, testing::ValuesIn(SubjectsFor(AttentionBackward::kName)),
+                         testing::PrintToStringParamName());
+
+using AppendTest = Conformance;
+TEST_P(AppendTest, Caches) { ExpectInEachDType(AppendCases); }
+TEST_P(AppendTest, KnownAnswers) { ExpectInEachDType(AppendKnownAnswers); }
+TEST_P(AppendTest, BadIndicesWriteNothing) { Expect(AppendBadIndexCases()); }
+TEST_P(AppendTest, RandomOptions) { ExpectOfRandomCases(RandomAppendCase); }
+TEST_P(AppendTest, SelfTest) { ExpectSelfTestsToPass(AppendCases(DType::kFloat16)); }
+INSTANTIATE_TEST_SUITE_P(, AppendTest, testing::ValuesIn(SubjectsFor(AppendKv::kName)),
+                         testing::PrintToStringParamName());
+
+using MergeTest = Conformance;
+TEST_P(MergeTest, Parts) { ExpectInEachDType(MergeCases); }
+TEST_P(MergeTest, KnownAnswers) { ExpectInEachDType(MergeKnownAnswers); }
+TEST_P(MergeTest, RandomOptions) { ExpectOfRandomCases(RandomMergeCase); }
+TEST_P(MergeTest, SelfTest) { ExpectSelfTestsToPass(MergeCases(DType::kFloat16)); }
+INSTANTIATE_TEST_SUITE_P(, MergeTest, testing::ValuesIn(SubjectsFor(MergeAttention::kName)),
                          testing::PrintToStringParamName());
 
 using GemmTest = Conformance;
@@ -88,11 +172,16 @@ class OlderProcessorTest : public Conformance {
 TEST_P(OlderProcessorTest, GivesTheSameAnswers) {
   const absl::string_view op = GetParam().op;
   if (op == Attention::kName) ExpectOnEachOlderTarget(AttentionValueCases, RandomAttentionCase);
+  if (op == AttentionBackward::kName) {
+    ExpectOnEachOlderTarget([](DType dtype) { return BuildBackward(DropoutSpecs(), dtype); },
+                            RandomBackwardCase);
+  }
   if (op == Gemm::kName) ExpectOnEachOlderTarget(GemmEpilogueCases, RandomGemmCase);
   if (op == Sample::kName) ExpectOnEachOlderTarget(SampleValueCases, RandomSampleCase);
 }
 INSTANTIATE_TEST_SUITE_P(, OlderProcessorTest,
                          testing::Values(Subject{"cpu", Attention::kName, "cpu"},
+                                         Subject{"cpu", AttentionBackward::kName, "cpu"},
                                          Subject{"cpu", Gemm::kName, "cpu"},
                                          Subject{"cpu", Sample::kName, "cpu"}),
                          [](const auto& test) { return absl::StrCat("cpu_cpu_", test.param.op); });

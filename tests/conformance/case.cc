@@ -46,17 +46,31 @@ Tensor AddTensor(Case& test, DType dtype, const Dims& shape, const Storage& stor
 }
 
 double Epsilon(DType dtype) {
-  if (dtype == DType::kInt32) return 0;
+  if (dtype == DType::kInt32 || IsQuantized(dtype)) return 0;
   if (dtype == DType::kFloat16) return 1e-3;
   return dtype == DType::kBFloat16 ? 8e-3 : 1e-5;
 }
 
-std::string Options(const Attention& op) {
-  return absl::StrCat(op.layout == Layout::kBshd ? "bshd" : "bhsd", ", scale ",
-                      op.scale ? absl::StrCat(*op.scale) : "unset", op.causal ? ", causal" : "",
-                      op.align == Align::kTopLeft ? ", top left" : "", ", window (", op.window.left,
-                      ", ", op.window.right, ")");
+std::string Options(Layout layout) {
+  return std::array{"bshd", "bhsd", "thd"}[static_cast<size_t>(layout)];
 }
+
+std::string Options(PageLayout layout) {
+  return std::array{"nhd", "hnd", "nz"}[static_cast<size_t>(layout)];
+}
+
+std::string Options(const Attention& op) {
+  return absl::StrCat(Options(op.layout), ", scale ", op.scale ? absl::StrCat(*op.scale) : "unset",
+                      op.causal ? ", causal" : "", op.align == Align::kTopLeft ? ", top left" : "",
+                      ", window (", op.window.left, ", ", op.window.right, "), softcap ",
+                      op.softcap, ", dropout ", op.dropout, ", seed ", op.seed.value_or(0),
+                      ", blocks (", op.block().queries, ", ", op.block().keys, "), pages in ",
+                      Options(op.page_layout));
+}
+
+std::string Options(const AttentionBackward& op) { return Options(op.forward); }
+std::string Options(const AppendKv& op) { return Options(op.page_layout); }
+std::string Options(const MergeAttention& op) { return Options(op.effective_layout()); }
 
 std::string Options(const Gemm& op) {
   return absl::StrCat(op.trans_a ? "trans_a, " : "", op.trans_b ? "trans_b, " : "", "alpha ",
@@ -83,13 +97,19 @@ Tensor Case::AddInput(DType dtype, const Dims& shape, const Storage& storage, fl
   Tensor tensor = AddTensor(*this, dtype, shape, storage);
   Fill(buffers.back().memory.view(), NAN);
   const Tensor stored = WithoutBroadcast(tensor);
-  const HostTensor values(dtype, stored.shape);
+  // Rounding to 8 bits before scaling would leave few distinct values.
+  const HostTensor values(IsQuantized(dtype) ? DType::kFloat32 : dtype, stored.shape);
   const Tensor& dense = values.view();
   FillRandom(dense, dense.elements() * 8 + buffers.size());
   if (magnitude != 1) {
     for (int64_t i = dense.elements(); i-- > 0;) dense.Store(i, dense.Load(i) * magnitude);
   }
-  CopyOnHost(dense, stored);
+  if (dense.dtype == dtype) {
+    CopyOnHost(dense, stored);
+  } else {
+    int64_t next = 0;
+    Assign(stored, [&](const Dims& /*index*/) { return dense.Load(next++); });
+  }
   return tensor;
 }
 
@@ -145,7 +165,7 @@ absl::Status Holds(const Tensor& tensor, absl::FunctionRef<double(const Dims& in
 }
 
 std::string ToString(const Case& test) {
-  std::string text = absl::StrCat(test.why, "\n  ",
+  std::string text = absl::StrCat(test.why, "\n  ", Name(test.op), ": ",
                                   std::visit([](const auto& op) { return Options(op); }, test.op));
   for (const Operand& operand : Operands(test.op)) {
     const Tensor& tensor = *operand.tensor;
@@ -157,6 +177,12 @@ std::string ToString(const Case& test) {
         &text, ", at byte ",
         static_cast<std::byte*>(tensor.data) - static_cast<std::byte*>(buffer.memory.view().data),
         buffer.on_host ? ", on the host" : "");
+    if (!operand.is_index) continue;
+    std::vector<int64_t> values;
+    ForEachElement(tensor, [&](const Dims& /*index*/, int64_t offset) {
+      values.push_back(static_cast<int64_t>(tensor.Load(offset)));
+    });
+    absl::StrAppend(&text, ", holding ", FirstFew(values));
   }
   return text;
 }

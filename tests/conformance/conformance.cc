@@ -4,13 +4,13 @@
 #include <chrono>
 #include <cmath>
 #include <iostream>
-#include <limits>
 #include <map>
 #include <string>
 #include <thread>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "engine/chain/scratch_op.h"
 #include "engine/core/status.h"
 #include "engine/reference/reference.h"
 #include "kernels/cpu/thread_pool.h"
@@ -21,19 +21,11 @@ namespace {
 // `reference` is what Verify compares with, so large cases would only show that it is slow.
 constexpr double kLargestReferenceFlops = 2e6;
 
-// For each case. Hosts with a GPU have the cores to check more.
-constexpr int64_t kCpuVerifyFlops = 3'000'000;
-constexpr int64_t kCudaVerifyFlops = 30'000'000;
+// For each case. Hosts with a GPU have the cores to check more of each table.
+constexpr int64_t kVerifyFlops = 3'000'000;
+constexpr int64_t kCudaTableVerifyFlops = 30'000'000;
 
 constexpr auto kLongestPreparation = std::chrono::minutes(2);
-
-AnyBackend* FindBackend(const Platform& platform, const Subject& subject) {
-  for (const auto& backend : platform.backends) {
-    if (backend->op_name() == subject.op && backend->name() == subject.backend)
-      return backend.get();
-  }
-  return nullptr;
-}
 
 Verdict AwaitVerdict(const Runner& runner, AnyBackend& backend, const Op& op) {
   const Time deadline = Clock::now() + kLongestPreparation;
@@ -75,8 +67,32 @@ absl::Status Judge(const PlacedCase& placed, double flop_budget) {
   if (!placed.test().error.empty()) return absl::OkStatus();
   const Op result = placed.Result();
   if (placed.test().check) KS_RETURN_IF_ERROR(placed.test().check(result));
-  return Verify(result,
-                LooksUnwritten(result) ? std::numeric_limits<double>::infinity() : flop_budget);
+  if (!LooksUnwritten(result) && Verify(result, flop_budget).ok()) return absl::OkStatus();
+  // The tolerance is defined by maxima over whole outputs, which a few rows may understate.
+  return Verify(result);
+}
+
+bool MayDecline(const Subject& subject, const Op& op) {
+  return subject.must_accept != nullptr && !subject.must_accept(op);
+}
+
+bool MustDecline(const Subject& subject, const Op& op) {
+  return subject.must_decline != nullptr && subject.must_decline(op);
+}
+
+absl::Status SelfTest(Runner& runner, AnyBackend& backend, const Subject& subject, const Op& like) {
+  KS_ASSIGN_OR_RETURN(ScratchOp scratch, ScratchOp::Plan(like));
+  const Verdict verdict = AwaitVerdict(runner, backend, scratch.op());
+  if (verdict.accepted() && MustDecline(subject, like))
+    return absl::InternalError("it must be declined");
+  if (!verdict.accepted()) {
+    return MayDecline(subject, scratch.op())
+               ? absl::OkStatus()
+               : absl::InternalError("it must be accepted, but: " + verdict.reason);
+  }
+  KS_RETURN_IF_ERROR(scratch.Fill(int64_t{1} << 30));
+  KS_RETURN_IF_ERROR(runner.Run(backend, scratch.op()).status);
+  return Verify(scratch.op(), kVerifyFlops);
 }
 
 void Report(const Case& test, const absl::Status& status) {
@@ -114,31 +130,38 @@ void JudgeAll(const std::vector<PlacedCase>& finished, double flop_budget) {
 
 }  // namespace
 
-std::vector<PlacedCase> Conformance::RunAndJudge(const Cases& cases) {
+AnyBackend* Conformance::backend() const {
+  for (const auto& backend : opened().platform.backends) {
+    if (backend->op_name() == GetParam().op && backend->name() == GetParam().backend)
+      return backend.get();
+  }
+  return nullptr;
+}
+
+std::vector<PlacedCase> Conformance::RunAndJudge(const Cases& cases, int64_t verify_flops) {
   const Subject& subject = GetParam();
-  AnyBackend* backend = FindBackend(opened().platform, subject);
-  if (backend == nullptr) return {};
+  if (backend() == nullptr) return {};
 
   std::vector<PlacedCase> finished;
   std::map<std::string, int> declines;
-  for (PlacedCase& placed : UploadAndPrepare(opened(), *backend, cases)) {
+  for (PlacedCase& placed : UploadAndPrepare(opened(), *backend(), cases)) {
     const Case& test = placed.test();
-    const Verdict verdict = AwaitVerdict(opened().runner, *backend, placed.op());
-    if (verdict.kind == Verdict::Kind::kDecline && subject.must_accept != nullptr &&
-        !subject.must_accept(placed.op())) {
-      ++declines[verdict.reason];
+    const Verdict verdict = AwaitVerdict(opened().runner, *backend(), placed.op());
+    if (verdict.kind == Verdict::Kind::kDecline && MayDecline(subject, placed.op())) {
+      ++declines[verdict.reason.substr(0, verdict.reason.find(", got "))];
     } else if (!verdict.accepted()) {
       Report(test, absl::InternalError("it must be accepted, but: " + verdict.reason));
-    } else if (subject.backend != "reference" || test.check ||
+    } else if (MustDecline(subject, test.op)) {
+      Report(test, absl::InternalError("it must be declined"));
+    } else if (subject.backend != "reference" || test.check || !test.error.empty() ||
                Flops(test.op) <= kLargestReferenceFlops) {
-      const absl::Status status = RunOne(opened().runner, *backend, placed);
+      const absl::Status status = RunOne(opened().runner, *backend(), placed);
       Report(test, status);
       if (IsDeviceLost(status)) break;
       if (status.ok()) finished.push_back(std::move(placed));
     }
   }
-  const int64_t budget = subject.device == "cpu" ? kCpuVerifyFlops : kCudaVerifyFlops;
-  JudgeAll(finished, static_cast<double>(Setting("KERNELSERVE_VERIFY_FLOPS", budget)));
+  JudgeAll(finished, static_cast<double>(Setting("KERNELSERVE_VERIFY_FLOPS", verify_flops)));
 
   std::cout << "  ran " << finished.size() << " of " << cases.size() << " cases\n";
   for (const auto& [reason, count] : declines) {
@@ -148,9 +171,20 @@ std::vector<PlacedCase> Conformance::RunAndJudge(const Cases& cases) {
 }
 
 std::vector<PlacedCase> Conformance::Expect(const Cases& cases) {
-  std::vector<PlacedCase> finished = RunAndJudge(cases);
-  EXPECT_FALSE(finished.empty()) << "no case ran, so nothing was tested";
+  std::vector<PlacedCase> finished =
+      RunAndJudge(cases, GetParam().device == "cpu" ? kVerifyFlops : kCudaTableVerifyFlops);
+  const bool tests_declining =
+      backend() != nullptr && std::ranges::any_of(cases, [](const Case& test) {
+        return Validate(test.op).ok() && MustDecline(GetParam(), test.op);
+      });
+  EXPECT_TRUE(!finished.empty() || tests_declining) << "no case ran, so nothing was tested";
   return finished;
+}
+
+void Conformance::ExpectSelfTestsToPass(const Cases& cases) {
+  ASSERT_NE(backend(), nullptr);
+  for (const Case& test : cases)
+    Report(test, SelfTest(opened().runner, *backend(), GetParam(), test.op));
 }
 
 void Conformance::ExpectInEachDType(absl::FunctionRef<Cases(DType)> table) {
@@ -174,8 +208,10 @@ void Conformance::ExpectOfRandomCases(absl::FunctionRef<Case(uint64_t seed)> dra
   for (int64_t done = 0; done < count && device().Synchronize().ok();) {
     Cases cases;
     for (; done < count && std::ssize(cases) < kAtOnce; ++done) cases.push_back(draw(first + done));
-    ran += RunAndJudge(cases).size();
+    ran += RunAndJudge(cases, kVerifyFlops).size();
   }
+  std::cout << "  " << GetParam() << " ran " << ran << " of " << count << " draws of "
+            << GetParam().op << ", from draw " << first << "\n";
   EXPECT_GT(ran, 0U) << "no case ran, so nothing was tested";
 }
 

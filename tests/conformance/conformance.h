@@ -23,7 +23,8 @@ class Conformance : public DeviceFixture, public testing::WithParamInterface<Sub
  protected:
   void SetUp() override { Open(GetParam().device); }
 
-  // Reports each case that fails and carries on. Fails too if none ran. Returns those that ran.
+  // Reports each case that fails and carries on. Fails too if none ran and none had to be
+  // declined. Returns those that ran.
   std::vector<PlacedCase> Expect(const Cases& cases);
 
   // Runs a table in each float dtype.
@@ -31,8 +32,14 @@ class Conformance : public DeviceFixture, public testing::WithParamInterface<Sub
 
   void ExpectOfRandomCases(absl::FunctionRef<Case(uint64_t seed)> draw);
 
+  // Runs each case's shapes and options on made-up data, as the engine's self-test does.
+  void ExpectSelfTestsToPass(const Cases& cases);
+
+  // Null if the device lacks it.
+  AnyBackend* backend() const;
+
  private:
-  std::vector<PlacedCase> RunAndJudge(const Cases& cases);
+  std::vector<PlacedCase> RunAndJudge(const Cases& cases, int64_t verify_flops);
 };
 
 }  // namespace kernelserve

@@ -75,7 +75,8 @@ absl::Status PlacedCase::Download(const std::vector<Tensor>& written) {
 absl::Status PlacedCase::Download() {
   std::vector<Tensor> outputs;
   for (const Operand& operand : Operands(test_->op)) {
-    if (operand.role == Role::kOutput) outputs.push_back(*operand.tensor);
+    const bool updated = operand.role == Role::kUpdate && test_->error.empty();
+    if (operand.role == Role::kOutput || updated) outputs.push_back(*operand.tensor);
   }
   return Download(outputs);
 }
@@ -89,7 +90,7 @@ Tensor PlacedCase::Downloaded(const Tensor& tensor) const {
 Op PlacedCase::Result() const {
   Op result = test_->op;
   for (const Operand& operand : Operands(result)) {
-    if (operand.role == Role::kOutput) *operand.tensor = Downloaded(*operand.tensor);
+    if (operand.role != Role::kInput) *operand.tensor = Downloaded(*operand.tensor);
   }
   return result;
 }

@@ -24,7 +24,7 @@ class PlacedCase {
   // Fetches the buffers, and fails if any byte outside `written`, tensors of the case, changed.
   absl::Status Download(const std::vector<Tensor>& written);
 
-  // The same for the op's outputs.
+  // The same for the op's outputs, and for what it updates unless it must be refused.
   absl::Status Download();
 
   // After Download: a tensor of the case as it is now, and the op with its inputs as they were.

@@ -18,6 +18,9 @@ struct Subject {
   // What it may not decline; null for everything.
   bool (*must_accept)(const Op&) = nullptr;
 
+  // What it may not accept; null for nothing.
+  bool (*must_decline)(const Op&) = nullptr;
+
   // Each new shape takes it a large part of a second, so it gets fewer of them.
   bool slow_to_prepare = false;
 };
