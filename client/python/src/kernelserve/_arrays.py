@@ -1,0 +1,117 @@
+"""Turns users' arrays into NumPy ones and back. PyTorch is used only if the user imported it."""
+
+import sys
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _wire
+from ._errors import invalid
+from ._scalars import refusal
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+# Where results go: None for NumPy, or a torch.device.
+Kind: TypeAlias = Any
+
+# NumPy, ml_dtypes, PyTorch and the protocol all spell these names alike.
+_BY_NAME: dict[str, DType] = {
+    name: np.dtype(getattr(ml_dtypes, name, name)) for name in _wire.enum_names("Dtype").values()
+}
+WIRE_DTYPES = {_BY_NAME[name]: number for number, name in _wire.enum_names("Dtype").items()}
+DTYPES = {number: dtype for dtype, number in WIRE_DTYPES.items()}
+_SUPPORTED = "one of " + ", ".join(_BY_NAME)
+
+FLOAT32, BFLOAT16, INT32 = _BY_NAME["float32"], _BY_NAME["bfloat16"], _BY_NAME["int32"]
+
+# PyTorch and NumPy exchange the types that NumPy lacks as integers of the same size.
+_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+
+
+def is_torch(value: object, class_name: str = "Tensor") -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, getattr(torch, class_name))
+
+
+def kind_of(value: Any) -> Kind:
+    return value.device if is_torch(value) else None
+
+
+def kind_of_dtype(dtype: object) -> Kind:
+    return sys.modules["torch"].device("cpu") if is_torch(dtype, "dtype") else None
+
+
+def as_dtype(name: str, value: Any) -> DType:
+    spelling = str(value).removeprefix("torch.") if is_torch(value, "dtype") else value
+    try:
+        dtype: DType = np.dtype(spelling)
+    except (TypeError, ValueError):
+        raise refusal(name, value, _SUPPORTED) from None
+    return _supported(name, dtype)
+
+
+def view(name: str, value: Any) -> Array:
+    """Copies only what is not in host memory already. The dtype may be any."""
+    try:
+        if not is_torch(value):
+            return np.asarray(value)
+        tensor = value.detach().resolve_neg().cpu()
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        if dtype not in _CARRIERS:
+            return np.asarray(tensor.numpy())
+        carrier = tensor.view(getattr(sys.modules["torch"], _CARRIERS[dtype]))
+        return np.asarray(carrier.numpy()).view(_BY_NAME[dtype])
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise invalid(f"{name} cannot be read as an array: {error}") from None
+
+
+def as_array(name: str, value: object) -> Array:
+    array = view(name, value)
+    if array.dtype == object:
+        raise refusal(name, value, "an array or a resident tensor")
+    _supported(f"{name}.dtype", array.dtype)
+    return array
+
+
+def as_int32(name: str, value: object) -> Array:
+    array = view(name, value)
+    if array.dtype == INT32:
+        return array
+    if isinstance(value, int | list | tuple) and array.dtype.kind not in "iu":
+        array = np.array(value, object)  # NumPy makes floats of integers past 64 bits.
+        integers = all(type(entry) is int for entry in array.flat)
+    else:
+        integers = array.dtype.kind in "iu"
+    if not integers:
+        raise refusal(name, value, "integers")
+    outside = np.argwhere((array < -(2**31)) | (array >= 2**31))
+    if len(outside):
+        index = outside[0].tolist()
+        raise invalid(f"{name}{index or ''} is {array[tuple(index)]}, which overflows int32")
+    return array.astype(INT32)
+
+
+def as_float32(name: str, value: object) -> Array:
+    array = view(name, value)
+    if array.dtype.kind not in "iuf" and array.dtype != BFLOAT16:
+        raise refusal(name, value, "numbers")
+    return array.astype(FLOAT32, copy=False)
+
+
+def to_kind(array: Array, kind: Kind) -> Any:
+    """Shares the array's memory, unless `kind` is another device."""
+    if kind is None:
+        return array
+    torch = sys.modules["torch"]
+    carrier = array.view(_CARRIERS.get(array.dtype.name, array.dtype))
+    return torch.from_numpy(carrier).view(getattr(torch, array.dtype.name)).to(kind)
+
+
+def _supported(name: str, dtype: DType) -> DType:
+    if dtype not in WIRE_DTYPES:
+        raise invalid(f"{name} is {dtype}; send {_SUPPORTED}")
+    return dtype

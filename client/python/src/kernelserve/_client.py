@@ -1,0 +1,210 @@
+"""`connect`, and the client that it returns."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self, Unpack
+
+import numpy as np
+
+from . import _arrays, _execute, _resident, _scalars
+from . import ops as _ops
+from ._connection import Connection
+from ._errors import Error
+from ._memory import Memory
+from ._op import Op
+from ._options import (
+    AppendOptions,
+    AttentionOptions,
+    BackwardOptions,
+    DTypeLike,
+    GemmOptions,
+    MergeOptions,
+    SampleOptions,
+    Tensor,
+)
+from ._resident import ResidentTensor
+from ._results import Explanation, Result
+from .admin import Admin
+
+
+def connect(
+    address: str = "127.0.0.1:50051",
+    *,
+    transport: Literal["auto", "shm", "inline"] = "auto",
+    timeout: float | None = None,
+    lease_ttl: float | None = None,
+) -> "Client":
+    """Connects to HOST:PORT or unix:PATH, and fails at once if no server is there.
+
+    `timeout` is the default for each call, and `lease_ttl` is how long the server keeps the
+    client's memory after it stops hearing from it. Both are in seconds.
+    """
+    if transport not in ("auto", "shm", "inline"):
+        raise _scalars.refusal("transport", transport, "one of 'auto', 'shm', 'inline'")
+    ttl_ms = None
+    if lease_ttl is not None:
+        milliseconds = _scalars.as_float("lease_ttl", lease_ttl) * 1000
+        if not 1 <= milliseconds < 2**32:
+            raise _scalars.refusal("lease_ttl", lease_ttl, "from 0.001 seconds to 49 days")
+        ttl_ms = int(milliseconds)
+    memory = Memory(Connection(address, timeout), transport, ttl_ms)
+    try:
+        memory.probe()
+    except BaseException:
+        memory.close()
+        raise
+    return Client(memory)
+
+
+class Client:
+    """A connection to one server, from `connect`. Any number of threads may share it.
+
+    A refusal raises `Error`. Every `timeout` is in seconds.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._deadline = memory.connection.deadline
+        self.admin = Admin(memory.connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the resident tensors. Results and shared arrays stay valid."""
+        self._memory.close()
+
+    @property
+    def transport(self) -> Literal["shm", "inline"]:
+        """How arrays travel: what "auto" has settled on."""
+        return "shm" if self._memory.shares else "inline"
+
+    def attention(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[AttentionOptions],
+    ) -> Result:
+        """Gives `.out`; `.lse` with return_lse; `.row_max` and `.row_sum` with return_stats."""
+        return self._run(_ops.attention(q, k, v, **options), timeout)
+
+    def attention_backward(
+        self,
+        dout: Tensor,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        out: Tensor,
+        lse: Tensor,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[BackwardOptions],
+    ) -> Result:
+        """Takes the forward pass's options. Gives `.dq`, `.dk`, `.dv`, and `.dsinks` with sinks."""
+        return self._run(_ops.attention_backward(dout, q, k, v, out, lse, **options), timeout)
+
+    def append_kv(
+        self,
+        k_cache: Tensor,
+        v_cache: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[AppendOptions],
+    ) -> Result:
+        """Writes k and v after the `seqused_kv` tokens that resident caches hold already."""
+        return self._run(_ops.append_kv(k_cache, v_cache, k, v, **options), timeout)
+
+    def merge_attention(
+        self,
+        outs: Sequence[Tensor],
+        lses: Sequence[Tensor],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[MergeOptions],
+    ) -> Result:
+        """Joins results over disjoint keys. Gives `.out` and `.lse`."""
+        return self._run(_ops.merge_attention(outs, lses, **options), timeout)
+
+    def gemm(
+        self, a: Tensor, b: Tensor, *, timeout: float | None = None, **options: Unpack[GemmOptions]
+    ) -> Result:
+        """Gives `.out`, which is activation(alpha * (a @ b) + beta * c + bias)."""
+        return self._run(_ops.gemm(a, b, **options), timeout)
+
+    def sample(
+        self, logits: Tensor, *, timeout: float | None = None, **options: Unpack[SampleOptions]
+    ) -> Result:
+        """Gives `.tokens`, one for each row. An option is one value, or one for each row."""
+        return self._run(_ops.sample(logits, **options), timeout)
+
+    def execute(self, ops: Iterable[Op], *, timeout: float | None = None) -> list[Result | Error]:
+        """Runs ops in order, in one call. A bad op gets an `Error` in its place, and fails alone.
+
+        An op may read the resident or shared outputs of earlier ones, and fails if they did.
+        """
+        return _execute.execute(self._memory, list(ops), self._deadline(timeout))
+
+    def explain(self, op: Op, *, timeout: float | None = None) -> Explanation:
+        """Says which backend would run `op`. It runs nothing, and sends no array's values."""
+        return _execute.explain(self._memory, op, self._deadline(timeout))
+
+    def upload(
+        self, array: Tensor, *, device: str | None = None, timeout: float | None = None
+    ) -> ResidentTensor:
+        """Copies an array to a device, where it stays."""
+        deadline = self._deadline(timeout)
+        values, kind = _arrays.as_array("array", array), _arrays.kind_of(array)
+        tensor = _resident.create(self._memory, values.dtype, values.shape, kind, device, deadline)
+        try:
+            _resident.write(tensor, values, deadline)
+        except BaseException:
+            tensor._view.allocation.release()  # The traceback would keep it alive.
+            raise
+        return tensor
+
+    def zeros(
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike,
+        *,
+        device: str | None = None,
+        timeout: float | None = None,
+    ) -> ResidentTensor:
+        """A resident tensor of zeros, made with no copy."""
+        return _resident.create(
+            self._memory,
+            _arrays.as_dtype("dtype", dtype),
+            _scalars.as_shape(shape),
+            _arrays.kind_of_dtype(dtype),
+            device,
+            self._deadline(timeout),
+        )
+
+    def shared_array(
+        self, shape: int | Sequence[int], dtype: DTypeLike, *, timeout: float | None = None
+    ) -> Tensor:
+        """An array of zeros that the server reads and writes where it is, as it does views of it.
+
+        A PyTorch dtype gives a PyTorch tensor. Where arrays travel inline, it is an ordinary one.
+        """
+        sizes, element = _scalars.as_shape(shape), _arrays.as_dtype("dtype", dtype)
+        size = math.prod(sizes) * element.itemsize
+        if size >= 2**63:
+            raise _scalars.refusal("shape", shape, "a smaller one")
+        buffer = self._memory.array_buffer(max(size, 1), self._deadline(timeout))
+        array = np.zeros(sizes, element) if buffer is None else np.ndarray(sizes, element, buffer)
+        return _arrays.to_kind(array, _arrays.kind_of_dtype(dtype))
+
+    def _run(self, op: Op, timeout: float | None) -> Result:
+        (result,) = self.execute([op], timeout=timeout)
+        if isinstance(result, Error):
+            raise result
+        return result

@@ -1,0 +1,175 @@
+"""One op of a call: from the user's arguments to its message, and from its reply to a Result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import grpc
+import numpy as np
+
+from . import _arrays, _wire
+from ._arrays import Array, Kind
+from ._errors import Error, invalid
+from ._fields import set_option
+from ._op import Op
+from ._outputs import output_specs
+from ._resident import ResidentTensor
+from ._results import Result, result_of
+from ._scalars import refusal
+from ._transfer import Transfer
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+# Tables that have one possible dtype, so that any other can be converted to it.
+_CONVERTERS = dict.fromkeys(
+    ("cu_seqlens_q", "cu_seqlens_kv", "seqused_q", "seqused_kv", "prefix_lens", "block_table"),
+    _arrays.as_int32,
+) | dict.fromkeys(("q_scale", "k_scale", "v_scale", "alibi_slopes", "sinks"), _arrays.as_float32)
+
+_CACHES = ("k_cache", "v_cache")
+
+
+def _broadcast_axes(field: str, rank: int) -> int:
+    """Fast backends decline a stride of 0 in most places, so there it is written out."""
+    if field in ("mask", "bias", "block_mask", "c"):
+        return rank
+    return rank - 2 if field in ("a", "b") else 0
+
+
+def _result_kind(op: Op) -> Kind:
+    """That of the first operand that is an array, or else what the first was uploaded from."""
+    operands = [
+        part
+        for operand in op._operands.values()
+        for part in (operand if isinstance(operand, list | tuple) else [operand])
+    ]
+    for operand in operands:
+        if not isinstance(operand, ResidentTensor):
+            return _arrays.kind_of(operand)
+    return operands[0]._kind
+
+
+class Item:
+    def __init__(
+        self, op: Op, message: _wire.Message, transfer: Transfer, unwritten: Sequence[Array] = ()
+    ) -> None:
+        """`unwritten` is the `copied_back` of the call's earlier items."""
+        self._op = op
+        self._message = message
+        self._transfer = transfer
+        self._unwritten = unwritten
+        self._inputs: list[tuple[_wire.Message, Array, int]] = []
+        self.copied_back: dict[str, Array] = {}  # Destinations that the server cannot reach.
+        self.error: Error | None = None
+        message.SetInParent()
+        for name, value in op._written.items():
+            try:
+                self._set_destination(name, value)
+            except Error as error:
+                self.error = self.error or error
+        try:
+            if self.error is None:
+                self._set_arguments()
+        except Error as error:
+            self.error = error
+        if self.error is not None:
+            self._keep_only_destinations()
+            return
+        for tensor, array, broadcast_axes in self._inputs:
+            transfer.send(tensor, array, broadcast_axes)
+        for name, (dtype, shape) in output_specs(op._name, message).items():
+            if not message.HasField(name):
+                transfer.expect(message, name, dtype, shape)
+
+    def finish(self, reply: _wire.Message) -> Result | Error:
+        if self.error is not None:
+            return self.error
+        if reply.status.code != 0:
+            code = _CODES.get(reply.status.code, grpc.StatusCode.UNKNOWN)
+            return Error(code, reply.status.message)
+        if (error := self._check_destinations(reply)) is not None:
+            return error
+        outputs = {}
+        for name, tensor in reply.outputs.items():
+            if name in _CACHES:
+                continue
+            destination = self._op._written.get(name)
+            if destination is None:
+                values = self._transfer.read(tensor).copy()
+                destination = _arrays.to_kind(values, _result_kind(self._op))
+            elif name in self.copied_back:
+                values = self._transfer.read(tensor)
+                if _arrays.is_torch(destination) and destination.device.type != "cpu":
+                    destination.detach().copy_(_arrays.to_kind(values.copy(), "cpu"))
+                else:
+                    self.copied_back[name][...] = values
+            outputs[name] = destination
+        return result_of(reply, outputs)
+
+    def _set_destination(self, name: str, value: Any) -> None:
+        tensor = getattr(self._message, name)
+        label = "out" if name == "tokens" else name
+        if isinstance(value, ResidentTensor):
+            self._transfer.in_place(label, tensor, value._view)
+            return
+        if not isinstance(value, np.ndarray) and not _arrays.is_torch(value):
+            raise refusal(label, value, "an array or a resident tensor")
+        array = _arrays.as_array(label, value)
+        strides = [n for n, size in zip(array.strides, array.shape, strict=True) if size > 1]
+        if not array.flags.writeable or (0 in strides and array.size > 0):
+            raise invalid(f"{label} is read-only or broadcast, so it cannot be written")
+        if getattr(value, "requires_grad", False):
+            raise invalid(f"{label} requires a gradient, which a write in place would spoil")
+        if self._transfer.in_place(label, tensor, array):
+            return
+        if name in _CACHES:
+            raise invalid(f"{name} is changed in place, so it must be resident; upload it first")
+        self.copied_back[name] = array
+
+    def _set_arguments(self) -> None:
+        fields = self._message.DESCRIPTOR.fields_by_name
+        for name, value in (*self._op._operands.items(), *self._op._options.items()):
+            if name not in fields:
+                raise invalid(f"{name} is set, but pages and quantised tensors have no gradient")
+            if name in ("outs", "lses"):
+                if not isinstance(value, list | tuple):
+                    raise refusal(name, type(value).__name__, "a list of tensors")
+                for index, part in enumerate(value):
+                    self._set_input(f"{name}[{index}]", getattr(self._message, name).add(), part)
+            elif getattr(fields[name].message_type, "name", None) == "Tensor":
+                self._set_input(name, getattr(self._message, name), value)
+            else:
+                set_option(self._message, name, value)
+
+    def _set_input(self, name: str, tensor: _wire.Message, value: object) -> None:
+        if isinstance(value, ResidentTensor):
+            self._transfer.in_place(name, tensor, value._view)
+            return
+        if self._unwritten:
+            given = _arrays.view(name, value)
+            if any(np.shares_memory(given, array) for array in self._unwritten):
+                raise invalid(
+                    f"{name} is an output of an earlier op, and an ordinary array is written only "
+                    "after the call; make it resident"
+                )
+        array = _CONVERTERS.get(name, _arrays.as_array)(name, value)
+        if not self._transfer.in_place(name, tensor, array):
+            self._inputs.append((tensor, array, _broadcast_axes(name, array.ndim)))
+
+    def _keep_only_destinations(self) -> None:
+        """The server refuses what is left, and so also the later ops that read its outputs."""
+        for field, _ in self._message.ListFields():
+            if field.name not in self._op._written:
+                self._message.ClearField(field.name)
+
+    def _check_destinations(self, reply: _wire.Message) -> Error | None:
+        for name, array in self.copied_back.items():
+            label = "out" if name == "tokens" else name
+            if name not in reply.outputs:
+                return invalid(f"{label} is set, but with these options there is no such output")
+            dtype, shape = _arrays.DTYPES[reply.outputs[name].dtype], reply.outputs[name].shape
+            if (array.dtype, array.shape) != (dtype, tuple(shape)):
+                return invalid(
+                    f"{label} is {array.dtype} {list(array.shape)} but the output is "
+                    f"{dtype} {list(shape)}"
+                )
+        return None

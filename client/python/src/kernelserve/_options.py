@@ -1,0 +1,103 @@
+"""The keyword options of each op. None leaves an option at its default."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, TypedDict
+
+# A NumPy array, a PyTorch tensor or a ResidentTensor. PyTorch is optional, so it cannot be named.
+Tensor: TypeAlias = Any
+
+# A NumPy or PyTorch dtype, or its name.
+DTypeLike: TypeAlias = Any
+
+Layout: TypeAlias = Literal["bshd", "bhsd", "thd"]
+PageLayout: TypeAlias = Literal["nhd", "hnd", "nz"]
+
+
+class Routing(TypedDict, total=False):
+    backend: str | None
+    device: str | None
+    warm_up: bool
+
+
+class ForwardOptions(Routing, total=False):
+    layout: Layout
+    scale: float | None
+    causal: bool
+    align: Literal["bottom_right", "top_left"]
+    window: tuple[int | None, int | None] | None
+    prefix_lens: Tensor
+    softcap: float | None
+    alibi_slopes: Tensor
+    sinks: Tensor
+    bias: Tensor
+    mask: Tensor
+    block_mask: Tensor
+    block_size: int | tuple[int, int] | None
+    cu_seqlens_q: Tensor
+    cu_seqlens_kv: Tensor
+    seqused_q: Tensor
+    seqused_kv: Tensor
+    block_table: Tensor
+    page_layout: PageLayout
+    q_scale: Tensor
+    k_scale: Tensor
+    v_scale: Tensor
+    out_dtype: DTypeLike
+    dropout: float
+    seed: int | None
+
+
+class _ForwardAndReturns(ForwardOptions, total=False):
+    return_lse: bool
+    return_stats: bool
+
+
+class AttentionOptions(_ForwardAndReturns, total=False):
+    out: Tensor
+    lse: Tensor
+    row_max: Tensor
+    row_sum: Tensor
+
+
+class BackwardOptions(_ForwardAndReturns, total=False):
+    dq: Tensor
+    dk: Tensor
+    dv: Tensor
+    dsinks: Tensor
+
+
+class AppendOptions(Routing, total=False):
+    seqused_kv: Tensor
+    cu_seqlens_q: Tensor
+    block_table: Tensor
+    page_layout: PageLayout
+    k_scale: Tensor
+    v_scale: Tensor
+
+
+class MergeOptions(Routing, total=False):
+    layout: Layout | None
+    out: Tensor
+    lse: Tensor
+
+
+class GemmOptions(Routing, total=False):
+    trans_a: bool
+    trans_b: bool
+    alpha: float | None
+    beta: float | None
+    c: Tensor
+    bias: Tensor
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh"] | None
+    out_dtype: DTypeLike
+    out: Tensor
+
+
+class SampleOptions(Routing, total=False):
+    temperature: float | Sequence[float] | Tensor
+    top_k: int | Sequence[int] | Tensor
+    top_p: float | Sequence[float] | Tensor
+    min_p: float | Sequence[float] | Tensor
+    seed: int | Sequence[int] | Tensor
+    offset: int | Sequence[int] | Tensor
+    out: Tensor

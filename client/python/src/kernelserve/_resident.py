@@ -1,0 +1,166 @@
+"""Tensors that stay on the server's device."""
+
+import importlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _wire
+from ._arrays import Array, DType, Kind, Shape
+from ._connection import Deadline
+from ._errors import invalid
+from ._lease import Lease
+from ._memory import Memory
+from ._scalars import as_text
+from ._transfer import Transfer
+from ._view import Allocation, View, dense_strides
+
+# Copies go in pieces, so that they need neither a huge buffer nor a huge message.
+_PIECE_BYTES = 64 << 20
+
+# The server's casts saturate, and those of ml_dtypes do not.
+_SATURATION = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
+
+
+class ResidentTensor:
+    """A tensor on a device, from `Client.upload` or `Client.zeros`. It goes wherever an array does.
+
+    Indexing gives a view, and assigning to one writes to the device. The memory is freed when the
+    last view is dropped, on `release`, or when the client closes.
+    """
+
+    def __init__(self, memory: Memory, view: View, kind: Kind) -> None:
+        self._memory = memory
+        self._view = view
+        self._kind = kind
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._view.dtype
+
+    @property
+    def device(self) -> str:
+        return self._view.allocation.device
+
+    def __repr__(self) -> str:
+        return f"ResidentTensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+    def __getitem__(self, key: object) -> "ResidentTensor":
+        return ResidentTensor(self._memory, self._view[key], self._kind)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        write(self[key], value, self._memory.connection.deadline(None))
+
+    def numpy(self, *, timeout: float | None = None) -> Array:
+        """A copy of the values."""
+        deadline = self._memory.connection.deadline(timeout)
+        array = np.empty(self.shape, self.dtype)
+
+        def read_piece(transfer: Transfer, key: Any) -> None:
+            request = _wire.new("ReadTensorRequest")
+            transfer.in_place("the tensor", request.source, self._view[key])
+            transfer.expect(request, "destination", self.dtype, array[key].shape)
+            array[key] = transfer.read(transfer.call("Memory/ReadTensor", request).tensor)
+
+        _in_pieces(self, read_piece, deadline)
+        return array
+
+    def torch(self, *, timeout: float | None = None) -> Any:
+        """A copy of the values, as a PyTorch tensor on the CPU."""
+        cpu = importlib.import_module("torch").device("cpu")
+        return _arrays.to_kind(self.numpy(timeout=timeout), cpu)
+
+    def release(self) -> None:
+        """Frees the memory now, for every view of it."""
+        self._view.allocation.release()
+        self._view.allocation.lease.flush()
+
+
+def create(
+    memory: Memory, dtype: DType, shape: Shape, kind: Kind, device: str | None, deadline: Deadline
+) -> ResidentTensor:
+    device = None if device is None else as_text("device", device)
+
+    def allocate(lease: Lease) -> Allocation:
+        lease.flush()
+        wire_dtype = _arrays.WIRE_DTYPES[dtype]
+        made = lease.call("CreateTensor", deadline, dtype=wire_dtype, shape=shape, device=device)
+        return Allocation(lease, made.tensor.resident_id, made.device)
+
+    view = View(memory.under_lease(allocate, deadline), dtype, shape, dense_strides(shape))
+    return ResidentTensor(memory, view, kind)
+
+
+def write(tensor: ResidentTensor, value: object, deadline: Deadline) -> None:
+    source = value._view if isinstance(value, ResidentTensor) else _source_for(tensor, value)
+
+    def write_piece(transfer: Transfer, key: Any) -> None:
+        request = _wire.new("WriteTensorRequest")
+        transfer.in_place("the tensor", request.destination, tensor._view[key])
+        piece = source[key]
+        if not transfer.in_place("value", request.source, piece):
+            assert isinstance(piece, np.ndarray)
+            transfer.send(request.source, piece, broadcast_axes=piece.ndim)
+        transfer.call("Memory/WriteTensor", request)
+
+    if isinstance(source, View):  # In one piece, since the two may overlap.
+        with Transfer(tensor._memory, deadline) as transfer:
+            write_piece(transfer, ...)
+    else:
+        _in_pieces(tensor, write_piece, deadline)
+
+
+def _source_for(tensor: ResidentTensor, value: object) -> Array:
+    if tensor.dtype == _arrays.INT32:
+        array = _arrays.as_int32("value", value)
+    elif isinstance(value, int | float | list | tuple):
+        array = _from_numbers(value, tensor.dtype)
+    else:
+        array = _arrays.as_array("value", value)
+    if array.dtype != tensor.dtype:
+        raise invalid(f"value.dtype is {array.dtype} but the tensor's is {tensor.dtype}; cast it")
+    try:
+        return np.broadcast_to(array, tensor.shape)
+    except ValueError:
+        message = f"value.shape is {array.shape}, which does not broadcast to {tensor.shape}"
+        raise invalid(message) from None
+
+
+def _from_numbers(value: object, dtype: DType) -> Array:
+    numbers = _arrays.view("value", value)
+    if numbers.dtype.kind not in "biuf":
+        raise invalid(f"value holds {numbers.dtype}; send numbers")
+    if largest := _SATURATION.get(dtype.name):
+        numbers = np.asarray(np.clip(numbers, -largest, largest))
+    array = numbers.astype(dtype)
+    if dtype.kind in "bi" and not np.array_equal(array, numbers):
+        raise invalid(f"value holds numbers that {dtype} cannot")
+    return array
+
+
+def _in_pieces(
+    tensor: ResidentTensor, copy: Callable[[Transfer, Any], None], deadline: Deadline
+) -> None:
+    memory = tensor._memory
+    piece_bytes = min(_PIECE_BYTES, memory.connection.max_message_bytes // 2)
+    for key in _pieces(tensor.shape, max(piece_bytes // tensor.dtype.itemsize, 1)):
+        with Transfer(memory, deadline) as transfer:
+            copy(transfer, key)
+
+
+def _pieces(shape: Shape, most: int) -> Iterator[tuple[Any, ...]]:
+    """Keys that cover `shape`, each with at most `most` elements."""
+    row = math.prod(shape[1:])
+    if math.prod(shape) <= most:
+        yield (...,)
+    elif row <= most:
+        rows = most // row
+        yield from ((slice(start, start + rows),) for start in range(0, shape[0], rows))
+    else:
+        yield from ((i, *key) for i in range(shape[0]) for key in _pieces(shape[1:], most))

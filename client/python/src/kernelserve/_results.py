@@ -1,0 +1,72 @@
+"""What comes back from an op."""
+
+from dataclasses import dataclass
+
+from . import _wire
+from ._options import Tensor
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A backend that did not answer. Its outcome is "declined", "skipped" or "failed"."""
+
+    backend: str
+    outcome: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Measured by the server."""
+
+    queue_seconds: float
+    transfer_seconds: float
+    kernel_seconds: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result:
+    """The outputs that the op did not make are None."""
+
+    backend: str
+    device: str
+    fallbacks: tuple[Fallback, ...]
+    timing: Timing
+    seeds: tuple[int, ...]  # Those that the server picked because the op had none.
+    out: Tensor = None
+    lse: Tensor = None
+    row_max: Tensor = None
+    row_sum: Tensor = None
+    dq: Tensor = None
+    dk: Tensor = None
+    dv: Tensor = None
+    dsinks: Tensor = None
+    tokens: Tensor = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Which backend would run an op, if any, and why each earlier one would not."""
+
+    backend: str | None
+    device: str
+    fallbacks: tuple[Fallback, ...]
+
+
+def fallbacks_of(message: _wire.Message) -> tuple[Fallback, ...]:
+    return tuple(
+        Fallback(fallback.backend, _wire.enum_name("Outcome", fallback.outcome), fallback.reason)
+        for fallback in message.fallbacks
+    )
+
+
+def result_of(message: _wire.Message, outputs: dict[str, Tensor]) -> Result:
+    timing = message.timing
+    return Result(
+        backend=message.backend,
+        device=message.device,
+        fallbacks=fallbacks_of(message),
+        timing=Timing(timing.queue_seconds, timing.transfer_seconds, timing.kernel_seconds),
+        seeds=tuple(message.seeds),
+        **outputs,
+    )

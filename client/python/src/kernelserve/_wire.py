@@ -1,0 +1,43 @@
+"""The protocol's message classes.
+
+They are built from a descriptor set because generated modules refuse a protobuf runtime that is
+older than their generator. The pool is private, so a program may load its own copy of the protos.
+"""
+
+from importlib import resources
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+# The classes are made at run time, so a type checker cannot know their fields.
+Message = Any
+
+
+def _load() -> Any:
+    pool = descriptor_pool.DescriptorPool()
+    serialised = resources.files(__package__).joinpath("descriptors.binpb").read_bytes()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(serialised).file:
+        pool.AddSerializedFile(file.SerializeToString())
+    return pool
+
+
+_POOL = _load()
+
+
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"kernelserve.v1.{name}"))
+
+
+def new(name: str, /, **fields: object) -> Message:
+    return message_class(name)(**fields)
+
+
+def enum_names(enum: str) -> dict[int, str]:
+    """An enum's values as users spell them: PAGE_LAYOUT_NHD is "nhd"."""
+    unspecified, *values = _POOL.FindEnumTypeByName(f"kernelserve.v1.{enum}").values
+    prefix = unspecified.name.removesuffix("UNSPECIFIED")
+    return {value.number: value.name.removeprefix(prefix).lower() for value in values}
+
+
+def enum_name(enum: str, number: int) -> str:
+    return enum_names(enum).get(number, "unknown")

@@ -1,0 +1,160 @@
+"""`Client.admin`, which inspects and steers the server, and the records that it returns."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, TypedDict, Unpack
+
+from . import _scalars, _wire
+from ._connection import Connection
+
+__all__ = ["Admin", "Backend", "Breaker", "Device", "Info", "Limits", "Stats"]
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    op: str
+    backend: str
+    device: str
+
+
+@dataclass(frozen=True)
+class Backend(_Keyed):
+    enabled: bool
+    breaker_state: str  # "closed", "half_open" or "open"
+    fault: str  # "none", "fail", "crash" or "hang"
+
+
+@dataclass(frozen=True)
+class Breaker(_Keyed):
+    state: str  # "closed", "half_open" or "open"
+    trips: int
+    reason: str
+    retry_in_seconds: float
+
+
+@dataclass(frozen=True)
+class Stats(_Keyed):
+    success: int
+    declined: int
+    failed: int
+    skipped: int
+    kernel_seconds: float
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    description: str
+    memory_bytes: int
+    resident_bytes: int
+    serving: bool
+    worker_pid: int
+    worker_restarts: int
+    backends: tuple[Backend, ...]  # Each op's, in the order in which they are tried.
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_message_bytes: int
+    max_items: int
+    max_rank: int
+    max_tensor_bytes: int
+    max_op_flops: float
+
+
+@dataclass(frozen=True)
+class Info:
+    version: str
+    devices: tuple[Device, ...]  # The first is the default.
+    limits: Limits
+    fault_injection_allowed: bool
+
+
+class _Scope(TypedDict, total=False):
+    op: str | None
+    device: str | None
+    timeout: float | None
+
+
+class Admin:
+    """`backend`, `op` and `device` narrow a call; one that is left out matches everything."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def info(self, *, timeout: float | None = None) -> Info:
+        deadline = self._connection.deadline(timeout)
+        info = self._connection.call("Admin/GetInfo", _wire.new("GetInfoRequest"), deadline)
+        return Info(
+            version=info.version,
+            devices=tuple(map(_device, info.devices)),
+            limits=Limits(*_values(info.limits, Limits)),
+            fault_injection_allowed=info.fault_injection_allowed,
+        )
+
+    def stats(self, backend: str | None = None, **scope: Unpack[_Scope]) -> list[Stats]:
+        return [Stats(*_values(row, Stats)) for row in self._call("GetStats", backend, scope).stats]
+
+    def reset_stats(self, backend: str | None = None, **scope: Unpack[_Scope]) -> None:
+        self._call("ResetStats", backend, scope)
+
+    def set_backend_enabled(
+        self, backend: str, enabled: bool, **scope: Unpack[_Scope]
+    ) -> list[Backend]:
+        enabled = _scalars.as_bool("enabled", enabled)
+        reply = self._call("SetBackendEnabled", backend, scope, enabled=enabled)
+        return list(map(_backend, reply.backends))
+
+    def breakers(self, backend: str | None = None, **scope: Unpack[_Scope]) -> list[Breaker]:
+        return list(map(_breaker, self._call("GetBreakers", backend, scope).breakers))
+
+    def reset_breakers(self, backend: str | None = None, **scope: Unpack[_Scope]) -> list[Breaker]:
+        return list(map(_breaker, self._call("ResetBreakers", backend, scope).breakers))
+
+    def inject_fault(
+        self,
+        backend: str,
+        fault: Literal["none", "fail", "crash", "hang"],
+        *,
+        count: int | None = None,
+        **scope: Unpack[_Scope],
+    ) -> list[Backend]:
+        """Needs --allow_fault_injection. It hits `count` runs, or all until "none" is injected."""
+        number = _scalars.as_enum("fault", fault, "Fault")
+        count = None if count is None else _scalars.as_int("count", count, 1, 2**32 - 1)
+        reply = self._call("InjectFault", backend, scope, fault=number, count=count)
+        return list(map(_backend, reply.backends))
+
+    def _call(
+        self, rpc: str, backend: str | None, scope: _Scope, **settings: object
+    ) -> _wire.Message:
+        for name in scope:
+            if name not in _Scope.__annotations__:  # Ignoring a misspelt one would match too much.
+                raise TypeError(f"unexpected keyword argument {name!r}")
+        key = {"backend": backend, "op": scope.get("op"), "device": scope.get("device")}
+        names = {name: _scalars.as_text(name, x) for name, x in key.items() if x is not None}
+        request = _wire.new(f"{rpc}Request", filter=names, **settings)
+        deadline = self._connection.deadline(scope.get("timeout"))
+        return self._connection.call(f"Admin/{rpc}", request, deadline)
+
+
+def _values(message: _wire.Message, record: type) -> list[Any]:
+    """The message's fields in the record's order, with keys flattened and enums spelt out."""
+    values = []
+    for name in (field.name for field in fields(record)):
+        holder = message if name in message.DESCRIPTOR.fields_by_name else message.key
+        value, enum = getattr(holder, name), holder.DESCRIPTOR.fields_by_name[name].enum_type
+        values.append(value if enum is None else _wire.enum_name(enum.name, value))
+    return values
+
+
+def _backend(message: _wire.Message) -> Backend:
+    return Backend(*_values(message, Backend))
+
+
+def _breaker(message: _wire.Message) -> Breaker:
+    return Breaker(*_values(message, Breaker))
+
+
+def _device(message: _wire.Message) -> Device:
+    device = Device(*_values(message, Device))
+    return replace(device, backends=tuple(map(_backend, message.backends)))

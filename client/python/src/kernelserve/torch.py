@@ -1,0 +1,63 @@
+"""The served attention as a function that PyTorch can differentiate."""
+
+from typing import Any, Unpack
+
+import torch
+
+from ._client import Client
+from ._errors import invalid
+from ._options import ForwardOptions
+
+__all__ = ["attention"]
+
+
+def attention(
+    client: Client,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    *,
+    timeout: float | None = None,
+    **options: Unpack[ForwardOptions],
+) -> torch.Tensor:
+    """`client.attention(...).out`, with gradients for q, k, v and sinks.
+
+    Dropout with no seed draws one from PyTorch's CPU generator, so that `torch.manual_seed`
+    repeats a run and activation checkpointing recomputes the same pattern.
+    """
+    settings: dict[str, Any] = {"timeout": timeout, **options}
+    for name in options:
+        if name not in ForwardOptions.__annotations__:
+            raise TypeError(f"attention() got an unexpected keyword argument {name!r}")
+    for name, value in (("q", q), ("k", k), ("v", v)):
+        if not isinstance(value, torch.Tensor):
+            raise invalid(f"{name} is a {type(value).__name__}; send a torch.Tensor")
+    sinks = settings.pop("sinks", None)
+    for name, value in settings.items():
+        if torch.is_grad_enabled() and getattr(value, "requires_grad", False):
+            raise invalid(f"{name} requires a gradient, but only q, k, v and sinks get one")
+    if settings.get("dropout") and settings.get("seed") is None:
+        settings["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
+    return _Attention.apply(client, settings, q, k, v, sinks)
+
+
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        ctx: Any, client: Client, settings: dict[str, Any], q: Any, k: Any, v: Any, sinks: Any
+    ) -> Any:
+        result = client.attention(q, k, v, sinks=sinks, return_lse=True, **settings)
+        arguments = dict(settings, q=q, k=k, v=v, sinks=sinks, out=result.out, lse=result.lse)
+        # Saved this way, a tensor that is changed before the backward pass raises an error.
+        ctx.names = [name for name, value in arguments.items() if isinstance(value, torch.Tensor)]
+        ctx.save_for_backward(*(arguments.pop(name) for name in ctx.names))
+        ctx.client, ctx.arguments = client, arguments
+        return result.out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, dout: Any) -> tuple[Any, ...]:
+        arguments = ctx.arguments | dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+        result = ctx.client.attention_backward(dout, **arguments)
+        dsinks = result.dsinks.to(arguments["sinks"]) if ctx.needs_input_grad[-1] else None
+        return None, None, result.dq, result.dk, result.dv, dsinks
