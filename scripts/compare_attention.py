@@ -2,10 +2,11 @@
 """Times our attention backends and PyTorch's FlashAttention-2 in turns, on one GPU.
 
 Prints a Markdown table of TFLOP/s. Needs PyTorch with CUDA, and a built kernelserve-bench, which
-checks our outputs. PyTorch's are checked here.
+checks our outputs. PyTorch's forward pass is checked here.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -28,15 +29,27 @@ class Shape:
     kv_heads: int
     tokens: int
     channels: int
+    backward: bool = False
+
+    def label(self) -> str:
+        sizes = f"{self.batch}, {self.heads}, {self.kv_heads}, {self.tokens}, {self.channels}"
+        return f"backward, {sizes}" if self.backward else sizes
 
     def case(self, causal: bool) -> str:
+        op = "attention_backward" if self.backward else "attention"
         return (
-            f"attention b={self.batch} h={self.heads} hkv={self.kv_heads} "
+            f"{op} b={self.batch} h={self.heads} hkv={self.kv_heads} "
             f"s={self.tokens} d={self.channels} causal={int(causal)}"
         )
 
     def flops(self, causal: bool) -> float:
-        full = 4.0 * self.batch * self.heads * self.tokens**2 * self.channels
+        full = (
+            (10.0 if self.backward else 4.0)
+            * self.batch
+            * self.heads
+            * self.tokens**2
+            * self.channels
+        )
         return full / 2 if causal else full
 
 
@@ -48,6 +61,7 @@ SHAPES = [
     Shape(4, 32, 32, 4096, 64),
     Shape(4, 8, 8, 4096, 256),
 ]
+BACKWARD_SHAPES = [Shape(4, 16, 16, 4096, 128, backward=True)]
 
 
 class Peer:
@@ -59,13 +73,26 @@ class Peer:
             return torch.randn(size, dtype=torch.bfloat16, device="cuda").transpose(1, 2)
 
         self.causal = causal
-        self.inputs = [
+        self.inputs: list[tuple[torch.Tensor, ...]] = [
             (random(shape.heads), random(shape.kv_heads), random(shape.kv_heads)) for _ in range(2)
         ]
         self.check()
+        self.outs: list[torch.Tensor] = []
+        if shape.backward:
+            self.inputs = [tuple(x.requires_grad_() for x in qkv) for qkv in self.inputs]
+            self.outs = [self.attend(index) for index in range(len(self.inputs))]
+            self.dout = random(shape.heads)
+            self.run(0)
         self.launches = max(1, int(SECONDS_PER_ROUND / self.seconds(1)))
 
-    def run(self, index: int) -> torch.Tensor:
+    def run(self, index: int) -> None:
+        if not self.outs:
+            self.attend(index)
+            return
+        index %= len(self.inputs)
+        torch.autograd.grad(self.outs[index], self.inputs[index], self.dout, retain_graph=True)
+
+    def attend(self, index: int) -> torch.Tensor:
         q, k, v = self.inputs[index % len(self.inputs)]
         return scaled_dot_product_attention(q, k, v, is_causal=self.causal, enable_gqa=True)
 
@@ -73,7 +100,9 @@ class Peer:
         """Compares the last query of the first head, which sees every key, with float64."""
         q, k, v = (tensor[0, 0].double() for tensor in self.inputs[0])
         expected = torch.softmax(k @ q[-1] / q.shape[1] ** 0.5, dim=0) @ v
-        torch.testing.assert_close(self.run(0)[0, 0, -1].double(), expected, rtol=0.02, atol=0.002)
+        torch.testing.assert_close(
+            self.attend(0)[0, 0, -1].double(), expected, rtol=0.02, atol=0.002
+        )
 
     def seconds(self, launches: int) -> float:
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -121,7 +150,7 @@ def main() -> None:
     command = [arguments.bench, "--device=cuda:0", "--cases=-", "--json", "--rounds=1"]
     command.append(f"--backends={arguments.backends}")
 
-    cells = []
+    cells: defaultdict[str, list[dict[str, float]]] = defaultdict(list)
     pipe = subprocess.PIPE
     with (
         subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as bench,
@@ -130,19 +159,19 @@ def main() -> None:
         print(f"{ask(bench, SHAPES[0].case(False))['device']}; PyTorch {torch.__version__}\n")
         print("| B, H, Hkv, S, D |", " | ".join(names), "|")
         print("|---" * (len(names) + 1) + "|")
-        for shape in SHAPES:
+        for shape in SHAPES + BACKWARD_SHAPES:
             full, causal = (
                 race(bench, shape, masked, arguments.rounds) for masked in (False, True)
             )
-            cells += [full, causal]
+            cells["backward" if shape.backward else "forward"] += [full, causal]
             rates = " | ".join(f"{full[name]:.0f} / {causal[name]:.0f}" for name in names)
-            print("|", ", ".join(map(str, vars(shape).values())), "|", rates, "|", flush=True)
+            print("|", shape.label(), "|", rates, "|", flush=True)
 
     print()
-    for name in ours:
-        ratios = [cell[name] / cell[PEER] for cell in cells]
+    for name, direction in itertools.product(ours, cells):
+        ratios = [cell[name] / cell[PEER] for cell in cells[direction]]
         print(
-            f"{name} / {PEER}: geometric mean {statistics.geometric_mean(ratios):.3f}, "
+            f"{name} / {PEER}, {direction}: geometric mean {statistics.geometric_mean(ratios):.3f}, "
             f"from {min(ratios):.3f} to {max(ratios):.3f}"
         )
 

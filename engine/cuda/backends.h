@@ -21,13 +21,23 @@ class CudaBackend : public Backend<OpType> {
   const CudaDevice& device_;
 };
 
-// What tensor-core attention needs: sm_80, 16-bit floats, head sizes that are multiples of 8 up to
-// `max_head_dim`, and contiguous rows on 16-byte boundaries.
-Verdict CheckTensorCoreAttention(const Attention& op, const DeviceInfo& device, int max_head_dim);
+// What tensor-core attention needs: a q that is not float32, head sizes that are multiples of 8 up
+// to `max_head_dim`, and contiguous, aligned rows.
+Verdict CheckTensorCores(const Attention& op, const DeviceInfo& device, int max_head_dim,
+                         int oldest_sm = 80);
+Verdict CheckTensorCores(const AttentionBackward& op, const DeviceInfo& device, int max_head_dim);
 
+std::unique_ptr<AnyBackend> MakeTuringAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeCudnnAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeFlashAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericAttention(const CudaDevice& device);
+
+std::unique_ptr<AnyBackend> MakeCudnnAttentionBackward(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeFlashAttentionBackward(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeGenericAttentionBackward(const CudaDevice& device);
+
+std::unique_ptr<AnyBackend> MakeGenericAppendKv(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeGenericMergeAttention(const CudaDevice& device);
 
 std::unique_ptr<AnyBackend> MakeCublasLtGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericGemm(const CudaDevice& device);

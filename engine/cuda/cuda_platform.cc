@@ -13,6 +13,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
 
   // Each chain is tried in this order. `generic` accepts every valid op.
   BackendList list;
+  list.push_back(MakeTuringAttention(*device));
   list.push_back(MakeCudnnAttention(*device));
   list.push_back(MakeFlashAttention(*device));
   list.push_back(MakeGenericAttention(*device));
@@ -24,6 +25,17 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
 
   list.push_back(MakeGenericSample(*device));
   list.push_back(std::make_unique<ReferenceBackend<Sample>>());
+
+  list.push_back(MakeCudnnAttentionBackward(*device));
+  list.push_back(MakeFlashAttentionBackward(*device));
+  list.push_back(MakeGenericAttentionBackward(*device));
+  list.push_back(std::make_unique<ReferenceBackend<AttentionBackward>>());
+
+  list.push_back(MakeGenericAppendKv(*device));
+  list.push_back(std::make_unique<ReferenceBackend<AppendKv>>());
+
+  list.push_back(MakeGenericMergeAttention(*device));
+  list.push_back(std::make_unique<ReferenceBackend<MergeAttention>>());
   return Platform{std::move(device), std::move(list)};
 }
 

@@ -33,7 +33,7 @@ SdpaProblem ProblemOf(const Attention& op) {
                       .k = OperandOf(op, op.k),
                       .v = OperandOf(op, op.v),
                       .out = OperandOf(op, op.out),
-                      .with_lse = op.return_lse};
+                      .with_lse = op.lse.present()};
   // A bound that hides nothing is dropped, which also avoids a known fault in causal decoding.
   const int diagonal = op.align == Align::kBottomRight ? p.kv_len - p.q_len : 0;
   if (p.KeyBegin(p.q_len - 1) > 0) problem.left = diagonal - p.band.first;
@@ -42,8 +42,35 @@ SdpaProblem ProblemOf(const Attention& op) {
   return problem;
 }
 
+SdpaProblem ProblemOf(const AttentionBackward& op) {
+  SdpaProblem problem = ProblemOf(op.forward);
+  problem.backward = true;
+  problem.dout = OperandOf(op.forward, op.dout);
+  problem.dq = OperandOf(op.forward, op.dq);
+  problem.dk = OperandOf(op.forward, op.dk);
+  problem.dv = OperandOf(op.forward, op.dv);
+  return problem;
+}
+
+AttentionBackwardParams ParamsOf(const Attention& op) { return {.forward = op.Params()}; }
+AttentionBackwardParams ParamsOf(const AttentionBackward& op) { return op.Params(); }
+
+Verdict CheckStrides(const Attention& op, std::initializer_list<const Tensor*> tensors) {
+  for (const Tensor* tensor : tensors) {
+    if (std::ranges::min(OperandOf(op, *tensor).strides) <= 0) {
+      return Decline("needs positive strides, got ", ToString(tensor->strides));
+    }
+    if (tensor->Extent().size() / ElementBytes(tensor->dtype) > INT32_MAX) {
+      return Decline("needs tensors that span under 2^31 elements");
+    }
+  }
+  return Accept();
+}
+
 Verdict CheckLimits(const Attention& op) {
   const AttentionParams p = op.Params();
+  if (op.dropout != 0) return Decline("has a dropout pattern of its own, not ours");
+  if (!p.IsPlain()) return Decline("takes only dense float tensors, with causal and window masks");
   if (op.out.dtype != op.q.dtype)
     return Decline("needs out in q's dtype, got ", Name(op.out.dtype));
   if (p.scale < kMinScale || p.scale > kMaxScale) {
@@ -61,15 +88,13 @@ Verdict CheckLimits(const Attention& op) {
       (!op.lse.IsDense() || reinterpret_cast<uintptr_t>(op.lse.data) % 16 != 0)) {
     return Decline("needs lse dense and on a 16-byte boundary");
   }
-  for (const Tensor* tensor : {&op.q, &op.k, &op.v, &op.out}) {
-    if (std::ranges::min(OperandOf(op, *tensor).strides) <= 0) {
-      return Decline("needs positive strides, got ", ToString(tensor->strides));
-    }
-    if (tensor->Extent().size() / ElementBytes(tensor->dtype) > INT32_MAX) {
-      return Decline("needs tensors that span under 2^31 elements");
-    }
-  }
-  return Accept();
+  return CheckStrides(op, {&op.q, &op.k, &op.v, &op.out});
+}
+
+Verdict CheckLimits(const AttentionBackward& op) {
+  Verdict verdict = CheckLimits(op.forward);
+  return verdict.accepted() ? CheckStrides(op.forward, {&op.dout, &op.dq, &op.dk, &op.dv})
+                            : verdict;
 }
 
 // Faults that NVIDIA's release notes list.
@@ -82,30 +107,45 @@ Verdict CheckVersion(const SdpaProblem& problem) {
   return Accept();
 }
 
-class CudnnAttention final : public CudaBackend<Attention> {
+std::array<Attention, 2> CheckedShapes() {
+  const auto heads = [](DType dtype, int64_t tokens, int64_t count, int64_t channels) {
+    return Tensor::Dense(dtype, {2, tokens, count, channels});
+  };
+  const Tensor prompt = heads(DType::kFloat16, 77, 2, 64);
+  const Tensor cache = heads(DType::kBFloat16, 200, 2, 128);
+  return {Attention{.q = prompt, .k = prompt, .v = prompt, .causal = true, .return_lse = true},
+          Attention{.q = heads(DType::kBFloat16, 70, 4, 128),
+                    .k = cache,
+                    .v = cache,
+                    .causal = true,
+                    .window = {.left = 90}}};
+}
+
+template <typename OpType>
+class Cudnn final : public CudaBackend<OpType> {
  public:
-  explicit CudnnAttention(const CudaDevice& device)
-      : CudaBackend(device), plans_(device.index(), device.stream()) {}
+  explicit Cudnn(const CudaDevice& device)
+      : CudaBackend<OpType>(device), plans_(device.index(), device.stream()) {}
 
   absl::string_view name() const override { return "cudnn"; }
 
   std::vector<Op> StartUpChecks() const override {
-    const auto heads = [](DType dtype, int64_t tokens, int64_t count, int64_t channels) {
-      return Tensor::Dense(dtype, {2, tokens, count, channels});
-    };
-    const Tensor prompt = heads(DType::kFloat16, 77, 2, 64);
-    const Tensor cache = heads(DType::kBFloat16, 200, 2, 128);
-    return {Attention{.q = prompt, .k = prompt, .v = prompt, .causal = true, .return_lse = true},
-            Attention{.q = heads(DType::kBFloat16, 70, 4, 128),
-                      .k = cache,
-                      .v = cache,
-                      .causal = true,
-                      .window = {.left = 90}}};
+    std::vector<Op> checks;
+    for (Attention& op : CheckedShapes()) {
+      if constexpr (std::is_same_v<OpType, Attention>) {
+        checks.emplace_back(op);
+      } else {
+        op.out = op.q;
+        op.lse = Tensor::Dense(DType::kFloat32, StatsShape(op.q, op.layout));
+        checks.emplace_back(AttentionBackward{.forward = op, .dout = op.out});
+      }
+    }
+    return checks;
   }
 
  private:
-  Verdict CheckOp(const Attention& op, const CheckContext& context) const override {
-    Verdict verdict = CheckTensorCoreAttention(op, context.device, kMaxHeadDim);
+  Verdict CheckOp(const OpType& op, const CheckContext& context) const override {
+    Verdict verdict = CheckTensorCores(op, context.device, kMaxHeadDim);
     if (verdict.accepted()) verdict = CheckLimits(op);
     if (!verdict.accepted()) return verdict;
     const SdpaProblem problem = ProblemOf(op);
@@ -117,19 +157,19 @@ class CudnnAttention final : public CudaBackend<Attention> {
     return Accept();
   }
 
-  void PrepareOp(const Attention& op) override { plans_.Request(ProblemOf(op)); }
+  void PrepareOp(const OpType& op) override { plans_.Request(ProblemOf(op)); }
 
-  int64_t WorkspaceFor(const Attention& op) const override {
+  int64_t WorkspaceFor(const OpType& op) const override {
     const CudnnPlans::PlanOrRefusal plan = PlanFor(op);
     return plan.ok() ? (*plan)->workspace_bytes() : 0;
   }
 
-  absl::Status RunOp(const Attention& op, const RunContext& context) override {
+  absl::Status RunOp(const OpType& op, const RunContext& context) override {
     KS_ASSIGN_OR_RETURN(const auto plan, PlanFor(op));
-    return plan->Run(plans_.handle(), op.Params(), context.workspace);
+    return plan->Run(plans_.handle(), ParamsOf(op), context.workspace);
   }
 
-  CudnnPlans::PlanOrRefusal PlanFor(const Attention& op) const {
+  CudnnPlans::PlanOrRefusal PlanFor(const OpType& op) const {
     return plans_.Find(ProblemOf(op)).value_or(absl::InternalError("the op was not accepted"));
   }
 
@@ -139,7 +179,11 @@ class CudnnAttention final : public CudaBackend<Attention> {
 }  // namespace
 
 std::unique_ptr<AnyBackend> MakeCudnnAttention(const CudaDevice& device) {
-  return std::make_unique<CudnnAttention>(device);
+  return std::make_unique<Cudnn<Attention>>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeCudnnAttentionBackward(const CudaDevice& device) {
+  return std::make_unique<Cudnn<AttentionBackward>>(device);
 }
 
 }  // namespace kernelserve

@@ -15,7 +15,7 @@ namespace {
 namespace fe = cudnn_frontend;
 using fe::graph::Tensor_attributes;
 
-enum Uid : uint8_t { kQ = 1, kK, kV, kOut, kLse, kScale };
+enum Uid : uint8_t { kQ = 1, kK, kV, kOut, kLse, kScale, kDout, kDq, kDk, kDv };
 
 absl::Status Check(fe::error_t error) {
   if (error.is_good()) return absl::OkStatus();
@@ -44,50 +44,74 @@ class GraphPlan final : public SdpaPlan {
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
-  absl::Status Run(cudnnHandle_t handle, const AttentionParams& params,
+  absl::Status Run(cudnnHandle_t handle, const AttentionBackwardParams& params,
                    void* workspace) const override {
-    float scale = params.scale;
-    std::unordered_map<int64_t, void*> pointers = {{kQ, params.q.data},
-                                                   {kK, params.k.data},
-                                                   {kV, params.v.data},
-                                                   {kOut, params.out.data},
-                                                   {kScale, &scale}};
-    if (params.lse.data != nullptr) pointers.emplace(kLse, params.lse.data);
+    const AttentionParams& p = params.forward;
+    float scale = p.scale;
+    std::unordered_map<int64_t, void*> pointers = {{kQ, p.q.data},
+                                                   {kK, p.k.data},
+                                                   {kV, p.v.data},
+                                                   {kOut, p.out.data},
+                                                   {kLse, p.lse.data},
+                                                   {kScale, &scale},
+                                                   {kDout, params.dout.data},
+                                                   {kDq, params.dq.data},
+                                                   {kDk, params.dk.data},
+                                                   {kDv, params.dv.data}};
+    std::erase_if(pointers, [](const auto& entry) { return entry.second == nullptr; });
     return Check(graph_.execute(handle, pointers, workspace));
   }
 
  private:
+  std::shared_ptr<Tensor_attributes> Input(Uid uid, const SdpaProblem::Operand& operand) {
+    Tensor_attributes tensor;
+    return graph_.tensor(Lay(tensor, uid, operand));
+  }
+
+  template <typename Options>
+  Options ScaleAndBand(const SdpaProblem& problem) {
+    // Passed at each run, so that one plan serves every scale.
+    const auto scale = Input(kScale, {{1, 1, 1, 1}, {1, 1, 1, 1}});
+    scale->set_is_pass_by_value(true).set_data_type(fe::DataType_t::FLOAT);
+    Options options;
+    options.set_attn_scale(scale).set_diagonal_alignment(problem.bottom_right
+                                                             ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
+                                                             : fe::DiagonalAlignment_t::TOP_LEFT);
+    // Its left bound counts the diagonal.
+    if (problem.left) options.set_diagonal_band_left_bound(*problem.left + 1);
+    if (problem.right) options.set_diagonal_band_right_bound(*problem.right);
+    return options;
+  }
+
   void Describe(const SdpaProblem& problem) {
     graph_
         .set_io_data_type(problem.dtype == DType::kFloat16 ? fe::DataType_t::HALF
                                                            : fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
-    const auto input = [this](Uid uid, const SdpaProblem::Operand& operand) {
-      Tensor_attributes tensor;
-      return graph_.tensor(Lay(tensor, uid, operand));
-    };
-    // Passed at each run, so that one plan serves every scale.
-    const auto scale = input(kScale, {{1, 1, 1, 1}, {1, 1, 1, 1}});
-    scale->set_is_pass_by_value(true).set_data_type(fe::DataType_t::FLOAT);
-
-    fe::graph::SDPA_attributes options;
-    options.set_generate_stats(problem.with_lse).set_attn_scale(scale);
-    options.set_diagonal_alignment(problem.bottom_right ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
-                                                        : fe::DiagonalAlignment_t::TOP_LEFT);
-    if (problem.left)
-      options.set_diagonal_band_left_bound(*problem.left + 1);  // Counts the diagonal.
-    if (problem.right) options.set_diagonal_band_right_bound(*problem.right);
-
-    const auto [out, lse] =
-        graph_.sdpa(input(kQ, problem.q), input(kK, problem.k), input(kV, problem.v), options);
-    Lay(*out, kOut, problem.out).set_output(true);
-    if (problem.with_lse) {
-      const auto [batch, heads, queries, channels] = problem.q.shape;
-      Lay(*lse, kLse, {{batch, heads, queries, 1}, {heads * queries, queries, 1, 1}})
-          .set_output(true)
-          .set_data_type(fe::DataType_t::FLOAT);
+    const auto [batch, heads, queries, channels] = problem.q.shape;
+    const SdpaProblem::Operand stats = {{batch, heads, queries, 1},
+                                        {heads * queries, queries, 1, 1}};
+    const auto q = Input(kQ, problem.q);
+    const auto k = Input(kK, problem.k);
+    const auto v = Input(kV, problem.v);
+    if (problem.backward) {
+      const auto lse = Input(kLse, stats);
+      lse->set_data_type(fe::DataType_t::FLOAT);
+      const auto [dq, dk, dv] =
+          graph_.sdpa_backward(q, k, v, Input(kOut, problem.out), Input(kDout, problem.dout), lse,
+                               ScaleAndBand<fe::graph::SDPA_backward_attributes>(problem));
+      Lay(*dq, kDq, problem.dq).set_output(true);
+      Lay(*dk, kDk, problem.dk).set_output(true);
+      Lay(*dv, kDv, problem.dv).set_output(true);
+      return;
     }
+    const auto [out, lse] = graph_.sdpa(
+        q, k, v,
+        ScaleAndBand<fe::graph::SDPA_attributes>(problem).set_generate_stats(problem.with_lse));
+    Lay(*out, kOut, problem.out).set_output(true);
+    if (problem.with_lse)
+      Lay(*lse, kLse, stats).set_output(true).set_data_type(fe::DataType_t::FLOAT);
   }
 
   fe::graph::Graph graph_;

@@ -28,7 +28,9 @@ struct SdpaProblem {
 
   DType dtype = DType::kNone;
   Operand q, k, v, out;
-  bool with_lse = false;  // Dense.
+  bool backward = false;
+  Operand dout, dq, dk, dv;  // If backward.
+  bool with_lse = false;     // Dense.
   bool bottom_right = false;
   std::optional<int> left, right;  // Keys seen before and after the diagonal.
 
@@ -44,8 +46,8 @@ class SdpaPlan {
 
   virtual int64_t workspace_bytes() const = 0;
 
-  // Takes the pointers and the scale from `params`.
-  virtual absl::Status Run(cudnnHandle_t handle, const AttentionParams& params,
+  // Takes the pointers and the scale from `params`. A forward plan reads only params.forward.
+  virtual absl::Status Run(cudnnHandle_t handle, const AttentionBackwardParams& params,
                            void* workspace) const = 0;
 };
 

@@ -1,30 +1,70 @@
 #include <vector>
 
 #include "engine/core/status.h"
+#include "engine/cuda/attention_workspace.h"
 #include "engine/cuda/backends.h"
 #include "kernels/cuda/launch.h"
 
 namespace kernelserve {
 namespace {
 
-template <typename OpType, auto kLaunch>
-class Generic final : public CudaBackend<OpType> {
+template <typename OpType>
+class Generic : public CudaBackend<OpType> {
  public:
   using CudaBackend<OpType>::CudaBackend;
-  absl::string_view name() const override { return "generic"; }
+  absl::string_view name() const final { return "generic"; }
+};
 
- private:
+// For a kernel that needs nothing but its params.
+template <typename OpType, auto kLaunch>
+class OneLaunch final : public Generic<OpType> {
+  using Generic<OpType>::Generic;
+
   absl::Status RunOp(const OpType& op, const RunContext& /*context*/) override {
     return ToStatus(kLaunch(op.Params(), this->stream()));
   }
 };
 
-class GenericSample final : public CudaBackend<Sample> {
- public:
-  using CudaBackend::CudaBackend;
-  absl::string_view name() const override { return "generic"; }
+class GenericAttention final : public Generic<Attention> {
+  using Generic::Generic;
 
- private:
+  int64_t WorkspaceFor(const Attention& op) const override { return SequenceBytes(op); }
+
+  absl::Status RunOp(const Attention& op, const RunContext& context) override {
+    const AttentionParams p = op.Params();
+    KS_ASSIGN_OR_RETURN(const Sequence* sequences, PlanSequences(p, context, stream()));
+    return ToStatus(LaunchGenericAttention(p, sequences, stream()));
+  }
+};
+
+class GenericAttentionBackward final : public Generic<AttentionBackward> {
+  using Generic::Generic;
+
+  int64_t WorkspaceFor(const AttentionBackward& op) const override {
+    return BackwardScratchBytes(op);
+  }
+
+  absl::Status RunOp(const AttentionBackward& op, const RunContext& context) override {
+    const AttentionBackwardParams p = op.Params();
+    KS_ASSIGN_OR_RETURN(const BackwardScratch scratch, PrepareBackward(op, p, context, stream()));
+    return ToStatus(LaunchGenericAttentionBackward(p, scratch, stream()));
+  }
+};
+
+class GenericAppendKv final : public Generic<AppendKv> {
+  using Generic::Generic;
+
+  int64_t WorkspaceFor(const AppendKv& /*op*/) const override { return sizeof(int); }
+
+  absl::Status RunOp(const AppendKv& op, const RunContext& context) override {
+    return ToStatus(LaunchAppendKv(op.Params(), static_cast<int*>(context.workspace),
+                                   context.errors, stream()));
+  }
+};
+
+class GenericSample final : public Generic<Sample> {
+  using Generic::Generic;
+
   int64_t WorkspaceFor(const Sample& op) const override {
     return op.logits.shape[0] * int64_t{sizeof(SampleRow)};
   }
@@ -42,11 +82,23 @@ class GenericSample final : public CudaBackend<Sample> {
 }  // namespace
 
 std::unique_ptr<AnyBackend> MakeGenericAttention(const CudaDevice& device) {
-  return std::make_unique<Generic<Attention, LaunchGenericAttention>>(device);
+  return std::make_unique<GenericAttention>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeGenericAttentionBackward(const CudaDevice& device) {
+  return std::make_unique<GenericAttentionBackward>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeGenericAppendKv(const CudaDevice& device) {
+  return std::make_unique<GenericAppendKv>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeGenericMergeAttention(const CudaDevice& device) {
+  return std::make_unique<OneLaunch<MergeAttention, LaunchMergeAttention>>(device);
 }
 
 std::unique_ptr<AnyBackend> MakeGenericGemm(const CudaDevice& device) {
-  return std::make_unique<Generic<Gemm, LaunchGenericGemm>>(device);
+  return std::make_unique<OneLaunch<Gemm, LaunchGenericGemm>>(device);
 }
 
 std::unique_ptr<AnyBackend> MakeGenericSample(const CudaDevice& device) {

@@ -1,4 +1,12 @@
+set(sources_that_never_spill
+  flash/forward.cu flash/plain_forward.cu flash/turing.cu
+  append_kv.cu backward_prologue.cu generic_attention.cu generic_backward.cu generic_gemm.cu
+  generic_sample.cu merge_attention.cu plan_sequences.cu strided_copy.cu trap.cu)
+set_source_files_properties(${sources_that_never_spill} PROPERTIES
+  COMPILE_OPTIONS -Xptxas=-warn-spills)
+
 # One shared library, so that the worker, the benchmark and the tests hold one copy of the kernels.
-add_library(kernelserve_cuda_kernels SHARED
-  flash_attention.cu generic_attention.cu generic_gemm.cu generic_sample.cu strided_copy.cu trap.cu)
+# The backward pass spills a few registers: tiles small enough to avoid that are slower.
+add_library(kernelserve_cuda_kernels SHARED flash/backward.cu ${sources_that_never_spill})
+target_compile_options(kernelserve_cuda_kernels PRIVATE -Xfatbin=-compress-all)
 target_link_libraries(kernelserve_cuda_kernels PUBLIC CUDA::cudart)

@@ -8,14 +8,41 @@
 #include "kernels/common/attention_params.h"
 #include "kernels/common/gemm_params.h"
 #include "kernels/common/sample_params.h"
+#include "kernels/common/sequence.h"
 
 // Each function queues work on `stream`, and never allocates or waits. It returns launch errors
 // only: a fault inside a kernel shows at the next synchronisation.
 namespace kernelserve {
 
-// Any dtype, sizes and strides, in float32 without tensor cores.
+// Checks the index tensors and fills `sequences`, which is [batch]. Kernels that take `sequences`
+// come after this one.
+[[nodiscard]] cudaError_t LaunchPlanSequences(const AttentionParams& params, Sequence* sequences,
+                                              ErrorRecord* errors, cudaStream_t stream);
+
+// What the backward pass needs of each row of q, and the gradient of the sinks.
+struct alignas(8) QueryStats {
+  float lse;    // +inf in place of -inf, which makes every weight of an empty row 0.
+  float delta;  // dot(dout, out)
+};
+struct BackwardScratch {
+  const Sequence* sequences = nullptr;
+  QueryStats* stats = nullptr;  // [batch, q_heads, q_len], or [q_heads, q_len] if packed.
+};
+[[nodiscard]] cudaError_t LaunchBackwardPrologue(const AttentionBackwardParams& params,
+                                                 BackwardScratch scratch, cudaStream_t stream);
+
+// `flag` is an int of scratch.
+[[nodiscard]] cudaError_t LaunchAppendKv(const AppendKvParams& params, int* flag,
+                                         ErrorRecord* errors, cudaStream_t stream);
+[[nodiscard]] cudaError_t LaunchMergeAttention(const MergeAttentionParams& params,
+                                               cudaStream_t stream);
+
+// Any dtype, sizes, strides and options, in float32 without tensor cores.
 [[nodiscard]] cudaError_t LaunchGenericAttention(const AttentionParams& params,
-                                                 cudaStream_t stream);
+                                                 const Sequence* sequences, cudaStream_t stream);
+[[nodiscard]] cudaError_t LaunchGenericAttentionBackward(const AttentionBackwardParams& params,
+                                                         BackwardScratch scratch,
+                                                         cudaStream_t stream);
 [[nodiscard]] cudaError_t LaunchGenericGemm(const GemmParams& params, cudaStream_t stream);
 [[nodiscard]] cudaError_t LaunchGenericSample(const SampleParams& params, cudaStream_t stream);
 
@@ -23,12 +50,28 @@ namespace kernelserve {
 [[nodiscard]] cudaError_t LaunchGemmEpilogue(const GemmParams& params, const float* product,
                                              cudaStream_t stream);
 
-// Attention on the tensor cores of sm_80 and later. It needs float16 or bfloat16 inputs; head sizes
-// that are multiples of 8, up to kFlashMaxHeadDim; contiguous channels; rows aligned to 16 bytes;
-// and a scale within the bounds below.
+// Attention on the tensor cores of sm_80 and later. These need q in float16 or bfloat16, or
+// quantised; head sizes that are multiples of 8, up to kFlashMaxHeadDim; contiguous channels in
+// aligned runs of 8; and a scale of at most kFlashMaxScale in size.
 inline constexpr int kFlashMaxHeadDim = 256;
-inline constexpr float kFlashMinScale = 1e-30F, kFlashMaxScale = 1e30F;
-[[nodiscard]] cudaError_t LaunchFlashAttention(const AttentionParams& params, cudaStream_t stream);
+inline constexpr float kFlashMaxScale = 1e30F;
+[[nodiscard]] cudaError_t LaunchFlashAttention(const AttentionParams& params,
+                                               const Sequence* sequences, cudaStream_t stream);
+
+// Faster, where params.IsPlain() and the scale is at least kPlainFlashMinScale.
+inline constexpr float kPlainFlashMinScale = 1e-30F;
+[[nodiscard]] cudaError_t LaunchPlainFlashAttention(const AttentionParams& params,
+                                                    cudaStream_t stream);
+
+// All eight tensors have one dtype. Its results are the same on every run.
+[[nodiscard]] cudaError_t LaunchFlashAttentionBackward(const AttentionBackwardParams& params,
+                                                       BackwardScratch scratch,
+                                                       cudaStream_t stream);
+
+// LaunchFlashAttention within the instructions and shared memory of sm_75, for float16.
+inline constexpr int kTuringMaxHeadDim = 128;
+[[nodiscard]] cudaError_t LaunchTuringAttention(const AttentionParams& params,
+                                                const Sequence* sequences, cudaStream_t stream);
 
 // A copy between views of device memory that do not overlap. Strides are in bytes.
 struct StridedCopyParams {

@@ -35,4 +35,20 @@ inline unsigned LoopingGrid(int64_t items) {
   return static_cast<unsigned>(std::min<int64_t>(items, int64_t{1} << 20));
 }
 
+// For kernels that give each of many items to one warp, in blocks of kWarpLoopThreads.
+inline constexpr int kWarpLoopThreads = 128;
+
+template <typename Body>
+__device__ __forceinline__ void ForEachWarpItem(int64_t items, Body body) {
+  constexpr int kWarps = kWarpLoopThreads / kWarpSize;
+  for (int64_t item = int64_t{blockIdx.x} * kWarps + threadIdx.x / kWarpSize; item < items;
+       item += int64_t{gridDim.x} * kWarps) {
+    body(item, static_cast<int>(threadIdx.x % kWarpSize));
+  }
+}
+
+inline unsigned WarpLoopGrid(int64_t items) {
+  return LoopingGrid(CeilDiv<int64_t>(std::max<int64_t>(items, 1), kWarpLoopThreads / kWarpSize));
+}
+
 }  // namespace kernelserve

@@ -1,6 +1,6 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 
-add_executable(kernelserve-bench cases.cc contest.cc main.cc)
+add_executable(kernelserve-bench cases.cc contest.cc features.cc main.cc)
 target_link_libraries(kernelserve-bench PRIVATE
   kernelserve_cpu absl::flags absl::flags_parse nlohmann_json::nlohmann_json)
 if(KERNELSERVE_HAS_CUDA)

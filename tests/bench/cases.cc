@@ -71,11 +71,29 @@ Op AttentionCase(Settings& settings) {
   const int64_t channels = settings.Count("d", 128);
   const Tensor kv = settings.Dense(
       dtype, {batch, settings.Count("skv", tokens), settings.Count("hkv", heads), channels});
-  return Attention{.q = settings.Dense(dtype, {batch, tokens, heads, channels}),
-                   .k = kv,
-                   .v = kv,
-                   .causal = settings.Count("causal", 0) != 0,
-                   .window = {.left = settings.Count("left", Window::kUnbounded)}};
+  Attention op{.q = settings.Dense(dtype, {batch, tokens, heads, channels}),
+               .k = kv,
+               .v = kv,
+               .causal = settings.Count("causal", 0) != 0,
+               .window = {.left = settings.Count("left", Window::kUnbounded)},
+               .softcap = settings.Real("softcap", 0),
+               .dropout = settings.Real("dropout", 0),
+               .seed = 1};
+  if (const int64_t page = settings.Count("page", 0); page > 0 && kv.present()) {
+    const int64_t pages = CeilDiv(kv.shape[1], page);
+    op.k = op.v = settings.Dense(dtype, {batch * pages, page, kv.shape[2], channels});
+    op.block_table = settings.Dense(DType::kInt32, {batch, pages});
+    op.seqused_kv = settings.Dense(DType::kInt32, {batch});
+  }
+  return op;
+}
+
+Op BackwardCase(Settings& settings) {
+  Attention forward = std::get<Attention>(AttentionCase(settings));
+  if (!forward.q.present()) return forward;
+  forward.out = forward.q;
+  forward.lse = Tensor::Dense(DType::kFloat32, StatsShape(forward.q, forward.layout));
+  return AttentionBackward{.forward = forward, .dout = forward.out};
 }
 
 // As a linear layer has it: b is [n, k].
@@ -116,9 +134,13 @@ absl::StatusOr<Op> ParseCase(absl::string_view line) {
   Settings settings;
   for (size_t i = 1; i < words.size(); ++i) settings.Add(words[i]);
   const std::map<absl::string_view, Op (*)(Settings&)> makers = {
-      {Attention::kName, AttentionCase}, {Gemm::kName, GemmCase}, {Sample::kName, SampleCase}};
+      {Attention::kName, AttentionCase},
+      {AttentionBackward::kName, BackwardCase},
+      {Gemm::kName, GemmCase},
+      {Sample::kName, SampleCase}};
   const auto maker = makers.find(words.empty() ? "" : words[0]);
-  if (maker == makers.end()) return Invalid("a case begins with attention, gemm or sample");
+  if (maker == makers.end())
+    return Invalid("a case begins with attention, attention_backward, gemm or sample");
   Op op = maker->second(settings);
   KS_RETURN_IF_ERROR(settings.Finish());
   return op;
@@ -133,6 +155,10 @@ absl::StatusOr<std::vector<std::string>> Suite(absl::string_view name, Place dev
                     "b=2 h=32 hkv=8 s=8192 d=128", "b=4 h=32 s=4096 d=64", "b=4 h=8 s=4096 d=256"},
                    {"", " causal=1"});
   }
+  if (name == AttentionBackward::kName) {
+    return Product(name, {on_gpu ? "b=4 h=16 s=4096 d=128" : "b=1 h=12 s=1024 d=64 dtype=float32"},
+                   {"", " causal=1"});
+  }
   if (name == Gemm::kName) {
     if (!on_gpu)
       return Product(name, {"m=1024 n=1024 k=1024", "m=1 n=4096 k=4096"}, {" dtype=float32"});
@@ -142,7 +168,8 @@ absl::StatusOr<std::vector<std::string>> Suite(absl::string_view name, Place dev
   if (name == Sample::kName) {
     return Product(name, {"b=1", "b=32", "b=256"}, {" top_k=50 top_p=0.9", " top_p=0.9"});
   }
-  return Invalid("there is no suite ", Quoted(name), "; choose attention, gemm or sample");
+  return Invalid("there is no suite ", Quoted(name),
+                 "; choose attention, attention_backward, gemm or sample");
 }
 
 }  // namespace kernelserve

@@ -22,6 +22,15 @@ constexpr double kCheckFlopBudget = 2e7;
 
 }  // namespace
 
+Verdict SettledVerdict(AnyBackend& backend, const Op& op, const DeviceInfo& device) {
+  while (true) {
+    Verdict verdict = backend.Check(op, {device, /*pinned=*/true});
+    if (verdict.kind != Verdict::Kind::kNotReady) return verdict;
+    backend.Prepare(op);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
 absl::StatusOr<std::unique_ptr<Contest>> Contest::Prepare(const Platform& platform,
                                                           const Op& shapes,
                                                           const std::vector<std::string>& names) {
@@ -67,12 +76,7 @@ absl::Status Contest::PlaceCopies() {
 }
 
 absl::Status Contest::Enter(AnyBackend& backend) {
-  Verdict verdict;
-  while ((verdict = backend.Check(copies_[0], {device_.info(), /*pinned=*/true})).kind ==
-         Verdict::Kind::kNotReady) {
-    backend.Prepare(copies_[0]);
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
+  const Verdict verdict = SettledVerdict(backend, copies_[0], device_.info());
   Entrant& entrant = entrants_.emplace_back(Entrant{&backend, verdict.reason});
   if (!verdict.accepted()) return absl::OkStatus();
   KS_ASSIGN_OR_RETURN(entrant.workspace,

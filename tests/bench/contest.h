@@ -10,6 +10,9 @@
 
 namespace kernelserve {
 
+// The verdict of a pinned backend, once it has had time to prepare.
+Verdict SettledVerdict(AnyBackend& backend, const Op& op, const DeviceInfo& device);
+
 struct Score {
   std::string backend;
   std::string declined;         // Why it has no times, or empty.

@@ -14,10 +14,12 @@
 #include "engine/cuda/cuda_platform.h"
 #include "tests/bench/cases.h"
 #include "tests/bench/contest.h"
+#include "tests/bench/features.h"
 
 ABSL_FLAG(std::string, device, "auto", "cuda:N, cpu, or auto for the first GPU if there is one.");
 ABSL_FLAG(std::vector<std::string>, suite,
-          std::vector<std::string>({"attention", "gemm", "sample"}), "The built-in cases to run.");
+          std::vector<std::string>({"attention", "attention_backward", "gemm", "sample"}),
+          "The built-in cases to run.");
 ABSL_FLAG(std::vector<std::string>, cases, {},
           "Cases to run instead, such as 'attention b=4 h=32 hkv=8 s=4096 d=128 causal=1', "
           "'gemm m=16 n=4096 k=4096 dtype=float16' or 'sample b=32 v=128256 top_k=50'. '-' reads "
@@ -25,6 +27,8 @@ ABSL_FLAG(std::vector<std::string>, cases, {},
 ABSL_FLAG(std::vector<std::string>, backends, {},
           "Which to time; the default is all but reference.");
 ABSL_FLAG(uint16_t, rounds, 9, "Turns that each backend takes; the median is reported.");
+ABSL_FLAG(bool, features, false,
+          "Time nothing, and print which backend takes which attention option.");
 ABSL_FLAG(bool, json, false, "Print one JSON object for each case, on a line of its own.");
 
 namespace kernelserve {
@@ -47,7 +51,7 @@ absl::StatusOr<Platform> OpenPlatform(absl::string_view name) {
 void PrintRows(const std::string& line, const Contest& contest, const std::vector<Score>& scores) {
   const Score* first = nullptr;
   for (const Score& score : scores) {
-    absl::PrintF("%-48s %-9s ", &score == scores.data() ? line : "", score.backend);
+    absl::PrintF("%-52s %-9s ", &score == scores.data() ? line : "", score.backend);
     if (!score.declined.empty()) {
       absl::PrintF("declined: %s\n", score.declined);
       continue;
@@ -108,6 +112,11 @@ class Bench {
 absl::Status RunBenchmarks() {
   if (absl::GetFlag(FLAGS_rounds) == 0) return Invalid("--rounds must be above 0");
   KS_ASSIGN_OR_RETURN(const Platform platform, OpenPlatform(absl::GetFlag(FLAGS_device)));
+  if (absl::GetFlag(FLAGS_features)) {
+    KS_ASSIGN_OR_RETURN(const std::string table, FeatureTable(platform));
+    std::cout << table;
+    return absl::OkStatus();
+  }
   const DeviceInfo& device = platform.device->info();
   std::vector<std::string> lines = absl::GetFlag(FLAGS_cases);
   if (lines.empty()) {
@@ -117,7 +126,7 @@ absl::Status RunBenchmarks() {
     }
   }
   if (!absl::GetFlag(FLAGS_json)) {
-    absl::PrintF("%s: %s\n%-48s %-9s %11s %7s %8s %7s %8s\n", device.name, device.description,
+    absl::PrintF("%s: %s\n%-52s %-9s %11s %7s %8s %7s %8s\n", device.name, device.description,
                  "case", "backend", "median us", "spread", "TFLOP/s", "GB/s", "speed");
   }
   Bench bench(platform);

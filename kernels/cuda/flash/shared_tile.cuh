@@ -3,7 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/cuda/mma.cuh"
+#include "kernels/common/views.h"
+#include "kernels/cuda/flash/mma.cuh"
 #include "kernels/cuda/warp.cuh"
 
 namespace kernelserve {
@@ -73,5 +74,12 @@ class TileLoader {
   Tile tile_;
   bool has_channels_;
 };
+
+// `head` is the offset of the head's first row.
+template <int kThreads, typename Tile>
+__device__ __forceinline__ TileLoader<Tile, kThreads> LoaderOf(Tile tile, const HeadsView& view,
+                                                               int64_t head, int channels) {
+  return {tile, static_cast<const uint16_t*>(view.data) + head, view.token_stride, channels};
+}
 
 }  // namespace kernelserve

@@ -6,7 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-// The warp-level instructions of sm_80 and later. Shared memory is named by its 32-bit address.
+// The warp-level instructions of tensor cores. All but the asynchronous copies work on sm_75 too.
+// Shared memory is named by its 32-bit address.
 namespace kernelserve {
 
 template <typename T>
@@ -18,6 +19,11 @@ __device__ __forceinline__ T& SharedAt(uint32_t address) {
 __device__ __forceinline__ void CopyAsync(uint32_t to, const void* from, bool inside) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(inside ? 16 : 0));
+}
+
+__device__ __forceinline__ void CopyAsync(uint32_t to, const float2* from, bool inside) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from),
+               "r"(inside ? 8 : 0));
 }
 
 // Waits for this thread's copies. Others see them after a barrier.
@@ -38,10 +44,19 @@ __device__ __forceinline__ void LoadMatricesTransposed(uint32_t (&to)[4], uint32
 
 // sum[16 x 8] += a[16 x 16] * b[16 x 8]. Lane l holds sum[i] at row l / 4 + 8 * (i / 2), column
 // 2 * (l % 4) + i % 2.
-template <typename T>
+template <typename T, bool kTuring>
 __device__ __forceinline__ void Mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0,
                                     uint32_t b1) {
-  if constexpr (std::is_same_v<T, __half>) {
+  if constexpr (kTuring) {
+    static_assert(std::is_same_v<T, __half>);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+          "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
+    }
+  } else if constexpr (std::is_same_v<T, __half>) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
@@ -57,13 +72,13 @@ __device__ __forceinline__ void Mma(float (&sum)[4], const uint32_t (&a)[4], uin
 // Two floats rounded to T, the first in the low half.
 template <typename T>
 __device__ __forceinline__ uint32_t Pack(float low, float high) {
-  uint32_t packed;
   if constexpr (std::is_same_v<T, __half>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
+    const __half2 packed = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(packed);
   } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
+    const __nv_bfloat162 packed = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(packed);
   }
-  return packed;
 }
 
 __device__ __forceinline__ float FastExp2(float x) {

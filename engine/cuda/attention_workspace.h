@@ -1,0 +1,39 @@
+#pragma once
+
+#include "engine/chain/backend.h"
+#include "engine/core/status.h"
+#include "engine/cuda/cuda_util.h"
+#include "kernels/cuda/launch.h"
+
+// What our attention kernels keep in the workspace, and the launches that fill it.
+namespace kernelserve {
+
+inline int64_t SequenceBytes(const Attention& op) {
+  return RoundUp(op.batch() * int64_t{sizeof(Sequence)}, kAllocationAlignment);
+}
+
+inline absl::StatusOr<const Sequence*> PlanSequences(const AttentionParams& params,
+                                                     const RunContext& context,
+                                                     cudaStream_t stream) {
+  auto* const sequences = static_cast<Sequence*>(context.workspace);
+  KS_RETURN_IF_ERROR(ToStatus(LaunchPlanSequences(params, sequences, context.errors, stream)));
+  return sequences;
+}
+
+inline int64_t BackwardScratchBytes(const AttentionBackward& op) {
+  return SequenceBytes(op.forward) + op.forward.lse.elements() * int64_t{sizeof(QueryStats)};
+}
+
+inline absl::StatusOr<BackwardScratch> PrepareBackward(const AttentionBackward& op,
+                                                       const AttentionBackwardParams& params,
+                                                       const RunContext& context,
+                                                       cudaStream_t stream) {
+  BackwardScratch scratch;
+  KS_ASSIGN_OR_RETURN(scratch.sequences, PlanSequences(params.forward, context, stream));
+  scratch.stats = reinterpret_cast<QueryStats*>(static_cast<std::byte*>(context.workspace) +
+                                                SequenceBytes(op.forward));
+  KS_RETURN_IF_ERROR(ToStatus(LaunchBackwardPrologue(params, scratch, stream)));
+  return scratch;
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,275 @@
+#pragma once
+
+// The backward pass on mma.sync, for sm_80 and later. One launch keeps a tile of queries in each
+// block and sums dq; another keeps a tile of keys and sums dk and dv. Both rebuild the weights from
+// the LSE. That is seven products instead of five, but it needs no atomics and no float32 copy of
+// dq, and it gives the same bits on every run.
+//
+// Tiles    The kept pair (q and dout, or k and v) stays in shared memory. The other pair streams
+//          through two stages, with its stats if it is the queries.
+// Warps    Each owns 16 or 32 kept rows. With keys kept, the scores are transposed, so that they
+//          are A operands as they stand.
+// Sync     One barrier for each streamed tile.
+// Edges    Loads past a sequence's used rows give zeros, and their weights are masked.
+#include <numbers>
+
+#include "kernels/cuda/backward_common.cuh"
+#include "kernels/cuda/flash/masking.cuh"
+#include "kernels/cuda/flash/tiles.cuh"
+#include "kernels/cuda/tile_grid.cuh"
+
+namespace kernelserve::flash {
+
+// At head size 256, dk and dv together would fill the registers, so each gets a launch.
+enum class Sums { kDq, kDkAndDv, kDk, kDv };
+
+template <typename T, typename S, Sums kSums, bool kOptions>
+class BackwardBlock {
+ public:
+  static constexpr bool kKeepsKeys = kSums != Sums::kDq;
+  static constexpr int kStageBytes =
+      2 * S::KeyTile::kBytes + RoundUp<int>(S::kKeys * sizeof(QueryStats), 128);
+  static constexpr int kSharedBytes = 2 * S::QueryTile::kBytes + 2 * kStageBytes;
+  static_assert(kSharedBytes <= 99 << 10, "the least that a card from sm_80 on gives a block");
+
+  // `head` is the first that reads the kept rows.
+  __device__ __forceinline__ BackwardBlock(const AttentionBackwardParams& b,
+                                           const QueryStats* stats, const AttentionHead& head,
+                                           int first_row)
+      : b_(b), p_(b.forward), stats_(stats), head_(head), first_row_(first_row) {}
+
+  __device__ __forceinline__ void Run() {
+    Step step = Next({head_.head, 0});
+    if (!Done(step)) {
+      LoadPair<kKeepsKeys>(KeptTile(0), KeptTile(1), head_, first_row_);
+      LoadStage(0, step);
+      if constexpr (!kKeepsKeys) LoadOwnStats();
+    }
+    for (int stage = 0; !Done(step); stage ^= 1) {
+      const Step next = Next({step.head, step.first + S::kKeys});
+      WaitForCopies();
+      __syncthreads();
+      if (!Done(next)) LoadStage(stage ^ 1, next);
+      Accumulate(stage, step);
+      step = next;
+    }
+    Store();
+  }
+
+ private:
+  using Scores = Accumulator<S::kWarpRows, S::kKeys>;
+  using Gradient = Accumulator<S::kWarpRows, S::kHeadDim>;
+  using KeptTiles = typename S::QueryTile;
+  using StreamedTiles = typename S::KeyTile;
+  static constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+  // A streamed tile: its query head, and its first row.
+  struct Step {
+    int head, first;
+  };
+
+  __device__ __forceinline__ int HeadEnd() const {
+    return head_.head + (kKeepsKeys ? p_.q_heads / p_.kv_heads : 1);
+  }
+  __device__ __forceinline__ bool Done(Step step) const { return step.head >= HeadEnd(); }
+
+  __device__ __forceinline__ AttentionHead HeadOf(Step step) const {
+    AttentionHead head = head_;
+    head.head = step.head;
+    return head;
+  }
+
+  // The first tile from `step` on that the kept rows have anything to do with.
+  __device__ __forceinline__ Step Next(Step step) const {
+    const Sequence& s = head_.sequence;
+    if constexpr (kKeepsKeys) {
+      const bool in_prefix = kOptions && first_row_ < s.prefix;
+      const int begin = in_prefix ? 0 : s.QueryBegin(first_row_);
+      const int end = first_row_ >= s.kv.length ? 0
+                      : in_prefix               ? s.q.length
+                                  : s.QueryEnd(min(first_row_ + S::kQueries, s.kv.length) - 1);
+      for (; !Done(step); step = {step.head + 1, 0}) {
+        for (step.first = max(step.first, begin); step.first < end; step.first += S::kKeys) {
+          const Patch patch{step.first, step.first + S::kKeys, first_row_,
+                            first_row_ + S::kQueries};
+          if (!kOptions || !p_.block_mask.present() || patch.HasBlock(HeadOf(step), true))
+            return step;
+        }
+      }
+      return step;
+    } else {
+      const KeyWalk<S::kQueries, S::kKeys> walk(s, first_row_);
+      step.first = walk.template From<kOptions>(head_, step.first);
+      return {step.first < walk.end() ? step.head : HeadEnd(), step.first};
+    }
+  }
+
+  static __device__ __forceinline__ KeptTiles KeptTile(int index) {
+    return {SharedMemoryAddress() + index * KeptTiles::kBytes};
+  }
+  static __device__ __forceinline__ StreamedTiles StreamedTile(int stage, int index) {
+    return {KeptTile(2).address + stage * kStageBytes + index * StreamedTiles::kBytes};
+  }
+  static __device__ __forceinline__ uint32_t StreamedStats(int stage) {
+    return StreamedTile(stage, 2).address;
+  }
+
+  // Starts k and v, or q and dout.
+  template <bool kKeys, typename Tile>
+  __device__ __forceinline__ void LoadPair(Tile first, Tile second, const AttentionHead& head,
+                                           int row) const {
+    const Rows& rows = kKeys ? head.sequence.kv : head.sequence.q;
+    const auto start = [&](Tile tile, const HeadsView& view, int channels) {
+      const int64_t offset = view.Offset(head.batch, kKeys ? head.kv_head : head.head, rows.start);
+      LoaderOf<S::kThreads>(tile, view, offset, channels).Start(row, rows.length);
+    };
+    start(first, kKeys ? p_.k : p_.q, p_.head_dim);
+    start(second, kKeys ? p_.v : b_.dout, p_.value_dim);
+  }
+
+  __device__ __forceinline__ void LoadStage(int stage, Step step) const {
+    const AttentionHead head = HeadOf(step);
+    LoadPair<!kKeepsKeys>(StreamedTile(stage, 0), StreamedTile(stage, 1), head, step.first);
+    if (kKeepsKeys && threadIdx.x < S::kKeys) {
+      const int query = step.first + threadIdx.x;
+      CopyAsync(StreamedStats(stage) + threadIdx.x * sizeof(QueryStats),
+                reinterpret_cast<const float2*>(StatsOf(head, stats_) + query),
+                query < head.sequence.q.length);
+    }
+  }
+
+  __device__ __forceinline__ void LoadOwnStats() {
+#pragma unroll
+    for (int row = 0; row < Scores::kLaneRows; ++row) {
+      const int query = first_row_ + WarpRow() + row * 8 + Lane() / 4;
+      if (query < head_.sequence.q.length) own_stats_[row] = StatsOf(head_, stats_)[query];
+    }
+  }
+
+  __device__ __forceinline__ QueryStats StatsAt(int stage, int row, int i) const {
+    if constexpr (!kKeepsKeys) return own_stats_[row];
+    const float4 pair =
+        SharedAt<float4>(StreamedStats(stage) + (i / 2 * 4 + Lane() % 4) * sizeof(float4));
+    return i % 2 == 0 ? QueryStats{pair.x, pair.y} : QueryStats{pair.z, pair.w};
+  }
+
+  __device__ __forceinline__ void Accumulate(int stage, Step step) {
+    const AttentionHead head = HeadOf(step);
+    const Fragment<Scores, kKeepsKeys> fragment(first_row_ + WarpRow(), step.first);
+    const auto multiply = [&](Scores& product, int index) {
+      MultiplyKeys<T, S>(product, KeptTile(index).DownThenAcross(WarpRow(), Lane()),
+                         StreamedTile(stage, index).AcrossThenDown(0, Lane()));
+    };
+    Scores scores;     // The dot products, and in the end the weights.
+    Scores gradients;  // Of the weights, and in the end of the scores.
+    multiply(scores, 0);
+    if constexpr (kSums != Sums::kDv) multiply(gradients, 1);
+
+    const auto hidden = fragment.template Hidden<kOptions>(head);
+    float to_log2 = p_.scale * kLog2E;
+    const auto dropped = kOptions ? fragment.Dropped(head) : 0;
+    if constexpr (kOptions) {
+      fragment.Set(gradients, dropped, 0);
+      fragment.ForEach([&](int row, int i) {
+        scores.At(row, i) *= p_.scale;
+        gradients.At(row, i) =
+            gradients.At(row, i) * p_.dropout.kept_scale - StatsAt(stage, row, i).delta;
+      });
+      if (p_.softcap != 0) {
+        fragment.ForEach([&](int row, int i) {
+          const float tanh = tanhf(__fdividef(scores.At(row, i), p_.softcap));
+          scores.At(row, i) = p_.softcap * tanh;
+          gradients.At(row, i) *= 1 - tanh * tanh;
+        });
+      }
+      fragment.AddAlibiAndBias(head, hidden, scores);
+      to_log2 = kLog2E;
+    }
+    fragment.ForEach([&](int row, int i) {
+      const QueryStats stats = StatsAt(stage, row, i);
+      scores.At(row, i) = FastExp2(fmaf(scores.At(row, i), to_log2, -stats.lse * kLog2E));
+      gradients.At(row, i) =
+          scores.At(row, i) * (gradients.At(row, i) - (kOptions ? 0 : stats.delta));
+    });
+    if (__any_sync(kWholeWarp, (hidden | dropped) != 0)) {
+      fragment.ForEach([&](int row, int i) {
+        if (((hidden | dropped) & fragment.Bit(row, i)) != 0) scores.At(row, i) = 0;
+        if ((hidden & fragment.Bit(row, i)) != 0) gradients.At(row, i) = 0;
+      });
+    }
+
+    if constexpr (kSums == Sums::kDkAndDv || kSums == Sums::kDv) {
+      MultiplyValues<T, S>(of_values_, scores, StreamedTile(stage, 1).DownThenAcross(0, Lane()));
+    }
+    if constexpr (kSums != Sums::kDv) {
+      MultiplyValues<T, S>(of_dots_, gradients, StreamedTile(stage, 0).DownThenAcross(0, Lane()));
+    }
+  }
+
+  __device__ __forceinline__ void Store() {
+    const Rows& rows = kKeepsKeys ? head_.sequence.kv : head_.sequence.q;
+    const int row = first_row_ + WarpRow();
+    const auto store = [&](Gradient& gradient, float scale, int tile, const HeadsView& view,
+                           int channels) {
+#pragma unroll
+      for (int r = 0; r < gradient.kLaneRows; ++r) {
+        const bool used = row + r * 8 + Lane() / 4 < rows.length;
+#pragma unroll
+        for (int i = 0; i < gradient.kLaneColumns; ++i)
+          gradient.At(r, i) = used ? gradient.At(r, i) * scale : 0;
+      }
+      const int64_t offset =
+          view.Offset(head_.batch, kKeepsKeys ? head_.kv_head : head_.head, rows.start + row);
+      StoreRows<T, S>(gradient, KeptTile(tile), {view, offset, rows.owned - row, channels});
+    };
+    if constexpr (kSums != Sums::kDv)
+      store(of_dots_, p_.scale, 0, kKeepsKeys ? b_.dk : b_.dq, p_.head_dim);
+    if constexpr (kSums == Sums::kDkAndDv || kSums == Sums::kDv) {
+      store(of_values_, p_.dropout.kept_scale, 1, b_.dv, p_.value_dim);
+    }
+  }
+
+  static __device__ __forceinline__ int Lane() { return threadIdx.x % kWarpSize; }
+  static __device__ __forceinline__ int WarpRow() { return threadIdx.x / kWarpSize * S::kWarpRows; }
+
+  const AttentionBackwardParams& b_;
+  const AttentionParams& p_;
+  const QueryStats* stats_;
+  const AttentionHead head_;
+  const int first_row_;
+  QueryStats own_stats_[Scores::kLaneRows] = {};
+  Gradient of_dots_;    // dq or dk, before the scale.
+  Gradient of_values_;  // dv
+};
+
+template <typename T, typename S, Sums kSums, bool kOptions>
+__global__ void __launch_bounds__(S::kThreads, 2)
+    Backward(const __grid_constant__ AttentionBackwardParams b, BackwardScratch scratch,
+             TileGrid grid) {
+#if __CUDA_ARCH__ >= 800
+  using Block = BackwardBlock<T, S, kSums, kOptions>;
+  const AttentionParams& p = b.forward;
+  constexpr Rows Sequence::* kSide = Block::kKeepsKeys ? &Sequence::kv : &Sequence::q;
+  const TileGrid::Tile tile = grid.Locate(blockIdx.x, p, scratch.sequences, kSide,
+                                          Block::kKeepsKeys ? p.kv_heads : p.q_heads, S::kQueries);
+  AttentionHead head(p, scratch.sequences[tile.batch], tile.batch,
+                     tile.head * (Block::kKeepsKeys ? p.q_heads / p.kv_heads : 1));
+  if (!kOptions) head.sequence.prefix = 0;  // It is, and now the compiler knows.
+  if (tile.first_row < (head.sequence.*kSide).owned)
+    Block(b, scratch.stats, head, tile.first_row).Run();
+#else
+  __trap();
+#endif
+}
+
+template <typename T, typename S, Sums kSums, bool kOptions>
+cudaError_t LaunchBackward(const AttentionBackwardParams& b, BackwardScratch scratch,
+                           cudaStream_t stream) {
+  using Block = BackwardBlock<T, S, kSums, kOptions>;
+  const TileGrid grid =
+      (Block::kKeepsKeys ? TileGrid::OverKeys : TileGrid::OverQueries)(b.forward, S::kQueries);
+  return LaunchWithSharedMemory(Backward<T, S, kSums, kOptions>, grid.blocks(), S::kThreads,
+                                Block::kSharedBytes, stream, b, scratch, grid);
+}
+
+}  // namespace kernelserve::flash
