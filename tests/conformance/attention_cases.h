@@ -38,4 +38,8 @@ AttentionSpecs BackwardStorageSpecs();
 Case RandomAttentionCase(uint64_t seed);
 Case RandomBackwardCase(uint64_t seed);
 
+// For a backend that takes only dense 16-bit attention, and would decline nearly all of those.
+Case RandomDenseAttentionCase(uint64_t seed);
+Case RandomDenseBackwardCase(uint64_t seed);
+
 }  // namespace kernelserve

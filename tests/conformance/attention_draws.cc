@@ -13,18 +13,22 @@ namespace {
 
 class SpecDraw {
  public:
-  SpecDraw(Draw& draw, bool backward)
+  SpecDraw(Draw& draw, bool backward, bool dense)
       : draw_(draw),
         backward_(backward),
-        usual_(draw.Between(1, 10) <= 7),
+        usual_(dense || draw.Between(1, 10) <= 7),
         dtype_(usual_ ? draw.Pick({DType::kFloat16, DType::kBFloat16}) : draw.FloatDType()) {
     DrawDenseOptions();
-    if (!draw.OneIn(5)) {  // The rest stay dense, for backends that take nothing else.
+    if (dense && backward && !draw.OneIn(3)) {  // A library may decline short sequences.
+      spec_.q_len += 63;
+      spec_.kv_len += 63;
+    }
+    if (!dense && !draw.OneIn(8)) {
       if (!draw.OneIn(3)) DrawSequences();
       if (!backward) DrawCache();
       DrawScoreOptions();
     }
-    DrawStorage();
+    if (!usual_ || draw.OneIn(2)) DrawStorage();
   }
 
   const AttentionSpec& spec() const { return spec_; }
@@ -177,24 +181,29 @@ bool HasGradients(const Attention& op) {
   return false;
 }
 
-}  // namespace
-
-Case RandomAttentionCase(uint64_t seed) {
+Case DrawForward(uint64_t seed, bool dense) {
   Draw draw(seed);
-  const SpecDraw drawn(draw, /*backward=*/false);
+  const SpecDraw drawn(draw, /*backward=*/false, dense);
   Case test = BuildForward(drawn.spec(), drawn.dtype());
-  test.why = absl::StrCat("draw ", seed);
+  test.why = absl::StrCat(dense ? "dense draw " : "draw ", seed);
   return test;
 }
 
-Case RandomBackwardCase(uint64_t seed) {
+Case DrawBackward(uint64_t seed, bool dense) {
   Draw draw(seed);
   while (true) {
-    const SpecDraw drawn(draw, /*backward=*/true);
+    const SpecDraw drawn(draw, /*backward=*/true, dense);
     Case test = BuildBackward(drawn.spec(), drawn.dtype());
-    test.why = absl::StrCat("draw ", seed);
+    test.why = absl::StrCat(dense ? "dense draw " : "draw ", seed);
     if (!Validate(test.op).ok() || HasGradients(ForwardOf(test))) return test;
   }
 }
+
+}  // namespace
+
+Case RandomAttentionCase(uint64_t seed) { return DrawForward(seed, /*dense=*/false); }
+Case RandomBackwardCase(uint64_t seed) { return DrawBackward(seed, /*dense=*/false); }
+Case RandomDenseAttentionCase(uint64_t seed) { return DrawForward(seed, /*dense=*/true); }
+Case RandomDenseBackwardCase(uint64_t seed) { return DrawBackward(seed, /*dense=*/true); }
 
 }  // namespace kernelserve

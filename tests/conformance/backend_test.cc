@@ -40,12 +40,21 @@ AttentionSpecs SelfTestSpecs() {
            .dropout = 0.25}};
 }
 
-class AttentionTest : public Conformance {
+template <Cases (*Build)(const AttentionSpecs&, DType)>
+class SpecTest : public Conformance {
  protected:
+  static bool dense_only() { return GetParam().must_decline != nullptr; }
+
   void ExpectOf(const AttentionSpecs& specs) {
-    ExpectInEachDType([&](DType dtype) { return BuildForward(specs, dtype); });
+    if (GetParam().backend == "reference") {  // It is slow, and its arithmetic is always float64.
+      Expect(Build(specs, DType::kBFloat16));
+    } else {
+      ExpectInEachDType([&](DType dtype) { return Build(specs, dtype); });
+    }
   }
 };
+
+using AttentionTest = SpecTest<BuildForward>;
 TEST_P(AttentionTest, Shapes) { ExpectInEachDType(AttentionShapeCases); }
 TEST_P(AttentionTest, Masks) { ExpectInEachDType(AttentionMaskCases); }
 TEST_P(AttentionTest, Values) { ExpectInEachDType(AttentionValueCases); }
@@ -58,7 +67,9 @@ TEST_P(AttentionTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
 TEST_P(AttentionTest, Dropout) { ExpectOf(DropoutSpecs()); }
 TEST_P(AttentionTest, BadIndices) { ExpectInEachDType(AttentionBadIndexCases); }
 TEST_P(AttentionTest, KnownAnswers) { ExpectInEachDType(AttentionKnownAnswers); }
-TEST_P(AttentionTest, RandomOptions) { ExpectOfRandomCases(RandomAttentionCase); }
+TEST_P(AttentionTest, RandomOptions) {
+  ExpectOfRandomCases(dense_only() ? RandomDenseAttentionCase : RandomAttentionCase);
+}
 
 TEST_P(AttentionTest, SelfTest) {
   AttentionSpecs specs = SelfTestSpecs();
@@ -73,12 +84,7 @@ TEST_P(AttentionTest, SelfTest) {
 INSTANTIATE_TEST_SUITE_P(, AttentionTest, testing::ValuesIn(SubjectsFor(Attention::kName)),
                          testing::PrintToStringParamName());
 
-class BackwardTest : public Conformance {
- protected:
-  void ExpectOf(const AttentionSpecs& specs) {
-    ExpectInEachDType([&](DType dtype) { return BuildBackward(specs, dtype); });
-  }
-};
+using BackwardTest = SpecTest<BuildBackward>;
 TEST_P(BackwardTest, Shapes) { ExpectOf(BackwardShapeSpecs()); }
 TEST_P(BackwardTest, Masks) { ExpectOf(BackwardMaskSpecs()); }
 TEST_P(BackwardTest, Storage) { ExpectOf(BackwardStorageSpecs()); }
@@ -87,7 +93,9 @@ TEST_P(BackwardTest, ScoreOptions) { ExpectOf(ScoreSpecs()); }
 TEST_P(BackwardTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
 TEST_P(BackwardTest, Dropout) { ExpectOf(DropoutSpecs()); }
 TEST_P(BackwardTest, BadIndices) { ExpectInEachDType(BackwardBadIndexCases); }
-TEST_P(BackwardTest, RandomOptions) { ExpectOfRandomCases(RandomBackwardCase); }
+TEST_P(BackwardTest, RandomOptions) {
+  ExpectOfRandomCases(dense_only() ? RandomDenseBackwardCase : RandomBackwardCase);
+}
 TEST_P(BackwardTest, SelfTest) {
   ExpectSelfTestsToPass(BuildBackward(SelfTestSpecs(), DType::kFloat16));
 }

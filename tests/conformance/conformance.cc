@@ -203,7 +203,8 @@ void Conformance::ExpectInEachDType(absl::FunctionRef<Cases(DType)> table) {
 void Conformance::ExpectOfRandomCases(absl::FunctionRef<Case(uint64_t seed)> draw) {
   constexpr int64_t kAtOnce = 250;  // Bounds the memory of a long run.
   const int64_t first = Setting("KERNELSERVE_FIRST_DRAW", 0);
-  const int64_t count = Setting("KERNELSERVE_DRAWS", GetParam().slow_to_prepare ? 30 : 120);
+  const bool slow = GetParam().slow_to_prepare || GetParam().backend == "reference";
+  const int64_t count = Setting("KERNELSERVE_DRAWS", slow ? 40 : 120);
   size_t ran = 0;
   for (int64_t done = 0; done < count && device().Synchronize().ok();) {
     Cases cases;

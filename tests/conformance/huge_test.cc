@@ -96,7 +96,7 @@ TEST_P(HugeTest, ManySequencesOfKeys) {
 
 TEST_P(HugeTest, AWindowAtTheEndOfOneSequence) {
   EXPECT_EQ(RunAndVerify({.window = {200, 0}}, {1, 70, kHeads, kChannels},
-                         {1, kTokens, kHeads, kChannels}, 8),
+                         {1, kTokens, kHeads, kChannels}, 100),
             absl::OkStatus());
 }
 

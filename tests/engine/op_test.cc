@@ -1,7 +1,6 @@
 #include "engine/ops/op.h"
 
 #include <cmath>
-#include <vector>
 
 #include "tests/engine/test_ops.h"
 
@@ -10,22 +9,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::FieldsAre;
-
-template <typename OpType>
-struct Mistake {
-  const char* message;
-  void (*make)(OpType&);
-};
-
-template <typename OpType>
-void ExpectRefusals(const Op& valid, const std::vector<Mistake<OpType>>& mistakes) {
-  ASSERT_EQ(Validate(valid), absl::OkStatus());
-  for (const Mistake<OpType>& mistake : mistakes) {
-    OpType op = std::get<OpType>(valid);
-    mistake.make(op);
-    EXPECT_THAT(Validate(op), IsInvalid(mistake.message));
-  }
-}
 
 TEST(AttentionOpTest, ErrorsNameTheFieldAndItsValue) {
   ExpectRefusals<Attention>(
@@ -197,11 +180,11 @@ TEST(SampleOpTest, OptionsAreSharedOrForEachRow) {
 
 TEST(ErrorRecordTest, KeepsTheLowestRow) {
   ErrorRecord record;
-  EXPECT_EQ(ToStatus(record), absl::OkStatus());
+  EXPECT_EQ(ToStatus(record, SmallSample()), absl::OkStatus());
   record.Report(ValueError::kLogitNotFinite, 9);
   record.Report(ValueError::kNoTokenLeft, 4);
   record.Report(ValueError::kLogitNotFinite, 6);
-  EXPECT_THAT(ToStatus(record), IsInvalid("logits row 4 is all -inf"));
+  EXPECT_THAT(ToStatus(record, SmallSample()), IsInvalid("logits row 4 is all -inf"));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "engine/chain/scratch_op.h"
@@ -33,5 +34,21 @@ Op WithOutputs(const Op& op);
 
 // The op with random inputs and unwritten outputs.
 ScratchOp WithData(const Op& op);
+
+template <typename OpType>
+struct Mistake {
+  const char* message;
+  void (*make)(OpType&);
+};
+
+template <typename OpType>
+void ExpectRefusals(const Op& valid, const std::vector<Mistake<OpType>>& mistakes) {
+  ASSERT_EQ(Validate(valid), absl::OkStatus());
+  for (const Mistake<OpType>& mistake : mistakes) {
+    OpType op = std::get<OpType>(valid);
+    mistake.make(op);
+    EXPECT_THAT(Validate(op), IsInvalid(mistake.message));
+  }
+}
 
 }  // namespace kernelserve
