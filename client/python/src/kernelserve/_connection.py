@@ -99,8 +99,10 @@ class Connection:
         serialised = request.SerializeToString()
         self.check_size(len(serialised))
         metadata = [("kernelserve-lease", lease_id)] if lease_id else None
+        if (seconds := deadline.remaining()) == 0:  # gRPC might still send it.
+            raise Error(grpc.StatusCode.DEADLINE_EXCEEDED, "the timeout ran out before the call")
         try:
-            return self._method(rpc)(serialised, timeout=deadline.remaining(), metadata=metadata)
+            return self._method(rpc)(serialised, timeout=seconds, metadata=metadata)
         except grpc.RpcError as error:
             raise Error(error.code(), error.details() or "") from None
         except ValueError:  # How gRPC says that another thread has just closed the channel.

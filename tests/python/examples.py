@@ -1,0 +1,16 @@
+"""Runs the examples of the client's manual, which check their own results."""
+
+import re
+
+from support import ROOT
+
+
+def run_examples(address, *, of_pytorch):
+    """Returns how many ran. They share their variables, as they would for a reader."""
+    before, _, after = (ROOT / "docs/python-client.md").read_text().partition("\n## PyTorch\n")
+    blocks = re.findall(r"```python\n(.*?)```", after if of_pytorch else before, re.DOTALL)
+    variables = {}
+    for block in blocks:
+        exec(block.replace("127.0.0.1:50051", address), variables)
+    variables["client"].close()
+    return len(blocks)
