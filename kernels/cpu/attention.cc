@@ -178,10 +178,8 @@ void RunOnCpu(const AttentionParams& params, ThreadPool& pool, void* workspace,
               ErrorRecord& errors) {
   if (!CheckSequences(params, errors)) return;
   const Plan plan(params, pool);
-  const int64_t tiles = plan.tiling.tiles();
-  pool.Run(tiles, plan.threads, [&](int64_t task, int thread) {
-    // Later tiles go first: under a causal mask they are the longest.
-    const Tiling::Tile place = plan.tiling[tiles - 1 - task];
+  pool.Run(plan.tiling.tiles(), plan.threads, [&](int64_t task, int thread) {
+    const Tiling::Tile place = plan.tiling.LastFirst(task);
     const QueryTile tile(params, CheckedSequence(params, place.batch), place);
     if (tile.owned() == 0) return;
     RowTask(params, tile, static_cast<float*>(workspace) + thread * plan.scratch_floats).Compute();

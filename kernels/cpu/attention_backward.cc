@@ -299,11 +299,8 @@ void RunOnCpu(const AttentionBackwardParams& params, ThreadPool& pool, void* wor
   };
   const HeadsView deltas = DeltasAt(scratch(plan.threads), p);
 
-  // Under a causal mask the last queries and the first keys take longest, so they go first.
-  const int64_t query_tiles = plan.queries.tiles();
-  pool.Run(query_tiles, plan.threads, [&](int64_t task, int thread) {
-    GradientTask(params, deltas, plan.queries[query_tiles - 1 - task], scratch(thread))
-        .SumOverKeys();
+  pool.Run(plan.queries.tiles(), plan.threads, [&](int64_t task, int thread) {
+    GradientTask(params, deltas, plan.queries.LastFirst(task), scratch(thread)).SumOverKeys();
   });
   pool.Run(plan.keys.tiles(), plan.threads, [&](int64_t task, int thread) {
     GradientTask(params, deltas, plan.keys[task], scratch(thread)).SumOverQueries();

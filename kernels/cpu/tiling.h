@@ -43,6 +43,12 @@ class Tiling {
   // Reads the offsets, which must have been checked.
   Tile operator[](int64_t index) const;
 
+  // The same tiles, with each head's in reverse: under a causal mask the last queries take longest.
+  Tile LastFirst(int64_t index) const {
+    const int64_t run = offsets_.present() ? tiles_per_head_ : tiles_per_sequence_;
+    return (*this)[index + run - 1 - 2 * (index % run)];
+  }
+
  private:
   Tiling(const AttentionParams& params, const IndexView& offsets, int tokens, int rows_per_token);
 

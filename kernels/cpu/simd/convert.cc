@@ -137,19 +137,24 @@ void StoreAs(const float* from, const Line& to, Narrow narrow) {
 
 using ByteValues = std::array<float, 256>;
 
-template <DType kDType>
-const ByteValues& ValuesOf() {
-  static const ByteValues kValues = [] {
-    ByteValues values;
-    for (size_t bits = 0; bits < values.size(); ++bits) {
-      values[bits] = Dequantize(kDType, static_cast<uint8_t>(bits));
-    }
-    return values;
-  }();
-  return kValues;
+ByteValues Tabulate(DType dtype) {
+  ByteValues values;
+  for (size_t bits = 0; bits < values.size(); ++bits) {
+    values[bits] = Dequantize(dtype, static_cast<uint8_t>(bits));
+  }
+  return values;
 }
 
-void LoadBytes(const Block& from, const ByteValues& values, float* to, int64_t to_stride) {
+const ByteValues& ValuesOf(DType dtype) {
+  static const ByteValues e4m3 = Tabulate(DType::kFloat8E4M3);
+  static const ByteValues e5m2 = Tabulate(DType::kFloat8E5M2);
+  static const ByteValues int8 = Tabulate(DType::kInt8);
+  if (dtype == DType::kInt8) return int8;
+  return dtype == DType::kFloat8E4M3 ? e4m3 : e5m2;
+}
+
+void LoadBytes(const Block& from, float* to, int64_t to_stride) {
+  const ByteValues& values = ValuesOf(from.dtype);
   for (int row = 0; row < from.rows; ++row) {
     const uint8_t* bytes =
         static_cast<const uint8_t*>(from.data) + from.offset + row * from.row_stride;
@@ -163,12 +168,8 @@ void LoadBytes(const Block& from, const ByteValues& values, float* to, int64_t t
 
 HWY_EXPORT(Load);
 void LoadBlock(const Block& from, float* to, int64_t to_stride) {
-  if (from.dtype == DType::kFloat8E4M3) {
-    LoadBytes(from, ValuesOf<DType::kFloat8E4M3>(), to, to_stride);
-  } else if (from.dtype == DType::kFloat8E5M2) {
-    LoadBytes(from, ValuesOf<DType::kFloat8E5M2>(), to, to_stride);
-  } else if (from.dtype == DType::kInt8) {
-    LoadBytes(from, ValuesOf<DType::kInt8>(), to, to_stride);
+  if (IsQuantized(from.dtype)) {
+    LoadBytes(from, to, to_stride);
   } else {
     HWY_DYNAMIC_DISPATCH(Load)(from, to, to_stride);
   }
