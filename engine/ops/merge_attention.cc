@@ -17,13 +17,13 @@ PartNames NamesOf(absl::string_view list) {
 }
 
 const PartNames& OutNames() {
-  static const PartNames kNames = NamesOf("outs");
-  return kNames;
+  static const PartNames names = NamesOf("outs");
+  return names;
 }
 
 const PartNames& LseNames() {
-  static const PartNames kNames = NamesOf("lses");
-  return kNames;
+  static const PartNames names = NamesOf("lses");
+  return names;
 }
 
 }  // namespace
