@@ -15,6 +15,11 @@ int64_t ElementBytes(v1::Dtype dtype) {
     case v1::DTYPE_FLOAT16:
     case v1::DTYPE_BFLOAT16:
       return 2;
+    case v1::DTYPE_FLOAT8_E4M3FN:
+    case v1::DTYPE_FLOAT8_E5M2:
+    case v1::DTYPE_INT8:
+    case v1::DTYPE_BOOL:
+      return 1;
     default:
       return 0;
   }
