@@ -22,8 +22,8 @@ std::vector<Lengths> Short() { return {{9, 40}, {0, 3}, {33, 17}}; }
 }  // namespace
 
 AttentionSpecs RaggedSpecs() {
-  std::vector<Lengths> many;
-  for (int64_t i = 0; i < 300; ++i) many.push_back({i % 3, i % 5});
+  std::vector<Lengths> many(300);
+  for (int64_t i = 0; i < std::ssize(many); ++i) many[i] = {i % 3, i % 5};
   return {
       {.why = "packed", .layout = kThd, .sequences = Short()},
       {.why = "prefill mixed with decode",
