@@ -172,6 +172,18 @@ std::optional<absl::Status> Engine::SelfTest(const Op& op, Link& link) {
   return Verify(scratch->op(), kSelfTestFlopBudget);
 }
 
+std::optional<absl::Status> Engine::NextStartUpCheck(Link& link) {
+  const std::vector<Op> ops = link.backend->StartUpChecks();
+  std::optional<absl::Status> status = SelfTest(ops[link.checks.next], link);
+  link.checks.prepared |= !status;
+  if (!status || (!status->ok() && !absl::IsUnimplemented(*status))) return status;
+  link.checks.passed_one |= status->ok();
+  if (++link.checks.next < ops.size()) return std::nullopt;
+  // A backend that declines the checks outright will decline callers' ops too. One that set out to
+  // run them, and then could run none, is unproven.
+  return link.checks.prepared && !link.checks.passed_one ? status : absl::OkStatus();
+}
+
 bool Engine::AdvanceStartUpChecks() {
   for (Link& link : links_) {
     BackendState& state = *link.state;
@@ -180,22 +192,16 @@ bool Engine::AdvanceStartUpChecks() {
     state.breaker.BeginSelfTest(Clock::now());
     if (state.breaker.state() == BreakerState::kOpen) continue;
 
-    const std::vector<Op> checks = link.backend->StartUpChecks();
-    const std::optional<absl::Status> status = SelfTest(checks[link.checks_passed], link);
-    link.prepared_for_check |= !status;
-    if (!status) continue;
-    if (IsDeviceLost(*status)) break;  // Whoever replaces the process judges the backend.
-    // A backend that declines a check outright will decline such ops from callers too. One that
-    // tried to prepare for it, and then could not, is unproven.
-    if (!status->ok() && (!absl::IsUnimplemented(*status) || link.prepared_for_check)) {
-      state.breaker.Trip(absl::StrCat("start-up check: ", status->message()), Clock::now(),
-                         options_.breaker);
-      continue;
-    }
-    link.prepared_for_check = false;
-    if (++link.checks_passed == checks.size()) {
+    const std::optional<absl::Status> verdict = NextStartUpCheck(link);
+    if (!verdict) continue;
+    if (IsDeviceLost(*verdict)) break;  // Whoever replaces the process judges the backend.
+    link.checks = {};
+    if (verdict->ok()) {
       state.breaker.PassSelfTest(Clock::now());
       state.awaits_start_up_check.store(false);
+    } else {
+      state.breaker.Trip(absl::StrCat("start-up check: ", verdict->message()), Clock::now(),
+                         options_.breaker);
     }
   }
   return std::ranges::any_of(

@@ -68,12 +68,16 @@ class Engine {
   Runner& runner() { return runner_; }
 
  private:
+  struct StartUpProgress {
+    size_t next = 0;
+    bool prepared = false, passed_one = false;
+  };
+
   struct Link {
     AnyBackend* backend;
     int index;  // In the table.
     BackendState* state;
-    size_t checks_passed = 0;
-    bool prepared_for_check = false;
+    StartUpProgress checks;
   };
 
   Engine(Platform platform, DeviceTable& table, const EngineOptions& options);
@@ -89,6 +93,9 @@ class Engine {
   std::optional<Obstacle> FindObstacle(const Link& link, const Op& op, bool pinned) const;
 
   std::optional<absl::Status> SelfTest(const Op& op, Link& link);
+
+  // The verdict on all the link's start-up checks, once there is one.
+  std::optional<absl::Status> NextStartUpCheck(Link& link);
 
   Platform platform_;
   EngineOptions options_;

@@ -357,5 +357,15 @@ TEST_F(StartUpCheckTest, ADeclinedCheckIsNoFailure) {
   ExpectNothingCountedOrTripped();
 }
 
+TEST_F(StartUpCheckTest, ABackendThatPreparedButRanNoCheckIsUnproven) {
+  fast_->verdict = NotReady("no plan yet");
+  engine_->AdvanceStartUpChecks();
+  fast_->verdict = Decline("the plan could not be built");
+  engine_->AdvanceStartUpChecks();
+  EXPECT_TRUE(engine_->AdvanceStartUpChecks());
+  fast_->verdict = Accept();
+  EXPECT_EQ(Answerer(), "slow");
+}
+
 }  // namespace
 }  // namespace kernelserve
