@@ -170,8 +170,9 @@ def main() -> None:
     print()
     for name, direction in itertools.product(ours, cells):
         ratios = [cell[name] / cell[PEER] for cell in cells[direction]]
+        mean = statistics.geometric_mean(ratios)
         print(
-            f"{name} / {PEER}, {direction}: geometric mean {statistics.geometric_mean(ratios):.3f}, "
+            f"{name} / {PEER}, {direction}: geometric mean {mean:.3f}, "
             f"from {min(ratios):.3f} to {max(ratios):.3f}"
         )
 
