@@ -20,6 +20,7 @@ struct DeviceInfo {
   int sm = 0;                  // 90 for compute capability 9.0; 0 on a CPU.
   int64_t shared_memory_per_block = 0;
   int devices_of_this_kind = 1;
+  int multiprocessors = 0;  // 0 on a CPU.
 };
 
 // A slab's size is a multiple of this.

@@ -16,6 +16,7 @@ class CudaBackend : public Backend<OpType> {
 
  protected:
   cudaStream_t stream() const { return device_.stream(); }
+  LaunchContext launch_context() const { return device_.launch_context(); }
 
  private:
   const CudaDevice& device_;

@@ -62,7 +62,8 @@ absl::Status CudaDevice::Initialize() {
            .place = Place::kDevice,
            .sm = sm,
            .shared_memory_per_block = static_cast<int64_t>(properties.sharedMemPerBlockOptin),
-           .devices_of_this_kind = count};
+           .devices_of_this_kind = count,
+           .multiprocessors = properties.multiProcessorCount};
 
   KS_RETURN_IF_ERROR(ToStatus(cudaSetDevice(index_)));
   cudaStream_t stream = nullptr;
@@ -77,7 +78,10 @@ absl::Status CudaDevice::Initialize() {
   void* record = nullptr;
   KS_RETURN_IF_ERROR(ToStatus(cudaHostAlloc(&record, sizeof(ErrorRecord), cudaHostAllocMapped)));
   error_record_.reset(new (record) ErrorRecord);
-  return absl::OkStatus();
+
+  constexpr int64_t kCounterBytes = LaunchContext::kCounters * int64_t{sizeof(unsigned)};
+  KS_ASSIGN_OR_RETURN(counters_, Allocate(kCounterBytes));
+  return Zero(counters_.get(), kCounterBytes);
 }
 
 absl::Status CudaDevice::Checked(const absl::Status& status) {

@@ -5,6 +5,7 @@
 #include "engine/core/arena.h"
 #include "engine/core/device.h"
 #include "engine/cuda/cuda_util.h"
+#include "kernels/cuda/launch_context.h"
 
 namespace kernelserve {
 
@@ -16,6 +17,9 @@ class CudaDevice final : public Device {
 
   int index() const { return index_; }
   cudaStream_t stream() const { return stream_.get(); }
+  LaunchContext launch_context() const {
+    return {stream(), info_.multiprocessors, reinterpret_cast<unsigned*>(counters_.get())};
+  }
 
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Memory> Allocate(int64_t bytes) override;
@@ -48,6 +52,7 @@ class CudaDevice final : public Device {
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Event start_, stop_;
   Owned<ErrorRecord*, cudaFreeHost> error_record_;
+  Memory counters_;
 
   // Where strided copies between host and device are rearranged. Reset by Synchronize.
   Arena host_bounce_;

@@ -127,7 +127,8 @@ AttentionParams Attention::Params() const {
       .sinks = TableViewOf<float>(sinks),
       .block_queries = static_cast<int>(blocks.queries),
       .block_keys = static_cast<int>(blocks.keys),
-      .dropout = {seed.value_or(0), static_cast<uint32_t>(dropout * 0x1p32), 1 / (1 - dropout)}};
+      .dropout = {seed.value_or(0), static_cast<uint32_t>(dropout * 0x1p32), 1 / (1 - dropout)},
+      .batch_invariant = batch_invariant};
   params.band = params.reach.Band(params.q_len, params.kv_len);
   params.bias = ScoresViewOf(bias, nullptr, params);
   params.mask = ScoresViewOf(mask, nullptr, params);

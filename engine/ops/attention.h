@@ -63,6 +63,8 @@ struct Attention {
   bool return_stats = false;
   Tensor row_max, row_sum;  // Like lse.
 
+  bool batch_invariant = false;
+
   OperandList Operands();
   absl::StatusOr<OutputSpecs> Describe() const;
 

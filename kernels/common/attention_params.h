@@ -66,6 +66,7 @@ struct AttentionParams {
   int masked_queries = kMaxAttentionCount,
       masked_keys = kMaxAttentionCount;  // What all three cover.
   Dropout dropout;
+  bool batch_invariant = false;  // No sequence's bits may depend on the rest of the batch.
 
   // At the padded lengths, a query sees keys [KeyBegin, KeyEnd). Both rise with the query, and the
   // range may be empty or reversed.

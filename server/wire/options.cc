@@ -44,6 +44,7 @@ Attention Convert(const v1::AttentionOp& message) {
   Attention op = ScoreOptions(message);
   op.return_lse = message.return_lse();
   op.return_stats = message.return_stats();
+  op.batch_invariant = message.batch_invariant();
   op.out_dtype = FromWire(message.out_dtype());
   op.page_layout = Convert(message.page_layout());
   return op;
