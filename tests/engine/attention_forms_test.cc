@@ -1,5 +1,6 @@
 // Validation and work estimates for ragged and paged attention, and for the ops around it.
 #include <cmath>
+#include <vector>
 
 #include "engine/ops/op.h"
 #include "tests/engine/test_ops.h"
@@ -199,6 +200,19 @@ TEST(AppendOpTest, TheCachesMayNotOverlap) {
   auto op = std::get<AppendKv>(scratch.op());
   op.v_cache.data = op.k_cache.data;
   EXPECT_THAT(Validate(op), IsInvalid("v_cache overlaps k_cache"));
+}
+
+TEST(AppendOpTest, TheCachesMayShareTheirRows) {
+  const Dims strides = {960, 60, 15, 1};  // A row has room for 8 and 6 channels, and one more.
+  std::vector<uint8_t> rows(3 * strides[0]);
+  const ScratchOp scratch = WithData(SmallAppend());
+  auto op = std::get<AppendKv>(scratch.op());
+  op.k_cache.strides = op.v_cache.strides = strides;
+  op.k_cache.data = &rows[15];
+  for (int start = 0; start < 45; ++start) {
+    op.v_cache.data = &rows[start];
+    EXPECT_EQ(Validate(op).ok(), start % 15 == 8 || start % 15 == 9) << start;
+  }
 }
 
 TEST(MergeOpTest, ErrorsNameTheFieldAndItsValue) {

@@ -110,6 +110,29 @@ def test_append_then_attend_to_pages(client, page_layout, shape):
     assert not v_cache[1].numpy().any()
 
 
+def test_k_and_v_may_share_their_pages(client):
+    pool = client.zeros((3, 2, 2, 1, 64), np.float32)
+    caches, pages = (pool[:, 0], pool[:, 1]), {"block_table": [[2, 0]]}
+    client.append_kv(*caches, rows(5, 5, 5), rows(1, 2, 6), seqused_kv=[0], **pages)
+    assert_rows(client.attention(rows(0), *caches, seqused_kv=[3], **pages).out, [3])
+    assert pool.numpy()[:, :, :, 0, 0].tolist() == [
+        [[5, 0], [6, 0]],
+        [[0, 0]] * 2,
+        [[5, 5], [1, 2]],
+    ]
+
+
+def test_the_gradients_may_share_one_tensor(client):
+    q, k, v = integers(3, 2, 5, 2, 8) / 4
+    forward = client.attention(q, k, v, return_lse=True)
+    arguments = q, q, k, v, forward.out, forward.lse
+    apart = client.attention_backward(*arguments)
+    packed = client.shared_array((2, 5, 3, 2, 8), np.float32)
+    dq, dk, dv = np.moveaxis(packed, 2, 0)
+    client.attention_backward(*arguments, dq=dq, dk=dk, dv=dv)
+    assert_same(packed, np.stack([apart.dq, apart.dk, apart.dv], 2))
+
+
 def test_merge(client):
     lses = [np.float32([[[0]]]), np.float32([[[math.log(3)]]])]
     merged = client.merge_attention([rows(1), client.upload(rows(5))], lses)
