@@ -18,7 +18,11 @@ constexpr double kSlowestDeviceFlops = 2e10;
 // What it costs to set up for a row of output, however little arithmetic the row has.
 constexpr double kFlopsPerRow = 200;
 
-bool HasOutputElements(const Op& op) {
+bool HasWork(const Op& op) {
+  // Tokens must not vanish into a cache with no room: a backend has to refuse them.
+  if (const auto* append = std::get_if<AppendKv>(&op);
+      append != nullptr && append->k.elements() > 0)
+    return true;
   return std::ranges::any_of(Operands(op), [](const Operand& operand) {
     return operand.role != Role::kInput && operand.tensor->elements() > 0;
   });
@@ -53,7 +57,7 @@ void Runner::Prepare(AnyBackend& backend, const Op& op) {
 }
 
 RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Fault fault) {
-  if (!HasOutputElements(op)) return {};
+  if (!HasWork(op)) return {};
   ExpectWork(op, backend.place());
   Arena& scratch = Scratch(backend.place());
   const absl::Cleanup finish = [&] {

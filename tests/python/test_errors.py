@@ -92,3 +92,17 @@ def test_a_bad_option_of_connect_is_named(address, option):
 def test_connecting_to_nothing_names_the_address(tmp_path):
     with refused("UNAVAILABLE", f"{tmp_path}/absent"):
         kernelserve.connect(f"unix:{tmp_path}/absent")
+
+
+@pytest.mark.parametrize(
+    ("shape", "pages", "text"),
+    [((1, 0, 1, 8), None, "seqused_kv[0] is 0"), ((0, 4, 1, 8), [[0]], "block_table[0, 0] is 0")],
+)
+@pytest.mark.parametrize("backend", [None, "reference"])
+def test_tokens_do_not_vanish_into_an_empty_cache(shm_client, shape, pages, text, backend):
+    caches = [shm_client.zeros(shape, np.float32) for _ in range(2)]
+    token = integers(1, 1, 1, 8)
+    with refused("INVALID_ARGUMENT", text):
+        shm_client.append_kv(
+            *caches, token, token, seqused_kv=[0], block_table=pages, backend=backend
+        )
