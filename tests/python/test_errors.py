@@ -106,3 +106,10 @@ def test_tokens_do_not_vanish_into_an_empty_cache(shm_client, shape, pages, text
         shm_client.append_kv(
             *caches, token, token, seqused_kv=[0], block_table=pages, backend=backend
         )
+
+
+def test_outputs_that_overlap_are_refused(client):
+    x = integers(1, 2, 1, 8)
+    for stats in (np.zeros((1, 1, 2), np.float32), client.shared_array((1, 1, 2), np.float32)):
+        with refused("INVALID_ARGUMENT", "row_sum overlaps row_max"):
+            client.attention(x, x, x, return_stats=True, row_max=stats, row_sum=stats)

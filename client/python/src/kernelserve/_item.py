@@ -123,6 +123,9 @@ class Item:
             return
         if name in _CACHES:
             raise invalid(f"{name} is changed in place, so it must be resident; upload it first")
+        for other, taken in self.copied_back.items():
+            if np.shares_memory(array, taken):
+                raise invalid(f"{label} overlaps {other}; give each output its own bytes")
         self.copied_back[name] = array
 
     def _set_arguments(self) -> None:
