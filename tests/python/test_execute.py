@@ -39,6 +39,26 @@ def test_an_ordinary_array_cannot_link_two_ops(client):
     assert not results[2].out.any()
 
 
+def test_an_argument_that_the_client_converts_cannot_link_two_ops(client):
+    out, x = client.shared_array((4, 4), np.float16), integers(1, 2, 4, 8)
+    half = A.astype(np.float16)
+    _, as_table, as_numbers = client.execute(
+        [
+            ops.gemm(half, half, out=out),
+            ops.attention(x, x, x, sinks=out[0]),
+            ops.sample(A, temperature=out[0]),
+        ]
+    )
+    assert_error(as_table, "INVALID_ARGUMENT", "sinks is an output of an earlier op")
+    assert_error(as_numbers, "INVALID_ARGUMENT", "temperature is an output of an earlier op")
+
+
+def test_a_shared_table_that_needs_no_converting_links_two_ops(shm_client):
+    out, x = shm_client.shared_array((4, 4), np.float32), integers(1, 2, 4, 8)
+    _, linked = shm_client.execute([ops.gemm(A, A, out=out), ops.attention(x, x, x, sinks=out[0])])
+    assert_same(linked.out, shm_client.attention(x, x, x, sinks=(A @ A)[0]).out)
+
+
 def test_an_op_reads_its_arrays_each_time_it_runs(client):
     a = A.copy()
     op = ops.gemm(a, A)

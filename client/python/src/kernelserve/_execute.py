@@ -58,10 +58,12 @@ def _attempt(transfer: Transfer, ops: Sequence[Op]) -> list[Result | Error]:
     request = _wire.new(f"{rpc}Request")
     items = []
     unwritten: list[Array] = []
+    shared: list[Array] = []
     for op in ops:
         message = getattr(request.ops.add(), op._name) if rpc == "Execute" else request.items.add()
-        items.append(Item(op, message, transfer, unwritten))
+        items.append(Item(op, message, transfer, unwritten, shared))
         unwritten.extend(items[-1].copied_back.values())
+        shared.extend(items[-1].shared)
     refusals: list[Result | Error] = [item.error for item in items if item.error is not None]
     if len(refusals) == len(items):
         return refusals

@@ -50,15 +50,22 @@ def _result_kind(op: Op) -> Kind:
 
 class Item:
     def __init__(
-        self, op: Op, message: _wire.Message, transfer: Transfer, unwritten: Sequence[Array] = ()
+        self,
+        op: Op,
+        message: _wire.Message,
+        transfer: Transfer,
+        unwritten: Sequence[Array] = (),
+        shared: Sequence[Array] = (),
     ) -> None:
-        """`unwritten` is the `copied_back` of the call's earlier items."""
+        """`unwritten` and `shared` are the `copied_back` and `shared` of earlier items."""
         self._op = op
         self._message = message
         self._transfer = transfer
         self._unwritten = unwritten
+        self._earlier_shared = shared
         self._inputs: list[tuple[_wire.Message, Array, int]] = []
         self.copied_back: dict[str, Array] = {}  # Destinations that the server cannot reach.
+        self.shared: list[Array] = []  # Those that it writes in shared memory.
         self.error: Error | None = None
         message.SetInParent()
         for name, value in op._written.items():
@@ -120,6 +127,7 @@ class Item:
         if getattr(value, "requires_grad", False):
             raise invalid(f"{label} requires a gradient, which a write in place would spoil")
         if self._transfer.in_place(label, tensor, array):
+            self.shared.append(array)
             return
         if name in _CACHES:
             raise invalid(f"{name} is changed in place, so it must be resident; upload it first")
@@ -141,6 +149,7 @@ class Item:
             elif getattr(fields[name].message_type, "name", None) == "Tensor":
                 self._set_input(name, getattr(self._message, name), value)
             else:
+                self._check_is_final(name, value)
                 set_option(self._message, name, value)
 
     def _set_input(self, name: str, tensor: _wire.Message, value: object) -> None:
@@ -155,8 +164,23 @@ class Item:
                     "after the call; make it resident"
                 )
         array = _CONVERTERS.get(name, _arrays.as_array)(name, value)
-        if not self._transfer.in_place(name, tensor, array):
-            self._inputs.append((tensor, array, _broadcast_axes(name, array.ndim)))
+        if self._transfer.in_place(name, tensor, array):
+            return
+        if name in _CONVERTERS:
+            self._check_is_final(name, value)
+        self._inputs.append((tensor, array, _broadcast_axes(name, array.ndim)))
+
+    def _check_is_final(self, name: str, value: object) -> None:
+        """For a value that is read here, before the call's earlier ops have run."""
+        outputs = (*self._unwritten, *self._earlier_shared)
+        if not outputs or not (isinstance(value, np.ndarray) or _arrays.is_torch(value)):
+            return
+        given = _arrays.view(name, value)
+        if any(np.shares_memory(given, array) for array in outputs):
+            raise invalid(
+                f"{name} is an output of an earlier op, but it is converted before the call; "
+                "run the two in separate calls"
+            )
 
     def _keep_only_destinations(self) -> None:
         """The server refuses what is left, and so also the later ops that read its outputs."""
