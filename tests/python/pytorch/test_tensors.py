@@ -47,6 +47,20 @@ def test_out(client):
         assert_same(out, a @ a)
 
 
+def test_autograd_notices_that_out_was_overwritten(client):
+    for out in (torch.zeros(4, 4), client.shared_array((4, 4), torch.float32)):
+        loss = (A.clone().requires_grad_() * out).sum()
+        client.gemm(A, A, out=out)
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+
+
+def test_out_may_come_from_inference_mode(shm_client):
+    with torch.inference_mode():
+        out = torch.zeros(4, 4)
+    assert_same(shm_client.gemm(A, A, out=out).out, A @ A)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 def test_tensors_on_a_gpu_of_the_clients(client):
     a, out = A.cuda(), torch.zeros(4, 4, device="cuda")
@@ -64,6 +78,7 @@ def test_tensors_on_a_gpu_of_the_clients(client):
         ({"out_dtype": torch.complex64}, "out_dtype"),
         ({"out": torch.zeros(4).expand(4, 4)}, "out is read-only or broadcast"),
         ({"out": A.clone().requires_grad_()}, "out requires a gradient"),
+        ({"out": torch.complex(A, A).conj().imag}, "out is a negated view"),
     ],
 )
 def test_a_bad_argument_is_named(shm_client, arguments, text):

@@ -111,6 +111,12 @@ def to_kind(array: Array, kind: Kind) -> Any:
     return torch.from_numpy(carrier).view(getattr(torch, array.dtype.name)).to(kind)
 
 
+def note_write(value: Any) -> None:
+    """Makes autograd refuse a backward pass that needs a tensor's old values."""
+    if is_torch(value) and not value.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(value)
+
+
 def _supported(name: str, dtype: DType) -> DType:
     if dtype not in WIRE_DTYPES:
         raise invalid(f"{name} is {dtype}; send {_SUPPORTED}")

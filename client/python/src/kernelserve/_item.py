@@ -110,6 +110,8 @@ class Item:
                 else:
                     self.copied_back[name][...] = values
             outputs[name] = destination
+        for destination in self._op._written.values():
+            _arrays.note_write(destination)
         return result_of(reply, outputs)
 
     def _set_destination(self, name: str, value: Any) -> None:
@@ -126,6 +128,8 @@ class Item:
             raise invalid(f"{label} is read-only or broadcast, so it cannot be written")
         if getattr(value, "requires_grad", False):
             raise invalid(f"{label} requires a gradient, which a write in place would spoil")
+        if _arrays.is_torch(value) and value.is_neg():
+            raise invalid(f"{label} is a negated view, so it cannot be written")
         if self._transfer.in_place(label, tensor, array):
             self.shared.append(array)
             return
