@@ -25,6 +25,8 @@ void RunReference(const Op& op, ErrorRecord& errors);
 // or tie with it in float32.
 //
 // An op of more than `flop_budget` is checked on that much of its rows, spread across the result.
-absl::Status Verify(const Op& op, double flop_budget = std::numeric_limits<double>::infinity());
+// `threads` counts the caller.
+absl::Status Verify(const Op& op, double flop_budget = std::numeric_limits<double>::infinity(),
+                    int threads = 1);
 
 }  // namespace kernelserve

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <map>
 #include <numbers>
+#include <span>
+#include <thread>
 #include <vector>
 
 #include "engine/core/status.h"
@@ -86,24 +89,49 @@ class OutputCheck {
   Element worst_;
 };
 
+// Each of `picks` twice over: exact, then unfused.
 template <typename FloatOp>
-absl::Status Check(const FloatOp& op, DType input_dtype, double flop_budget) {
+std::vector<Piece> ComputePairs(const FloatOp& op, std::span<const int64_t> picks,
+                                Precision unfused, int threads) {
+  std::vector<Piece> pieces(2 * picks.size());
+  std::atomic<size_t> next = 0;
+  const auto compute = [&] {
+    for (size_t i = next++; i < pieces.size(); i = next++) {
+      pieces[i] = ComputePiece(op, picks[i / 2], i % 2 == 0 ? Precision::Exact() : unfused);
+    }
+  };
+  std::vector<std::jthread> others(threads - 1);
+  for (std::jthread& other : others) other = std::jthread(compute);
+  compute();
+  others.clear();
+  return pieces;
+}
+
+template <typename FloatOp>
+absl::Status Check(const FloatOp& op, DType input_dtype, double flop_budget, int threads) {
+  constexpr size_t kPiecesAtOnce = 256;  // Bounds the memory.
   const bool quantized = IsQuantized(input_dtype);
   const Precision unfused = Precision::Plain(quantized ? DType::kBFloat16 : input_dtype);
   const double least_epsilon = quantized ? Epsilon(DType::kBFloat16) : 0;
   std::map<absl::string_view, OutputCheck> checks;
-  for (const int64_t piece : PickPieces(PieceCount(op), op.Flops(), flop_budget)) {
-    const Piece exact = ComputePiece(op, piece, Precision::Exact());
-    const Piece plain = ComputePiece(op, piece, unfused);
-    for (size_t run = 0; run < exact.size(); ++run) {
-      KS_RETURN_IF_ERROR(checks[exact[run].name].Add(exact[run], plain[run], least_epsilon));
+  const std::vector<int64_t> picks = PickPieces(PieceCount(op), op.Flops(), flop_budget);
+  for (size_t first = 0; first < picks.size(); first += kPiecesAtOnce) {
+    const auto some =
+        std::span(picks).subspan(first, std::min(kPiecesAtOnce, picks.size() - first));
+    const std::vector<Piece> pairs = ComputePairs(op, some, unfused, threads);
+    for (size_t i = 0; i < pairs.size(); i += 2) {
+      const Piece& exact = pairs[i];
+      const Piece& plain = pairs[i + 1];
+      for (size_t run = 0; run < exact.size(); ++run) {
+        KS_RETURN_IF_ERROR(checks[exact[run].name].Add(exact[run], plain[run], least_epsilon));
+      }
     }
   }
   for (const auto& [name, check] : checks) KS_RETURN_IF_ERROR(check.Finish(name));
   return absl::OkStatus();
 }
 
-absl::Status Check(const Sample& op, DType /*input_dtype*/, double flop_budget) {
+absl::Status Check(const Sample& op, DType /*input_dtype*/, double flop_budget, int /*threads*/) {
   for (const int64_t index : PickPieces(op.logits.shape[0], op.Flops(), flop_budget)) {
     const ReferenceRow row(op, index);
     if (row.error()) {
@@ -127,10 +155,11 @@ DType InputDType(const Op& op) {
 
 }  // namespace
 
-absl::Status Verify(const Op& op, double flop_budget) {
+absl::Status Verify(const Op& op, double flop_budget, int threads) {
   KS_RETURN_IF_ERROR(CheckIndexValues(op));
   const DType input_dtype = InputDType(op);
-  return std::visit([&](const auto& typed) { return Check(typed, input_dtype, flop_budget); }, op);
+  return std::visit(
+      [&](const auto& typed) { return Check(typed, input_dtype, flop_budget, threads); }, op);
 }
 
 }  // namespace kernelserve

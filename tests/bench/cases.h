@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -8,10 +9,20 @@
 
 namespace kernelserve {
 
-// The op, without data, for a line such as "attention b=4 h=16 s=4096 d=128 causal=1".
-absl::StatusOr<Op> ParseCase(absl::string_view line);
+struct BenchCase {
+  Op op;  // With its outputs, and without data.
 
-// The lines of a built-in suite: one of the ops' names.
-absl::StatusOr<std::vector<std::string>> Suite(absl::string_view name, Place device_place);
+  // Writes the lengths, pages and block mask of `op`, once it has host memory. May be null.
+  std::function<void(const Op&)> fill_tables;
+
+  bool values_in_keys = false;  // v is the first channels of k, as in MLA's latent cache.
+
+  std::string label;    // "attention b=4 s=4096"
+  std::string changes;  // "page=16" in a variant of that case; otherwise empty.
+};
+
+// A line such as "attention b=4 s=4096 with page=16 with causal=1 left=1023" holds a case, and
+// after each "with" a variant of it, whose twin the first case is.
+absl::StatusOr<std::vector<BenchCase>> ParseCases(absl::string_view line);
 
 }  // namespace kernelserve

@@ -1,62 +1,62 @@
 #pragma once
 
 #include <memory>
+#include <random>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/chain/backend.h"
-#include "engine/chain/scratch_op.h"
+#include "tests/bench/gpu.h"
+#include "tests/bench/result.h"
+#include "tests/bench/workbench.h"
 
 namespace kernelserve {
 
-// The verdict of a pinned backend, once it has had time to prepare.
-Verdict SettledVerdict(AnyBackend& backend, const Op& op, const DeviceInfo& device);
-
-struct Score {
-  std::string backend;
-  std::string declined;         // Why it has no times, or empty.
-  std::vector<double> seconds;  // For one launch, from each round, in rising order.
-
-  double median() const { return seconds[seconds.size() / 2]; }
+struct Rules {
+  std::vector<std::string> backends;  // As Lineup takes them.
+  int rounds = 1;
+  double seconds_per_turn = 0;
+  bool graphs = true;  // On a GPU, a turn is the replay of one CUDA graph.
 };
 
-// Several backends racing on one op, with the same random inputs in device memory.
+// Backends racing on a case and its variants, each with the same random inputs for all.
 class Contest {
  public:
-  // Runs each backend once and checks its output against the reference. `names` picks backends;
-  // empty picks all but the reference. `platform` outlives the result.
+  // Runs one turn of each backend on each case, and checks what its last launch wrote. `platform`
+  // outlives the result.
   static absl::StatusOr<std::unique_ptr<Contest>> Prepare(const Platform& platform,
-                                                          const Op& shapes,
-                                                          const std::vector<std::string>& names);
+                                                          Workbench& workbench,
+                                                          const std::vector<BenchCase>& cases,
+                                                          const Rules& rules);
 
-  // The backends take turns, so that all meet the same clocks and temperature.
-  absl::StatusOr<std::vector<Score>> Race(int rounds);
-
-  double flops() const { return Flops(host_.op()); }
-  double bytes() const;  // Each tensor once.
+  // All take turns, in a new order each round, so that all meet the same clocks and temperature.
+  // Returns a result for each case.
+  absl::StatusOr<std::vector<CaseResult>> Race();
 
  private:
   struct Entrant {
-    AnyBackend* backend;
-    std::string declined;
+    size_t case_index, score_index;
     Memory workspace;
-    int launches_per_round = 1;
+    int launches;
+    Enqueue turn;
   };
 
-  Contest(Device& device, ScratchOp host) : device_(device), host_(std::move(host)) {}
+  Contest(const Platform& platform, Rules rules)
+      : platform_(platform), device_(*platform.device), rules_(std::move(rules)) {}
 
-  absl::Status PlaceCopies();
-  absl::Status Enter(AnyBackend& backend);
-  absl::Status CheckOutput(Entrant& entrant);
-  absl::StatusOr<double> SecondsPerLaunch(Entrant& entrant, int launches);
+  absl::Status AddCase(const BenchCase& bench_case, Workbench& workbench);
 
+  // Enters a backend that accepts the newest case. One that is wrong stays in, with the error.
+  absl::Status Enter(AnyBackend& backend, Workbench& workbench);
+
+  const Platform& platform_;
   Device& device_;
-  ScratchOp host_;
-  std::vector<Memory> memory_;
-  std::vector<Op> copies_;  // Used in turn, so that no launch finds its inputs in the cache.
-  size_t next_copy_ = 0;
+  Rules rules_;
+  std::vector<CaseResult> untimed_;
+  std::vector<DeviceCopies> copies_;
   std::vector<Entrant> entrants_;
+  std::mt19937 order_;
 };
 
 }  // namespace kernelserve

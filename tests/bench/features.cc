@@ -4,7 +4,7 @@
 
 #include "engine/chain/scratch_op.h"
 #include "engine/core/status.h"
-#include "tests/bench/contest.h"
+#include "tests/bench/lineup.h"
 
 namespace kernelserve {
 namespace {
@@ -71,12 +71,14 @@ std::vector<Feature> Features() {
       {"`dropout`", [](auto& op) { op.dropout = 0.1F; }},
       {"`return_lse`", [](auto& op) { op.return_lse = true; }},
       {"`return_stats`", [](auto& op) { op.return_stats = true; }},
+      {"`batch_invariant`", [](auto& op) { op.batch_invariant = true; }},
   };
 }
 
 // An error if the forward op has no backward pass.
 absl::StatusOr<ScratchOp> BackwardOf(Attention forward) {
   if (forward.return_stats) return Invalid("statistics are the forward pass's alone");
+  if (forward.batch_invariant) return Invalid("batch invariance is the forward pass's alone");
   forward.lse = Tensor::Dense(DType::kFloat32, StatsShape(forward.q, forward.layout));
   return ScratchOp::Plan(AttentionBackward{.forward = forward, .dout = forward.out});
 }

@@ -1,5 +1,5 @@
+#include <algorithm>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
@@ -7,29 +7,34 @@
 #include "absl/flags/usage_config.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
 #include "engine/core/status.h"
 #include "engine/cpu/cpu_platform.h"
 #include "engine/cuda/cuda_platform.h"
-#include "tests/bench/cases.h"
-#include "tests/bench/contest.h"
+#include "tests/bench/bench.h"
 #include "tests/bench/features.h"
+#include "tests/bench/suites.h"
 
 ABSL_FLAG(std::string, device, "auto", "cuda:N, cpu, or auto for the first GPU if there is one.");
-ABSL_FLAG(std::vector<std::string>, suite,
-          std::vector<std::string>({"attention", "attention_backward", "gemm", "sample"}),
-          "The built-in cases to run.");
+ABSL_FLAG(std::vector<std::string>, suite, kernelserve::SuiteNames(), "The built-in cases to run.");
 ABSL_FLAG(std::vector<std::string>, cases, {},
           "Cases to run instead, such as 'attention b=4 h=32 hkv=8 s=4096 d=128 causal=1', "
-          "'gemm m=16 n=4096 k=4096 dtype=float16' or 'sample b=32 v=128256 top_k=50'. '-' reads "
-          "them from standard input, one to a line.");
+          "'gemm m=16 n=4096 k=4096 dtype=float16' or 'sample b=32 v=128256 top_k=50'. Each "
+          "'with SETTINGS' after a case adds a variant, timed in turns with it. '-' reads cases "
+          "from standard input, one to a line.");
 ABSL_FLAG(std::vector<std::string>, backends, {},
-          "Which to time; the default is all but reference.");
+          "Which to time. The default leaves out generic, turing and reference, unless the chain "
+          "picks them.");
 ABSL_FLAG(uint16_t, rounds, 9, "Turns that each backend takes; the median is reported.");
+ABSL_FLAG(uint16_t, turn_ms, 10, "About how long a turn lasts. It has from 1 to 500 launches.");
+ABSL_FLAG(bool, graphs, true, "On a GPU, replay each turn as a CUDA graph.");
+ABSL_FLAG(bool, floor, true,
+          "Measure the device's bandwidth and matrix rate, and print shares of the floor that they "
+          "set.");
+ABSL_FLAG(uint64_t, seed, 1, "Draws the shapes of attention_random.");
 ABSL_FLAG(bool, features, false,
           "Time nothing, and print which backend takes which attention option.");
-ABSL_FLAG(bool, json, false, "Print one JSON object for each case, on a line of its own.");
+ABSL_FLAG(bool, json, false,
+          "Print a line of JSON for the ceilings, for each case and for each suite's summary.");
 
 namespace kernelserve {
 namespace {
@@ -48,97 +53,51 @@ absl::StatusOr<Platform> OpenPlatform(absl::string_view name) {
   return OpenCudaPlatform(index);
 }
 
-void PrintRows(const std::string& line, const Contest& contest, const std::vector<Score>& scores) {
-  const Score* first = nullptr;
-  for (const Score& score : scores) {
-    absl::PrintF("%-52s %-9s ", &score == scores.data() ? line : "", score.backend);
-    if (!score.declined.empty()) {
-      absl::PrintF("declined: %s\n", score.declined);
-      continue;
-    }
-    if (first == nullptr) first = &score;
-    const double median = score.median();
-    absl::PrintF("%11.1f %6.1f%% %8.2f %7.0f %7.2fx\n", median * 1e6,
-                 (score.seconds.back() - score.seconds.front()) / median * 100,
-                 contest.flops() / median * 1e-12, contest.bytes() / median * 1e-9,
-                 first->median() / median);
-  }
+absl::Status CheckBackendNames(const Platform& platform, const std::vector<std::string>& names) {
+  const auto is_named = [&](const std::unique_ptr<AnyBackend>& backend) {
+    return std::ranges::find(names, backend->name()) != names.end();
+  };
+  if (names.empty() || std::ranges::any_of(platform.backends, is_named)) return absl::OkStatus();
+  return Invalid(platform.device->info().name, " has none of the backends in --backends");
 }
 
-void PrintJson(const std::string& line, const DeviceInfo& device, const Contest& contest,
-               const std::vector<Score>& scores) {
-  nlohmann::json report = {{"case", line},
-                           {"device", device.description},
-                           {"flops", contest.flops()},
-                           {"bytes", contest.bytes()}};
-  for (const Score& score : scores) {
-    report["backends"][score.backend] =
-        score.declined.empty()
-            ? nlohmann::json{{"median_seconds", score.median()}, {"seconds", score.seconds}}
-            : nlohmann::json{{"declined", score.declined}};
-  }
-  std::cout << report << '\n';
-}
-
-class Bench {
- public:
-  explicit Bench(const Platform& platform) : platform_(platform) {}
-
-  // A case that repeats the last one is only timed again, so that a script can take turns with it.
-  absl::Status Run(const std::string& line) {
-    if (contest_ == nullptr || line != line_) {
-      contest_ = nullptr;
-      KS_ASSIGN_OR_RETURN(const Op op, ParseCase(line));
-      KS_ASSIGN_OR_RETURN(contest_, Contest::Prepare(platform_, op, absl::GetFlag(FLAGS_backends)));
-      line_ = line;
-    }
-    KS_ASSIGN_OR_RETURN(const std::vector<Score> scores,
-                        contest_->Race(absl::GetFlag(FLAGS_rounds)));
-    if (absl::GetFlag(FLAGS_json)) {
-      PrintJson(line, platform_.device->info(), *contest_, scores);
-    } else {
-      PrintRows(line, *contest_, scores);
-    }
-    std::cout.flush();
+absl::Status RunCases(Bench& bench, const DeviceInfo& device) {
+  const std::vector<std::string> cases = absl::GetFlag(FLAGS_cases);
+  if (cases == std::vector<std::string>{"-"}) {
+    for (std::string line; std::getline(std::cin, line);) KS_RETURN_IF_ERROR(bench.RunLine(line));
     return absl::OkStatus();
   }
-
- private:
-  const Platform& platform_;
-  std::string line_;
-  std::unique_ptr<Contest> contest_;
-};
+  if (!cases.empty()) return bench.RunSuite("cases", cases);
+  std::vector<std::pair<std::string, std::vector<std::string>>> suites;
+  for (const std::string& name : absl::GetFlag(FLAGS_suite)) {
+    KS_ASSIGN_OR_RETURN(auto lines, Suite(name, device.place, absl::GetFlag(FLAGS_seed)));
+    suites.emplace_back(name, std::move(lines));
+  }
+  for (const auto& [name, lines] : suites) KS_RETURN_IF_ERROR(bench.RunSuite(name, lines));
+  return absl::OkStatus();
+}
 
 absl::Status RunBenchmarks() {
-  if (absl::GetFlag(FLAGS_rounds) == 0) return Invalid("--rounds must be above 0");
+  const Rules rules{.backends = absl::GetFlag(FLAGS_backends),
+                    .rounds = absl::GetFlag(FLAGS_rounds),
+                    .seconds_per_turn = absl::GetFlag(FLAGS_turn_ms) * 1e-3,
+                    .graphs = absl::GetFlag(FLAGS_graphs)};
+  if (rules.rounds == 0) return Invalid("--rounds must be above 0");
   KS_ASSIGN_OR_RETURN(const Platform platform, OpenPlatform(absl::GetFlag(FLAGS_device)));
   if (absl::GetFlag(FLAGS_features)) {
     KS_ASSIGN_OR_RETURN(const std::string table, FeatureTable(platform));
     std::cout << table;
     return absl::OkStatus();
   }
+  KS_RETURN_IF_ERROR(CheckBackendNames(platform, rules.backends));
   const DeviceInfo& device = platform.device->info();
-  std::vector<std::string> lines = absl::GetFlag(FLAGS_cases);
-  if (lines.empty()) {
-    for (const std::string& name : absl::GetFlag(FLAGS_suite)) {
-      KS_ASSIGN_OR_RETURN(const std::vector<std::string> suite, Suite(name, device.place));
-      lines.insert(lines.end(), suite.begin(), suite.end());
-    }
-  }
-  if (!absl::GetFlag(FLAGS_json)) {
-    absl::PrintF("%s: %s\n%-52s %-9s %11s %7s %8s %7s %8s\n", device.name, device.description,
-                 "case", "backend", "median us", "spread", "TFLOP/s", "GB/s", "speed");
-  }
-  Bench bench(platform);
-  for (std::string& line : lines) {
-    if (line != "-") {
-      KS_RETURN_IF_ERROR(WithContext(Quoted(line), bench.Run(line)));
-      continue;
-    }
-    while (std::getline(std::cin, line))
-      KS_RETURN_IF_ERROR(WithContext(Quoted(line), bench.Run(line)));
-  }
-  return absl::OkStatus();
+  const std::unique_ptr<Report> report =
+      absl::GetFlag(FLAGS_json) ? MakeJsonReport(device) : MakeTextReport(device);
+  Bench bench(platform, rules, *report);
+  if (absl::GetFlag(FLAGS_floor)) KS_RETURN_IF_ERROR(bench.MeasureCeilings());
+  KS_RETURN_IF_ERROR(RunCases(bench, device));
+  return bench.failed() ? absl::InternalError("a backend failed or gave a wrong answer")
+                        : absl::OkStatus();
 }
 
 }  // namespace
