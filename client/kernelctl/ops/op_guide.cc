@@ -56,6 +56,7 @@ OpGuide AttentionGuide(const v1::AttentionOp& op) {
        {"return_lse", "Also compute each row's log-sum-exp"},
        {"return_stats", "Also compute each row's largest score and sum of weights"},
        {"out_dtype", "Default q's, or bfloat16 if q is float8 or int8"},
+       {"batch_invariant", "Give each sequence the same bits whatever else is in the batch"},
        {"seed", "For dropout; by default the server picks one"}});
   return guide;
 }

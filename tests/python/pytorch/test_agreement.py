@@ -155,3 +155,10 @@ def test_a_training_loop(shm_client, dtype, backend):
         train(partial(sdpa, bias=bias), torch.float64, torch.float64),
         train(partial(unfused, bias=bias)),
     )
+
+
+def test_a_batch_invariant_sequence_is_the_same_alone(shm_client):
+    inputs = qkv(torch.bfloat16, queries=1, keys=3000, kv_heads=2, batch=5)
+    together = shm_client.attention(**inputs, batch_invariant=True).out
+    alone = shm_client.attention(**{n: x[3:4] for n, x in inputs.items()}, batch_invariant=True).out
+    assert torch.equal(together[3:4], alone)

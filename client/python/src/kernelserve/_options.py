@@ -43,6 +43,7 @@ class ForwardOptions(Routing, total=False):
     k_scale: Tensor
     v_scale: Tensor
     out_dtype: DTypeLike
+    batch_invariant: bool
     dropout: float
     seed: int | None
 

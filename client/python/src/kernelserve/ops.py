@@ -38,7 +38,7 @@ def attention_backward(
 ) -> Op:
     rest = _known("attention_backward", options, BackwardOptions)
     # These only shape the forward pass's results. One dict of options may serve both passes.
-    _take(rest, "return_lse", "return_stats", "out_dtype")
+    _take(rest, "return_lse", "return_stats", "out_dtype", "batch_invariant")
     written = _take(rest, "dq", "dk", "dv", "dsinks")
     operands = {"dout": dout, "q": q, "k": k, "v": v, "out": out, "lse": lse}
     return Op("attention_backward", operands, rest, written)
