@@ -22,12 +22,8 @@ class CudaBackend : public Backend<OpType> {
   const CudaDevice& device_;
 };
 
-// What tensor-core attention needs: a q that is not float32, head sizes that are multiples of 8 up
-// to `max_head_dim`, and contiguous, aligned rows.
-Verdict CheckTensorCores(const Attention& op, const DeviceInfo& device, int max_head_dim,
-                         int oldest_sm = 80);
-Verdict CheckTensorCores(const AttentionBackward& op, const DeviceInfo& device, int max_head_dim);
-
+std::unique_ptr<AnyBackend> MakeDecodeAttention(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeHopperAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeTuringAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeCudnnAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeFlashAttention(const CudaDevice& device);

@@ -13,6 +13,8 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
 
   // Each chain is tried in this order. `generic` accepts every valid op.
   BackendList list;
+  list.push_back(MakeDecodeAttention(*device));
+  list.push_back(MakeHopperAttention(*device));
   list.push_back(MakeTuringAttention(*device));
   list.push_back(MakeCudnnAttention(*device));
   list.push_back(MakeFlashAttention(*device));

@@ -4,6 +4,7 @@
 #include "engine/core/status.h"
 #include "engine/cuda/backends.h"
 #include "engine/cuda/cudnn_plans.h"
+#include "engine/cuda/tensor_core_checks.h"
 
 namespace kernelserve {
 namespace {
@@ -70,6 +71,7 @@ Verdict CheckStrides(const Attention& op, std::initializer_list<const Tensor*> t
 Verdict CheckLimits(const Attention& op) {
   const AttentionParams p = op.Params();
   if (op.dropout != 0) return Decline("has a dropout pattern of its own, not ours");
+  if (op.batch_invariant) return Decline("picks kernels by shape, so is not batch-invariant");
   if (!p.IsPlain()) return Decline("takes only dense float tensors, with causal and window masks");
   if (op.out.dtype != op.q.dtype)
     return Decline("needs out in q's dtype, got ", Name(op.out.dtype));

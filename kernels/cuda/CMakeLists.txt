@@ -6,7 +6,10 @@ set_source_files_properties(${sources_that_never_spill} PROPERTIES
   COMPILE_OPTIONS -Xptxas=-warn-spills)
 
 # One shared library, so that the worker, the benchmark and the tests hold one copy of the kernels.
-# The backward pass spills a few registers: tiles small enough to avoid that are slower.
-add_library(kernelserve_cuda_kernels SHARED flash/backward.cu ${sources_that_never_spill})
+# The widest heads of decode and of the backward pass spill a few registers.
+add_library(kernelserve_cuda_kernels SHARED
+  decode/launch.cu flash/backward.cu ${sources_that_never_spill})
 target_compile_options(kernelserve_cuda_kernels PRIVATE -Xfatbin=-compress-all)
 target_link_libraries(kernelserve_cuda_kernels PUBLIC CUDA::cudart)
+
+add_subdirectory(hopper)

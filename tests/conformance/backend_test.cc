@@ -43,7 +43,7 @@ AttentionSpecs SelfTestSpecs() {
 template <Cases (*Build)(const AttentionSpecs&, DType)>
 class SpecTest : public Conformance {
  protected:
-  static bool dense_only() { return GetParam().must_decline != nullptr; }
+  static bool dense_only() { return GetParam().backend == "cudnn"; }
 
   void ExpectOf(const AttentionSpecs& specs) {
     if (GetParam().backend == "reference") {  // It is slow, and its arithmetic is always float64.

@@ -16,6 +16,7 @@
 //   KERNELSERVE_REQUIRE_GPU    1 fails the CUDA tests where they would be skipped
 //   KERNELSERVE_DRAWS          random cases for each backend (120, or 40 for a slow one)
 //   KERNELSERVE_FIRST_DRAW     the seed of the first of them (0)
+//   KERNELSERVE_REPEATS        runs of one call that must agree (1000 on a GPU)
 //   KERNELSERVE_VERIFY_FLOPS   how much of each case is recomputed in float64
 namespace kernelserve {
 

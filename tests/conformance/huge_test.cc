@@ -118,7 +118,9 @@ TEST_P(HugeTest, QueriesAgainstShortKeys) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, HugeTest,
-                         testing::Values(Subject{"cuda", Attention::kName, "turing"},
+                         testing::Values(Subject{"cuda", Attention::kName, "decode"},
+                                         Subject{"cuda", Attention::kName, "turing"},
+                                         Subject{"cuda", Attention::kName, "hopper"},
                                          Subject{"cuda", Attention::kName, "flash"},
                                          Subject{"cuda", Attention::kName, "generic"}),
                          testing::PrintToStringParamName());

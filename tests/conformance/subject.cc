@@ -27,13 +27,15 @@ const Attention& ForwardOf(const Op& op) {
   return backward != nullptr ? backward->forward : std::get<Attention>(op);
 }
 
-bool IsBeyondDense(const Op& op) { return !ForwardOf(op).Params().IsPlain(); }
+bool IsBeyondDense(const Op& op) {
+  return !ForwardOf(op).Params().IsPlain() || ForwardOf(op).batch_invariant;
+}
 
 // Full or square causal attention at the head sizes that models use.
 bool IsCoreAttention(const Op& any) {
   const Attention& op = ForwardOf(any);
   const AttentionParams p = op.Params();
-  return IsPlainHalf(any) && p.IsPlain() &&
+  return IsPlainHalf(any) && !IsBeyondDense(any) &&
          (p.head_dim == 64 || p.head_dim == 128 || p.head_dim == 256) &&
          p.value_dim == p.head_dim && !op.scale && (!op.causal || p.q_len == p.kv_len) &&
          op.window.left == Window::kUnbounded && op.window.right == Window::kUnbounded &&
@@ -51,16 +53,17 @@ bool HasAlignedRows(const Tensor& tensor) {
                      [&](int64_t stride) { return stride * ElementBytes(tensor.dtype) % 16 == 0; });
 }
 
-// With any options at all.
-bool SuitsFlash(const Op& any) {
-  const Attention& op = ForwardOf(any);
+bool SuitsTensorCores(const Attention& op, int max_head_dim, int max_value_dim) {
   const AttentionParams p = op.Params();
   const int multiple = IsQuantized(op.k.dtype) ? 16 : 8;
   return (op.q.dtype == DType::kFloat16 || op.q.dtype == DType::kBFloat16) &&
-         p.head_dim % multiple == 0 && p.value_dim % multiple == 0 &&
-         std::max(p.head_dim, p.value_dim) <= 256 && std::abs(p.scale) <= 1e30F &&
+         p.head_dim % multiple == 0 && p.value_dim % multiple == 0 && p.head_dim <= max_head_dim &&
+         p.value_dim <= max_value_dim && std::abs(p.scale) <= 1e30F &&
          std::ranges::all_of(std::array{op.q, op.k, op.v, op.out}, HasAlignedRows);
 }
+
+// With any options at all.
+bool SuitsFlash(const Op& any) { return SuitsTensorCores(ForwardOf(any), 256, 256); }
 
 bool SuitsFlashBackward(const Op& any) {
   const auto& op = std::get<AttentionBackward>(any);
@@ -71,6 +74,41 @@ bool SuitsFlashBackward(const Op& any) {
 bool SuitsTuring(const Op& op) {
   const AttentionParams p = ForwardOf(op).Params();
   return SuitsFlash(op) && p.q.dtype == DType::kFloat16 && std::max(p.head_dim, p.value_dim) <= 128;
+}
+
+bool HasPerScoreOptions(const Attention& op) {
+  return op.prefix_lens.present() || op.alibi_slopes.present() || op.bias.present() ||
+         op.mask.present() || op.dropout != 0;
+}
+
+bool IsBeyondDecode(const Op& any) {
+  return HasPerScoreOptions(ForwardOf(any)) || ForwardOf(any).block_mask.present();
+}
+
+bool SuitsDecode(const Op& any) {
+  const Attention& op = ForwardOf(any);
+  return SuitsTensorCores(op, 576, 512) && !IsBeyondDecode(any);
+}
+
+bool IsBeyondHopper(const Op& any) {
+  return HasPerScoreOptions(ForwardOf(any)) || ForwardOf(any).return_stats;
+}
+
+bool SuitsHopper(const Op& any) {
+  const Attention& op = ForwardOf(any);
+  const AttentionParams p = op.Params();
+  const auto rises = [](const Tensor& tensor) {
+    return tensor.elements() > 0 && std::ranges::min(tensor.strides) > 0;
+  };
+  const bool is_float8 = op.q.dtype == DType::kFloat8E4M3 && !p.paging.present() &&
+                         std::max(p.head_dim, p.value_dim) <= 128 && p.head_dim % 16 == 0 &&
+                         p.value_dim % 16 == 0 && std::abs(p.scale) <= 1e30F &&
+                         std::ranges::all_of(std::array{op.q, op.k, op.v, op.out}, HasAlignedRows);
+  return (SuitsFlash(any) || is_float8) && op.k.dtype == op.q.dtype &&
+         std::ranges::all_of(std::array{op.q, op.k, op.v}, rises) && !IsBeyondHopper(any) &&
+         op.softcap <= 256 && (op.softcap == 0 || op.softcap >= 1e-3F) &&
+         op.page_layout != PageLayout::kNz && p.paging.page_size % 8 == 0 &&
+         p.block_queries % 128 == 0 && p.block_keys % 128 == 0;
 }
 
 // A product with no epilogue, in sizes that tensor cores take.
@@ -102,6 +140,8 @@ std::vector<Subject> Subjects() {
       {"cpu", AppendKv::kName, "reference"},
       {"cpu", MergeAttention::kName, "cpu"},
       {"cpu", MergeAttention::kName, "reference"},
+      {"cuda", Attention::kName, "decode", SuitsDecode, IsBeyondDecode},
+      {"cuda", Attention::kName, "hopper", SuitsHopper, IsBeyondHopper},
       {"cuda", Attention::kName, "turing", SuitsTuring},
       {"cuda", Attention::kName, "cudnn", IsCoreAttention, IsBeyondDense, /*slow_to_prepare=*/true},
       {"cuda", Attention::kName, "flash", SuitsFlash},

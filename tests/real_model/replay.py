@@ -41,18 +41,19 @@ class Case:
 def cases_for(device: str) -> list[Case]:
     if device.startswith("cuda"):
         attention, gemm, sample = {"cudnn", "flash"}, {"cublaslt"}, {"generic"}
+        any_attention = attention | {"decode", "hopper"}
     else:
-        attention = gemm = sample = {"cpu"}
+        attention = any_attention = gemm = sample = {"cpu"}
     qkv = ["q", "k", "v"]
     return [
-        Case("attention", "attention", qkv, ["--causal"], attention),
+        Case("attention", "attention", qkv, ["--causal"], any_attention),
         *(
             Case("attention, pinned", "attention", qkv, ["--causal", f"--backend={name}"], {name})
             for name in sorted(attention)
         ),
         Case("projection", "gemm", ["a", "b", "bias"], [], gemm),
         Case("greedy token", "sample", ["logits"], ["--temperature=0"], sample),
-        Case("attention with no mask differs", "attention", qkv, [], attention, matches=False),
+        Case("attention with no mask differs", "attention", qkv, [], any_attention, matches=False),
         Case("projection with no bias differs", "gemm", ["a", "b"], [], gemm, matches=False),
     ]
 

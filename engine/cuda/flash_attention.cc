@@ -1,10 +1,10 @@
 // Our own attention kernels on mma.sync.
-#include <cmath>
 #include <cstdint>
 
 #include "engine/core/status.h"
 #include "engine/cuda/attention_workspace.h"
 #include "engine/cuda/backends.h"
+#include "engine/cuda/tensor_core_checks.h"
 #include "kernels/cuda/launch.h"
 
 namespace kernelserve {
@@ -12,28 +12,8 @@ namespace {
 
 constexpr int kTuringSm = 75;
 
-Verdict CheckRows(absl::string_view name, const Tensor& tensor) {
-  if (tensor.strides.back() != 1) {
-    return Decline("needs contiguous channels, got ", name, ".strides ", ToString(tensor.strides));
-  }
-  const int64_t alignment = IsQuantized(tensor.dtype) ? 8 : 16;
-  auto address_bits = reinterpret_cast<intptr_t>(tensor.data);
-  for (int dim = 0; dim + 1 < tensor.rank(); ++dim) {
-    if (tensor.shape[dim] > 1) address_bits |= tensor.strides[dim] * ElementBytes(tensor.dtype);
-  }
-  if (address_bits % alignment == 0) return Accept();
-  return Decline("needs rows on ", alignment, "-byte boundaries, got ", name, " with strides ",
-                 ToString(tensor.strides), " at byte ",
-                 reinterpret_cast<uintptr_t>(tensor.data) % alignment);
-}
-
 Verdict CheckFlashLimits(const AttentionParams& p) {
-  if (std::abs(p.scale) > kFlashMaxScale)
-    return Decline("needs a scale of at most ", kFlashMaxScale, ", got ", p.scale);
-  // It divides by the softcap with an instruction that has this range.
-  if (p.softcap != 0 && (p.softcap < 1e-30F || p.softcap > 1e30F)) {
-    return Decline("needs a softcap from 1e-30 to 1e30, got ", p.softcap);
-  }
+  if (Verdict verdict = CheckScaleAndSoftcap(p); !verdict.accepted()) return verdict;
   constexpr double kFewestRowsInATile = 64;
   const double tiles = std::max(p.q_len, p.kv_len) / kFewestRowsInATile + 1;
   const double blocks = p.q_heads * (p.cu_seqlens_q.present() ? tiles + p.batch : tiles * p.batch);
@@ -108,35 +88,7 @@ class FlashAttentionBackward final : public CudaBackend<AttentionBackward> {
   }
 };
 
-Verdict CheckEachRows(std::initializer_list<std::pair<absl::string_view, const Tensor*>> tensors) {
-  for (const auto& [name, tensor] : tensors) {
-    if (Verdict verdict = CheckRows(name, *tensor); !verdict.accepted()) return verdict;
-  }
-  return Accept();
-}
-
 }  // namespace
-
-Verdict CheckTensorCores(const Attention& op, const DeviceInfo& device, int max_head_dim,
-                         int oldest_sm) {
-  if (device.sm < oldest_sm)
-    return Decline("needs sm_", oldest_sm, " or later, got sm_", device.sm);
-  if (op.q.dtype == DType::kFloat32) return Decline("needs q in 16 bits or fewer, got float32");
-  for (const int64_t channels : {op.q.shape.back(), op.out.shape.back()}) {
-    if (channels % 8 == 0 && channels <= max_head_dim) continue;
-    return Decline("needs head sizes that are multiples of 8, up to ", max_head_dim, ", got ",
-                   channels);
-  }
-  return CheckEachRows({{"q", &op.q}, {"k", &op.k}, {"v", &op.v}, {"out", &op.out}});
-}
-
-Verdict CheckTensorCores(const AttentionBackward& op, const DeviceInfo& device, int max_head_dim) {
-  if (Verdict verdict = CheckTensorCores(op.forward, device, max_head_dim); !verdict.accepted())
-    return verdict;
-  if (op.dout.dtype != op.dq.dtype)
-    return Decline("needs out in q's dtype, got ", Name(op.dout.dtype));
-  return CheckEachRows({{"dout", &op.dout}, {"dq", &op.dq}, {"dk", &op.dk}, {"dv", &op.dv}});
-}
 
 std::unique_ptr<AnyBackend> MakeFlashAttention(const CudaDevice& device) {
   return std::make_unique<FlashAttention>(device);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "engine/chain/backend.h"
+
+// What several tensor-core attention backends need of an op.
+namespace kernelserve {
+
+// Accepts if they all do.
+Verdict FirstRefusal(std::initializer_list<Verdict> verdicts);
+
+// Contiguous channels, and rows that start on multiples of `alignment` bytes.
+Verdict CheckRows(absl::string_view name, const Tensor& tensor, int64_t alignment);
+
+// A q that is not float32, head sizes that are multiples of 8 up to `max_head_dim`, and contiguous,
+// aligned rows.
+Verdict CheckTensorCores(const Attention& op, const DeviceInfo& device, int max_head_dim,
+                         int oldest_sm = 80);
+Verdict CheckTensorCores(const AttentionBackward& op, const DeviceInfo& device, int max_head_dim);
+
+// Within the range of the fast instructions that apply them.
+Verdict CheckScaleAndSoftcap(const AttentionParams& p);
+
+// No prefix, ALiBi, bias, mask or dropout.
+Verdict CheckNoPerScoreOptions(const AttentionParams& p);
+
+}  // namespace kernelserve

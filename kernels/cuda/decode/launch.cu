@@ -1,0 +1,122 @@
+#include "kernels/cuda/decode/kernels.cuh"
+#include "kernels/cuda/decode/launch.h"
+
+namespace kernelserve {
+namespace decode {
+namespace {
+
+constexpr int kReservedSharedBytes = 1 << 10;  // What the driver keeps for each block.
+
+bool ValuesAreKeys(const AttentionParams& p) {
+  const HeadsView &k = p.k, &v = p.v;
+  return v.data == k.data && p.value_dim <= p.head_dim && v.batch_stride == k.batch_stride &&
+         v.head_stride == k.head_stride && v.token_stride == k.token_stride &&
+         v.run_stride == k.run_stride;
+}
+
+int64_t RecordBytes(const AttentionParams& p, const Schedule& schedule) {
+  return schedule.records() * RecordFloats(p.value_dim) * int64_t{sizeof(float)};
+}
+
+// As deep as lets the blocks share a multiprocessor. Where even two stages do not, they take turns.
+Ring MakeRing(const AttentionParams& p, int tile_bytes, int room) {
+  const int value_offset = ValuesAreKeys(p) ? 0 : tile_bytes;
+  const int stage_bytes = tile_bytes + value_offset;
+  return {std::clamp(room / stage_bytes, 2, Ring::kMostStages), stage_bytes, value_offset};
+}
+
+template <typename S>
+constexpr int SharedBytes(int ring_bytes) {
+  constexpr int kWarpRecordBytes = S::kRows * S::kRecordFloats * sizeof(float);
+  return sizeof(BlockState) + std::max(ring_bytes + S::kParkedBytes, kWarpRecordBytes);
+}
+
+template <typename S>
+cudaError_t LaunchDecode(Job job, cudaStream_t stream) {
+  static_assert(SharedBytes<S>(2 * 2 * S::kTileBytes) <= 99 << 10, "sm_86 gives a block 99 KiB");
+  int device = 0, multiprocessor_bytes = 0;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error != cudaSuccess) return error;
+  error = cudaDeviceGetAttribute(&multiprocessor_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+                                 device);
+  if (error != cudaSuccess) return error;
+#ifdef KS_TUNE
+  if (tune_smem) multiprocessor_bytes = tune_smem;
+#endif
+  job.ring = MakeRing(job.p, S::kTileBytes,
+                      multiprocessor_bytes / kBlocksPerMultiprocessor - kReservedSharedBytes -
+                          int{sizeof(BlockState)} - S::kParkedBytes);
+  const int bytes = SharedBytes<S>(job.ring.stages * job.ring.stage_bytes);
+  error = cudaFuncSetAttribute(Decode<S>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  if (error != cudaSuccess) return error;
+  Decode<S><<<job.schedule.blocks(), kThreads, bytes, stream>>>(job);
+  return cudaGetLastError();
+}
+
+template <int kElementBytes>
+cudaError_t LaunchForHeadSize(const Job& job, cudaStream_t stream) {
+#ifdef KS_ONLY_128
+  return LaunchDecode<Shape<128, kElementBytes>>(job, stream);
+#else
+  switch (PaddedHeadDim(job.p)) {
+    case 64:
+      return LaunchDecode<Shape<64, kElementBytes>>(job, stream);
+    case 128:
+      return LaunchDecode<Shape<128, kElementBytes>>(job, stream);
+    case 256:
+      return LaunchDecode<Shape<256, kElementBytes>>(job, stream);
+    default:
+      return LaunchDecode<Shape<kDecodeMaxHeadDim, kElementBytes>>(job, stream);
+  }
+#endif
+}
+
+cudaError_t LaunchMerge(const Job& job, cudaStream_t stream) {
+  cudaFuncAttributes built;
+  if (const cudaError_t error = cudaFuncGetAttributes(&built, MergeSharedStreams);
+      error != cudaSuccess) {
+    return error;
+  }
+  // It may start early only if it was built with the instruction that waits for Decode.
+  cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early_start.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(job.schedule.blocks(), 2),
+                                  .blockDim = dim3(kThreads),
+                                  .stream = stream,
+                                  .attrs = &early_start,
+                                  .numAttrs = built.ptxVersion >= 90 ? 1U : 0U};
+  return cudaLaunchKernelEx(&config, MergeSharedStreams, job);
+}
+
+}  // namespace
+}  // namespace decode
+
+int64_t DecodeWorkspaceBytes(const AttentionParams& params, int multiprocessors) {
+  if (params.batch == 0 || params.q_len == 0 || params.q_heads == 0) return 0;
+  const decode::Schedule schedule = decode::MakeSchedule(params, multiprocessors);
+  return decode::RecordBytes(params, schedule) +
+         schedule.blocks() * int64_t{sizeof(decode::SharedPieces)};
+}
+
+cudaError_t LaunchDecodeAttention(const AttentionParams& params, void* workspace,
+                                  ErrorRecord* errors, const LaunchContext& context) {
+  decode::Schedule schedule = decode::MakeSchedule(params, context.multiprocessors);
+#ifdef KS_TUNE
+  Tune(schedule, params);
+#endif
+  const decode::Job job{
+      .p = params,
+      .schedule = schedule,
+      .records = static_cast<float*>(workspace),
+      .shared_pieces = reinterpret_cast<decode::SharedPieces*>(
+          static_cast<std::byte*>(workspace) + decode::RecordBytes(params, schedule)),
+      .counters = context.counters,
+      .errors = errors};
+  const cudaError_t error = IsQuantized(params.k.dtype)
+                                ? decode::LaunchForHeadSize<1>(job, context.stream)
+                                : decode::LaunchForHeadSize<2>(job, context.stream);
+  if (error != cudaSuccess || !schedule.merges_later) return error;
+  return decode::LaunchMerge(job, context.stream);
+}
+
+}  // namespace kernelserve

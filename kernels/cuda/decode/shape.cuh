@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cuda/decode/launch.h"
+#include "kernels/cuda/decode/schedule.h"
+#include "kernels/cuda/warp.cuh"
+
+namespace kernelserve::decode {
+
+inline constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
+inline constexpr int kStepKeys = 16;  // What a warp takes at a time.
+
+// The sizes of one kernel. Its cache has elements of 1 or 2 bytes.
+template <int kHeadDimValue, int kElementBytesValue>
+struct Shape {
+  static constexpr int kHeadDim = kHeadDimValue, kValueDim = std::min(kHeadDim, kDecodeMaxValueDim);
+  static constexpr int kElementBytes = kElementBytesValue;
+  static constexpr bool kQuantized = kElementBytes == 1;
+  static constexpr int kKeys = TileKeys(kHeadDim, kElementBytes), kRows = TileRows(kHeadDim);
+  static constexpr int kWarpRows = kRows / kWarps;
+
+  // An odd number of 16-byte chunks, so that 8 rows of a column lie in different banks.
+  static constexpr int kPitch = kHeadDim * kElementBytes + 16;
+  static constexpr int kTileBytes = kKeys * kPitch;
+  static constexpr int kRecordFloats = RecordFloats(kValueDim);
+
+  // The widest heads leave a thread too few registers for q, so its last words wait in shared
+  // memory.
+  static constexpr int kParkedWords = kHeadDim > 256 ? 32 : 0;
+  static constexpr int kParkedBytes = kParkedWords * 4 * kThreads;
+
+  static_assert(kPitch / 16 % 2 == 1 && kKeys % kStepKeys == 0 && kChunkKeys % kKeys == 0);
+};
+
+// Where tiles of k and v wait in shared memory.
+struct Ring {
+  static constexpr int kMostStages = 5;
+  int stages = 0, stage_bytes = 0;
+  int value_offset = 0;  // Within a stage; 0 if v is a view of k's first channels.
+};
+
+}  // namespace kernelserve::decode

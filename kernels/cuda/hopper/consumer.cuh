@@ -1,0 +1,227 @@
+#pragma once
+
+// A warpgroup that computes 64 queries of each tile that the producer describes.
+#include "kernels/cuda/hopper/epilogue.cuh"
+
+namespace kernelserve::hopper {
+
+template <typename L>
+class Consumer {
+ public:
+  // `warp` counts from the first consumer's first.
+  __device__ __forceinline__ Consumer(const AttentionParams& p, int warp) : p_(p), warp_(warp) {}
+
+  __device__ __forceinline__ void Run() {
+    if (Index() == L::kConsumers - 1) PassTurn();
+    if (!AwaitQueries()) return;
+    AwaitKeys(Keys());
+    Advance<Place::kVeryFirst>();
+    while (true) {
+      while ((flags_ & Step::kLast) == 0) Advance<Place::kWithinTile>();
+      ++works_;
+      if (!AwaitQueries()) break;
+      Advance<Place::kFirstOfTile>();
+    }
+    AwaitValues();
+    StartValues();
+    FinishValues();
+    StorePreviousTile({softmax_.Partial(0), softmax_.Partial(1)});
+  }
+
+ private:
+  using Scores = Sums<L::kKeys>;
+  using Out = typename Epilogue<L>::Out;
+  static constexpr bool kQueriesInRegisters = L::kTuning.queries_in_registers;
+  static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kKeys / 16;
+  static constexpr int kFirstTurnBarrier = 1, kFirstOwnBarrier = 1 + L::kConsumers;
+
+  enum class Place { kVeryFirst, kFirstOfTile, kWithinTile };
+
+  __device__ __forceinline__ int Index() const { return warp_ / kGroupWarps; }
+  __device__ __forceinline__ Slot<L::kStages> Keys() const { return {steps_}; }
+  __device__ __forceinline__ Slot<L::kStages> Values() const { return {steps_ - 1}; }
+  static __device__ __forceinline__ void AwaitKeys(Slot<L::kStages> slot) {
+    L::OfKeys(slot.stage()).filled.Wait(slot.parity());
+  }
+  static __device__ __forceinline__ void Free(typename L::Handover handover) {
+    if (IsElected()) handover.freed.Arrive();
+  }
+
+  // Scores one tile of keys while the weights of the one before, which may have been for the
+  // previous queries, meet their values.
+  template <Place kPlace>
+  __device__ __forceinline__ void Advance() {
+    if constexpr (kPlace != Place::kVeryFirst) AwaitValues();
+    const Step step = L::StepAt(Keys().stage());
+    AwaitTurn();
+    Scores scores;
+    StartScores(scores);
+    if constexpr (kPlace != Place::kVeryFirst) StartValues();
+    PassTurn();
+
+    WaitForProducts<kPlace == Place::kVeryFirst ? 0 : 1>();
+    scores.Pin();
+    flags_ = step.flags;
+    Free(L::OfKeys(Keys().stage()));
+    if (!kQueriesInRegisters && (flags_ & Step::kLast) != 0) Free(L::OfQueries(Index()));
+    if ((flags_ & (Step::kRescore | Step::kCrossesBegin | Step::kCrossesEnd)) != 0)
+      Adjust(scores, step.first_key);
+
+    const Softmax::Row finished[2] = {softmax_.Partial(0), softmax_.Partial(1)};
+    if constexpr (kPlace != Place::kWithinTile) softmax_.Begin(L::WorkAt(works_).scale);
+    const bool moved = softmax_.template Weigh < kPlace != Place::kWithinTile > (scores);
+    scores.Pin();
+
+    // Being a loop, this also keeps the compiler from waiting for the product before the softmax.
+    AwaitKeys({steps_ + 1});
+    if constexpr (kPlace != Place::kVeryFirst) FinishValues();
+    steps_ = __shfl_sync(kWholeWarp, steps_ + 1, 0);  // Keeps it in a uniform register.
+    scores.Pin();
+#pragma unroll
+    for (int i = 0; i < kKeySlices * 4; ++i) {
+      weights_[i / 4].words[i % 4] =
+          Pack<typename L::Weight>(scores.values[2 * i], scores.values[2 * i + 1]);
+    }
+    if constexpr (kPlace == Place::kWithinTile) {
+      if (moved) softmax_.Rescale(out_);
+    } else {
+      if constexpr (kPlace == Place::kFirstOfTile) StorePreviousTile(finished);
+      out_.ForEach([](float& value, int, int) { value = 0; });
+    }
+  }
+
+  // Consumers issue their products in turn, so that one's softmax runs beside another's products.
+  __device__ __forceinline__ void AwaitTurn() const {
+    if (L::kTuning.take_turns) SyncThreads(kFirstTurnBarrier + Index(), 2 * kGroupThreads);
+  }
+  __device__ __forceinline__ void PassTurn() const {
+    if (L::kTuning.take_turns)
+      ArriveAt(kFirstTurnBarrier + (Index() + 1) % L::kConsumers, 2 * kGroupThreads);
+  }
+
+  // False if there are no more.
+  __device__ __forceinline__ bool AwaitQueries() {
+    const auto handover = L::OfQueries(Index());
+    handover.filled.Wait(works_ % 2);
+    if (L::WorkAt(works_).exists == 0) return false;
+    if constexpr (kQueriesInRegisters) {
+      const int row = warp_ % kGroupWarps * kWarpRows + Lane() % 16;
+#pragma unroll
+      for (int slice = 0; slice < kDotSlices; ++slice) {
+        const uint32_t panel = L::Queries(Index()) + slice / 4 * L::kQueryPanelBytes;
+        LoadMatrices(queries_[slice].words, SwizzledChunk(panel, row, slice % 4 * 2 + Lane() / 16));
+      }
+      __syncwarp();
+      Free(handover);
+    }
+    return true;
+  }
+
+  __device__ __forceinline__ void StartScores(Scores& scores) {
+    const Descriptor keys = Descriptor::Of(L::Keys(Keys().stage()));
+    const auto multiply = [&]<bool kAdd>(int slice) {
+      const Descriptor b = keys.Plus(slice / 4 * L::kKeyPanelBytes + slice % 4 * 32);
+      if constexpr (kQueriesInRegisters) {
+        Multiply<typename L::Dot, kAdd, false>(scores, queries_[slice], b);
+      } else {
+        const Descriptor a = Descriptor::Of(L::Queries(Index()));
+        Multiply<typename L::Dot, kAdd, false>(
+            scores, a.Plus(slice / 4 * L::kQueryPanelBytes + slice % 4 * 32), b);
+      }
+    };
+    BeginProducts();
+    multiply.template operator()<false>(0);
+#pragma unroll
+    for (int slice = 1; slice < kDotSlices; ++slice) multiply.template operator()<true>(slice);
+    CommitProducts();
+  }
+
+  // A weight of 0 does not hide a NaN, so rows past the sequence's end are zeroed first.
+  __device__ __forceinline__ void AwaitValues() const {
+    L::OfValues(Values().stage()).filled.Wait(Values().parity());
+    const int stale_bytes = (flags_ >> Step::kStaleShift) * kRowBytes;
+    if (stale_bytes == 0) return;
+#pragma unroll 1
+    for (int back = (warp_ % kGroupWarps * kWarpSize + Lane() + 1) * 16; back <= stale_bytes;
+         back += kGroupThreads * 16) {
+#pragma unroll
+      for (int panel = 1; panel <= L::kValuePanels; ++panel)
+        SharedAt<uint4>(L::Values(Values().stage()) + panel * L::kKeyPanelBytes - back) = {};
+    }
+    FenceSharedWrites();
+    SyncThreads(kFirstOwnBarrier + Index(), kGroupThreads);
+  }
+
+  __device__ __forceinline__ void StartValues() {
+    const Descriptor values = Descriptor::Of(L::Values(Values().stage()), L::kKeyPanelBytes);
+    out_.Pin();
+    BeginProducts();
+#pragma unroll
+    for (int slice = 0; slice < kKeySlices; ++slice) {
+      Multiply<typename L::Weight, true, true>(out_, weights_[slice],
+                                               values.Plus(slice * 16 * kRowBytes));
+    }
+    CommitProducts();
+  }
+
+  __device__ __forceinline__ void FinishValues() {
+    WaitForProducts<0>();
+    out_.Pin();
+    Free(L::OfValues(Values().stage()));
+  }
+
+  // What only some tiles of scores need.
+  __device__ __forceinline__ void Adjust(Scores& scores, int first_key) const {
+    const Work& work = L::WorkAt(works_);
+    if ((flags_ & Step::kRescore) != 0) Rescore(scores, work.raw_scale);
+    const int row = warp_ * kWarpRows + Lane() / 4, key = first_key + Lane() % 4 * 2;
+    if ((flags_ & Step::kCrossesBegin) != 0) {
+      const int begin = row + work.band.first - key;
+      scores.ForEach([&](float& score, int r, int i) {
+        if (Scores::Column(i) - r * 8 < begin) score = -kInf;
+      });
+    }
+    if ((flags_ & Step::kCrossesEnd) != 0) {
+      const int ends[2] = {min(row + work.band.last + 1, work.kv_len) - key,
+                           min(row + work.band.last + 9, work.kv_len) - key};
+      scores.ForEach([&](float& score, int r, int i) {
+        if (Scores::Column(i) >= ends[r]) score = -kInf;
+      });
+    }
+  }
+
+  __device__ __forceinline__ void Rescore(Scores& scores, float scale) const {
+    const float cap = p_.softcap;
+    if (cap == 0) {
+      scores.ForEach([&](float& score, int, int) { score *= scale; });
+      return;
+    }
+    // tanh(x) is 1 - 2 / (1 + e^2x). The tanh instruction is too coarse for float16.
+    const float to_exponent = __fdividef(2 * std::numbers::log2e_v<float> * scale, cap);
+    scores.ForEach([&](float& score, int, int) {
+      score = fmaf(FastReciprocal(1 + FastExp2(score * to_exponent)), -2 * cap, cap);
+    });
+  }
+
+  static __device__ __forceinline__ float FastReciprocal(float x) {
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+  }
+
+  __device__ __forceinline__ void StorePreviousTile(const Softmax::Row (&rows)[2]) {
+    Epilogue<L>(p_, L::WorkAt(works_ - 1), warp_).Store(out_, rows);
+  }
+
+  const AttentionParams& p_;
+  const int warp_;
+  unsigned works_ = 0;  // Tiles of queries before this one.
+  unsigned steps_ = 0;
+  int flags_ = 0;  // Of the latest scores.
+  Fragment queries_[kQueriesInRegisters ? kDotSlices : 1];
+  Fragment weights_[kKeySlices];
+  Softmax softmax_;
+  Out out_;
+};
+
+}  // namespace kernelserve::hopper

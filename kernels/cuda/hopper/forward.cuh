@@ -1,0 +1,84 @@
+#pragma once
+
+// Attention for sm_90a. One block stays on each multiprocessor and takes tiles of queries in turn.
+//
+// Tiles    q, k and v arrive by TMA; k and v each through a ring. Tiles that the band or the block
+//          mask hides are never loaded.
+// Warps    0      the producer, which does all the scheduling. 1 to 3 only give up their registers.
+//          4 on   consumer warpgroups: 64 queries each, with scores and output in float32.
+// Sync     Each buffer has a barrier for "filled" and one for "freed". A consumer's softmax runs
+//          beside its own product with v and the other consumers' products, and the pipeline does
+//          not drain between tiles of queries.
+// Edges    TMA gives zeros past a tensor's edge. Past a sequence's end it gives whatever is there,
+//          so those scores are masked and those rows of v zeroed.
+#include <numeric>
+
+#include "kernels/cuda/hopper/consumer.cuh"
+#include "kernels/cuda/hopper/launch.h"
+#include "kernels/cuda/hopper/producer.cuh"
+#include "kernels/cuda/hopper/tensor_map.h"
+#include "kernels/cuda/hopper/turns.h"
+
+namespace kernelserve::hopper {
+
+template <typename L>
+__global__ void __launch_bounds__(L::kThreads, 1) Forward(const __grid_constant__ Arguments a) {
+  if (threadIdx.x == 0) {
+    PrefetchMap(a.q);
+    PrefetchMap(a.k);
+    PrefetchMap(a.v);
+    L::InitializeBarriers();
+  }
+  __syncthreads();
+  // The shuffle tells the compiler that a warp agrees on this.
+  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
+  if (warp < kGroupWarps) {
+    GiveUpRegistersTo<L::kConsumers == 2 ? 40 : 32>();
+    if (warp == 0) Producer<L>(a).Run();
+  } else {
+    TakeRegistersUpTo<L::kConsumers == 2 ? 232 : 160>();
+    Consumer<L>(a.p, warp - kGroupWarps).Run();
+  }
+}
+
+inline Extents ExtentsOfKeys(const AttentionParams& p, int channels) {
+  if (p.paging.present()) return {channels, p.paging.page_size, p.kv_heads, p.paging.pages};
+  return {channels, p.kv_len, p.kv_heads, p.cu_seqlens_kv.present() ? 1 : p.batch};
+}
+
+inline cudaError_t EncodeTensorMaps(Arguments& a) {
+  const AttentionParams& p = a.p;
+  const Extents queries{p.head_dim, p.q_len, p.q_heads, p.cu_seqlens_q.present() ? 1 : p.batch};
+  if (const cudaError_t error = EncodeTensorMap(a.q, p.q, queries, kGroupRows)) return error;
+  if (const cudaError_t error = EncodeTensorMap(a.k, p.k, ExtentsOfKeys(p, p.head_dim), a.box_rows))
+    return error;
+  return EncodeTensorMap(a.v, p.v, ExtentsOfKeys(p, p.value_dim), a.box_rows);
+}
+
+template <typename L>
+cudaError_t LaunchForward(const AttentionParams& p, const HopperScratch& scratch,
+                          const LaunchContext& context) {
+  Arguments a{.p = p,
+              .box_rows = p.paging.present() ? std::gcd(p.paging.page_size, L::kKeys) : L::kKeys,
+              .tiles_taken = context.counters};
+  if (const cudaError_t error = EncodeTensorMaps(a)) return error;
+  int blocks = context.multiprocessors;
+  if (p.IsDense()) {
+    a.dense_sequence = {.q = {0, p.q_len, p.q_len}, .kv = {0, p.kv_len, p.kv_len}, .band = p.band};
+    a.dense_order = TileOrder::Of(p, p.batch * p.q_heads, a.dense_sequence, L::kQueries, blocks);
+    blocks = std::min(blocks, a.dense_order.lanes * a.dense_order.tiles);
+  } else {
+    a.sequences = scratch.sequences;
+    a.turns = scratch.turns;
+    if (const cudaError_t error =
+            LaunchPlanTurns(p, scratch.sequences, L::kQueries, scratch.turns, context.stream))
+      return error;
+  }
+  if (const cudaError_t error = cudaFuncSetAttribute(
+          Forward<L>, cudaFuncAttributeMaxDynamicSharedMemorySize, L::kSharedBytes))
+    return error;
+  Forward<L><<<blocks, L::kThreads, L::kSharedBytes, context.stream>>>(a);
+  return cudaGetLastError();
+}
+
+}  // namespace kernelserve::hopper

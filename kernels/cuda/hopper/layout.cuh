@@ -1,0 +1,148 @@
+#pragma once
+
+// What the producer and the consumers of the Hopper attention kernel agree on.
+#include <cstddef>
+
+#include "kernels/cuda/flash/mma.cuh"
+#include "kernels/cuda/hopper/async.cuh"
+#include "kernels/cuda/hopper/schedule.h"
+#include "kernels/cuda/warp.cuh"
+
+namespace kernelserve::hopper {
+
+inline constexpr int kGroupThreads = 128, kGroupWarps = 4, kGroupRows = 64, kWarpRows = 16;
+inline constexpr int kRowBytes = 128;  // Of a panel.
+
+struct Tuning {
+  int head_dim, value_dim;  // Smaller heads are padded with zeros.
+  int keys;                 // In a tile.
+  int consumers = 2;        // Warpgroups, of 64 queries each.
+  int stages = 2;
+  bool queries_in_registers = true;
+  bool take_turns = true;
+  bool staged_output = true;
+};
+
+struct Arguments {
+  CUtensorMap q, k, v;
+  AttentionParams p;
+  int box_rows;  // Of k and v: a tile, or the part of one that is sure to lie in one page.
+
+  // A dense op has one sequence's worth of lengths and one order. Others have tables.
+  Sequence dense_sequence;
+  TileOrder dense_order;
+  const Sequence* sequences;
+  const Turn* turns;
+  unsigned* tiles_taken;
+};
+
+// A tile of queries, as the producer describes it. Rows count from the tile's first.
+struct alignas(16) Work {
+  std::byte* out;
+  float* lse;  // Or null.
+  int used_rows, owned_rows;
+  float value_scale, sink;
+  KeyBand band;
+  int kv_len;
+  float scale;      // What turns a score, once it is past any rescoring, into nats.
+  float raw_scale;  // For rescoring.
+  int exists;       // 0 ends the kernel.
+};
+
+// A tile of keys.
+struct alignas(8) Step {
+  static constexpr int kLast = 1;     // For this tile of queries.
+  static constexpr int kRescore = 2;  // There is a softcap, or a scale that cannot be fused.
+  static constexpr int kCrossesBegin = 4, kCrossesEnd = 8;  // Of some query's keys.
+  static constexpr int kStaleShift = 8;  // Above it: the rows at the end of v that may hold NaN.
+
+  int first_key, flags;
+};
+
+// q and k hold Dot; the weights and v hold Weight.
+template <typename DotType, typename WeightType, Tuning kTuningValue>
+struct Layout {
+  using Dot = DotType;
+  using Weight = WeightType;
+  static constexpr Tuning kTuning = kTuningValue;
+  static constexpr int kConsumers = kTuning.consumers, kStages = kTuning.stages;
+  static constexpr int kQueries = kConsumers * kGroupRows, kKeys = kTuning.keys;
+  static constexpr int kThreads = (1 + kConsumers) * kGroupThreads;
+
+  static constexpr int kDotPanels = kTuning.head_dim * sizeof(Dot) / kRowBytes;
+  static constexpr int kValuePanels = kTuning.value_dim * sizeof(Weight) / kRowBytes;
+  static constexpr int kQueryPanelBytes = kGroupRows * kRowBytes,
+                       kKeyPanelBytes = kKeys * kRowBytes;
+  static constexpr int kQueryBytes = kDotPanels * kQueryPanelBytes;
+  static constexpr int kKeyBytes = kDotPanels * kKeyPanelBytes;
+  static constexpr int kValueBytes = kValuePanels * kKeyPanelBytes;
+  static constexpr int kOutBytes = kTuning.staged_output ? kWarpRows * kRowBytes : 0;
+
+  // A consumer may be storing one tile and starting the next while the producer describes two more.
+  static constexpr int kWorks = 4;
+
+  static constexpr int kKeysAt = kConsumers * kQueryBytes;
+  static constexpr int kValuesAt = kKeysAt + kStages * kKeyBytes;
+  static constexpr int kOutAt = kValuesAt + kStages * kValueBytes;
+  static constexpr int kWorksAt = kOutAt + kConsumers * kGroupWarps * kOutBytes;
+  static constexpr int kStepsAt = kWorksAt + kWorks * sizeof(Work);
+  static constexpr int kBarriersAt = kStepsAt + kStages * sizeof(Step);
+  static constexpr int kSharedBytes = kBarriersAt + (4 * kStages + 2 * kConsumers) * 8;
+  static_assert(kSharedBytes <= 227 << 10);
+  static_assert(kKeys % 16 == 0);
+
+  static __device__ __forceinline__ uint32_t Base() {
+    extern __shared__ __align__(1024) std::byte swizzled_shared[];
+    return static_cast<uint32_t>(__cvta_generic_to_shared(swizzled_shared));
+  }
+  static __device__ __forceinline__ uint32_t Queries(int consumer) {
+    return Base() + consumer * kQueryBytes;
+  }
+  static __device__ __forceinline__ uint32_t Keys(int stage) {
+    return Base() + kKeysAt + stage * kKeyBytes;
+  }
+  static __device__ __forceinline__ uint32_t Values(int stage) {
+    return Base() + kValuesAt + stage * kValueBytes;
+  }
+  static __device__ __forceinline__ uint32_t Out(int warp) {
+    return Base() + kOutAt + warp * kOutBytes;
+  }
+  static __device__ __forceinline__ Work& WorkAt(unsigned count) {
+    return SharedAt<Work>(Base() + kWorksAt + count % kWorks * sizeof(Work));
+  }
+  static __device__ __forceinline__ Step& StepAt(int stage) {
+    return SharedAt<Step>(Base() + kStepsAt + stage * sizeof(Step));
+  }
+
+  // The producer fills a buffer; each consumer warp that reads it then frees it.
+  struct Handover {
+    Barrier filled, freed;
+  };
+  static __device__ __forceinline__ Handover OfKeys(int stage) { return HandoverAt(stage); }
+  static __device__ __forceinline__ Handover OfValues(int stage) {
+    return HandoverAt(kStages + stage);
+  }
+  static __device__ __forceinline__ Handover OfQueries(int consumer) {
+    return HandoverAt(2 * kStages + consumer);
+  }
+
+  static __device__ __forceinline__ void InitializeBarriers() {
+    for (int i = 0; i < 2 * kStages + kConsumers; ++i) {
+      HandoverAt(i).filled.Initialize(1);
+      HandoverAt(i).freed.Initialize(kGroupWarps * (i < 2 * kStages ? kConsumers : 1));
+    }
+    FenceSharedWrites();
+  }
+
+ private:
+  static __device__ __forceinline__ Handover HandoverAt(int index) {
+    return {{Base() + kBarriersAt + index * 16}, {Base() + kBarriersAt + index * 16 + 8}};
+  }
+};
+
+// The address of a 16-byte chunk in a panel that starts on a multiple of 1024.
+__device__ __forceinline__ uint32_t SwizzledChunk(uint32_t panel, int row, int chunk) {
+  return panel + row * kRowBytes + (chunk ^ (row % 8)) * 16;
+}
+
+}  // namespace kernelserve::hopper

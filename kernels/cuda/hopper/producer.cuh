@@ -1,0 +1,215 @@
+#pragma once
+
+// The warp that takes tiles of queries, decides which keys each must meet, and loads them all.
+#include "kernels/cuda/hopper/layout.cuh"
+
+namespace kernelserve::hopper {
+
+template <typename L>
+class Producer {
+ public:
+  __device__ __forceinline__ explicit Producer(const Arguments& a) : a_(a), p_(a.p) {}
+
+  __device__ __forceinline__ void Run() {
+    const int tiles =
+        IsDense() ? a_.dense_order.lanes * a_.dense_order.tiles : a_.turns[p_.batch - 1].tile_end;
+    for (unsigned index = blockIdx.x; index < tiles; ++works_) {
+      Load(Locate(index));
+      // Each tile is followed by one increment, so the last one wraps the counter to 0.
+      if (Lane() == 0) index = gridDim.x + atomicInc(a_.tiles_taken, tiles - 1);
+      index = __shfl_sync(kWholeWarp, index, 0);
+    }
+    L::OfKeys(Keys().stage()).freed.WaitOrTrap(Keys().parity() ^ 1);
+    if (IsElected()) L::OfKeys(Keys().stage()).filled.Arrive();
+    if (steps_ > 0) LoadValues();
+    L::WorkAt(works_).exists = 0;
+    __syncwarp();
+    for (int consumer = 0; consumer < L::kConsumers; ++consumer) {
+      L::OfQueries(consumer).freed.WaitOrTrap(works_ % 2 ^ 1);
+      if (IsElected()) L::OfQueries(consumer).filled.Arrive();
+    }
+    // This is the consumers' last barrier. If one is stuck before it, the kernel ends in a trap.
+    if (steps_ > 0) L::OfValues(Values().stage()).freed.WaitOrTrap(Values().parity());
+  }
+
+ private:
+  struct Tile {
+    int batch, head, first_query;
+  };
+
+  // Values lag keys by a step, as their product does.
+  __device__ __forceinline__ Slot<L::kStages> Keys() const { return {steps_}; }
+  __device__ __forceinline__ Slot<L::kStages> Values() const { return {steps_ - 1}; }
+
+  __device__ __forceinline__ bool IsDense() const { return a_.sequences == nullptr; }
+  __device__ __forceinline__ Sequence SequenceOf(int batch) const {
+    return IsDense() ? a_.dense_sequence : a_.sequences[batch];
+  }
+
+  __device__ __forceinline__ Tile Locate(int index) {
+    if (IsDense()) {
+      const auto [lane, tile] = a_.dense_order.Pick(index);
+      return {lane / p_.q_heads, lane % p_.q_heads, tile * L::kQueries};
+    }
+    for (int passed = kWarpSize; passed == kWarpSize; turn_ += passed) {
+      const int turn = turn_ + Lane();
+      passed =
+          __popc(__ballot_sync(kWholeWarp, turn < p_.batch && a_.turns[turn].tile_end <= index));
+    }
+    const Turn turn = a_.turns[turn_];
+    const auto order =
+        TileOrder::Of(p_, p_.q_heads, a_.sequences[turn.batch], L::kQueries, gridDim.x);
+    const auto [head, tile] = order.Pick(index - (turn.tile_end - order.lanes * order.tiles));
+    return {turn.batch, head, tile * L::kQueries};
+  }
+
+  // Returns the flags that all of the tile's steps have.
+  __device__ __forceinline__ int Describe(Tile tile, int kv_head, const Sequence& s) const {
+    const float scale = p_.scale * p_.q_scale.ValueOr(kv_head, 1) * p_.k_scale.ValueOr(kv_head, 1);
+    const bool fused = p_.softcap == 0 && scale >= 1e-30F && scale <= 1e30F;
+    const int row = s.q.start + tile.first_query;
+    if (IsElected()) {
+      const int out_bytes = p_.out.dtype == DType::kFloat32 ? 4 : 2;
+      L::WorkAt(works_) = {
+          .out = static_cast<std::byte*>(p_.out.data) +
+                 p_.out.Offset(tile.batch, tile.head, row) * out_bytes,
+          .lse = p_.lse.present() ? &p_.lse.FloatAt(p_.lse.Offset(tile.batch, tile.head, row))
+                                  : nullptr,
+          .used_rows = s.q.length - tile.first_query,
+          .owned_rows = s.q.owned - tile.first_query,
+          .value_scale = p_.v_scale.ValueOr(kv_head, 1),
+          .sink = p_.sinks.ValueOr(tile.head, -kInf),
+          .band = {s.band.first + tile.first_query, s.band.last + tile.first_query},
+          .kv_len = s.kv.length,
+          .scale = fused ? scale : 1,
+          .raw_scale = scale,
+          .exists = 1};
+    }
+    __syncwarp();
+    return fused ? 0 : Step::kRescore;
+  }
+
+  // The first tile of keys from `key` on that the block mask leaves on; `end` or more if none is.
+  // Each tile lies within one block.
+  __device__ __forceinline__ int NextOn(const uint8_t* blocks, int key, int end) const {
+    if (!p_.block_mask.present()) return key;
+    for (; key < end; key += kWarpSize * L::kKeys) {
+      const int own = key + Lane() * L::kKeys;
+      const unsigned on = __ballot_sync(
+          kWholeWarp, own < end && blocks[own / p_.block_keys * p_.block_mask.key_stride] != 0);
+      if (on != 0) return key + (__ffs(on) - 1) * L::kKeys;
+    }
+    return key;
+  }
+
+  __device__ __forceinline__ void Load(Tile tile) {
+    const Sequence s = SequenceOf(tile.batch);
+    const int kv_head = p_.KvHead(tile.head);
+    const int tile_flags = Describe(tile, kv_head, s);
+    const Corner queries{s.q.start + tile.first_query, tile.head,
+                         p_.cu_seqlens_q.present() ? 0 : tile.batch};
+    if (!L::kTuning.queries_in_registers && works_ > 0) PrefetchQueries(queries);
+
+    const int last_query = min(tile.first_query + L::kQueries, s.q.length) - 1;
+    const int end = last_query < tile.first_query ? 0 : s.KeyEnd(last_query);
+    const int all_see_from = s.KeyBegin(last_query), all_see_to = s.KeyEnd(tile.first_query);
+    const auto* const blocks =
+        static_cast<const uint8_t*>(p_.block_mask.data) +
+        p_.block_mask.Offset(tile.batch, tile.head, tile.first_query / p_.block_queries, 0);
+    int key = NextOn(blocks, s.KeyBegin(tile.first_query) / L::kKeys * L::kKeys, end);
+    // A tile with nothing to see still takes a step, past the last key, to write its zeros.
+    if (key >= end) key = RoundUp(s.kv.length, L::kKeys);
+
+    for (bool first = true, last = false; !last; first = false) {
+      const int next = NextOn(blocks, key + L::kKeys, end);
+      last = next >= end;
+      const int stale = IsDense() ? 0 : max(key + L::kKeys - s.kv.length, 0);
+      const Step step{key, tile_flags | (last ? Step::kLast : 0) |
+                               (key < all_see_from ? Step::kCrossesBegin : 0) |
+                               (key + L::kKeys > all_see_to ? Step::kCrossesEnd : 0) |
+                               min(stale, L::kKeys) << Step::kStaleShift};
+      const Corner keys = CornerOfKeys(tile.batch, kv_head, s.kv, key);
+      LoadKeys(step, keys);
+      if (steps_ > 0) LoadValues();
+      if (first) LoadQueries(queries);
+      values_ = keys;
+      key = next;
+      ++steps_;
+    }
+  }
+
+  // With pages, each lane has a box of its own. One past the last key lies outside the pool.
+  __device__ __forceinline__ Corner CornerOfKeys(int batch, int head, Rows rows, int key) const {
+    const Paging& paging = p_.paging;
+    if (!paging.present()) return {rows.start + key, head, p_.cu_seqlens_kv.present() ? 0 : batch};
+    key += Lane() * a_.box_rows;
+    const bool needed = Lane() * a_.box_rows < L::kKeys && key < rows.length;
+    return {key % paging.page_size, head,
+            needed ? paging.block_table.At(batch, key / paging.page_size) : paging.pages};
+  }
+
+  template <int kPanels, typename T>
+  __device__ __forceinline__ void CopyTile(uint32_t to, const CUtensorMap& map, Corner corner,
+                                           Barrier landed) const {
+    const auto copy = [&](uint32_t box) {
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel)
+        CopyBox(box + panel * L::kKeyPanelBytes, map, panel * kRowBytes / sizeof(T), corner,
+                landed);
+    };
+    if (Lane() == 0) landed.ArriveExpecting(kPanels * L::kKeyPanelBytes);
+    __syncwarp();
+    if (Lane() * a_.box_rows < L::kKeys) copy(to + Lane() * a_.box_rows * kRowBytes);
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void LoadKeys(Step step, Corner corner) {
+    const auto handover = L::OfKeys(Keys().stage());
+    handover.freed.WaitOrTrap(Keys().parity() ^ 1);
+    if (Lane() == 0) L::StepAt(Keys().stage()) = step;
+    CopyTile<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), a_.k, corner,
+                                             handover.filled);
+  }
+
+  __device__ __forceinline__ void LoadValues() {
+    const auto handover = L::OfValues(Values().stage());
+    handover.freed.WaitOrTrap(Values().parity() ^ 1);
+    CopyTile<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), a_.v, values_,
+                                                  handover.filled);
+  }
+
+  static constexpr int kDotPanelChannels = kRowBytes / sizeof(typename L::Dot);
+
+  __device__ __forceinline__ void LoadQueries(Corner corner) const {
+#pragma unroll 1
+    for (int consumer = 0; consumer < L::kConsumers; ++consumer, corner.token += kGroupRows) {
+      const auto handover = L::OfQueries(consumer);
+      handover.freed.WaitOrTrap(works_ % 2 ^ 1);
+      if (!IsElected()) continue;
+      handover.filled.ArriveExpecting(L::kQueryBytes);
+#pragma unroll
+      for (int panel = 0; panel < L::kDotPanels; ++panel) {
+        CopyBox(L::Queries(consumer) + panel * L::kQueryPanelBytes, a_.q, panel * kDotPanelChannels,
+                corner, handover.filled);
+      }
+    }
+    __syncwarp();
+  }
+
+  // Queries that stay in shared memory are replaced at the last moment, so they must be in L2.
+  __device__ __forceinline__ void PrefetchQueries(Corner corner) const {
+    corner.token += Lane() / L::kDotPanels * kGroupRows;
+    if (Lane() < L::kConsumers * L::kDotPanels)
+      PrefetchBox(a_.q, Lane() % L::kDotPanels * kDotPanelChannels, corner);
+    __syncwarp();
+  }
+
+  const Arguments& a_;
+  const AttentionParams& p_;
+  unsigned works_ = 0;  // Tiles of queries loaded so far.
+  int turn_ = 0;        // Of the latest tile; tiles are taken in rising order.
+  unsigned steps_ = 0;
+  Corner values_{};
+};
+
+}  // namespace kernelserve::hopper

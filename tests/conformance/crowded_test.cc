@@ -1,0 +1,115 @@
+// Attention with more work than a GPU takes at once, so that a block goes from one piece to the
+// next and blocks share long sequences.
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "tests/conformance/attention_spec.h"
+#include "tests/conformance/conformance.h"
+
+namespace kernelserve {
+namespace {
+
+constexpr DType kE4M3 = DType::kFloat8E4M3;
+
+// `count` sequences with up to `most` of each, some with none.
+std::vector<Lengths> Varied(int64_t count, Lengths most) {
+  std::vector<Lengths> lengths(count);
+  for (int64_t i = 0; i < count; ++i)
+    lengths[i] = {i * 151 % (most.q + 1), i * 389 % (most.kv + 1)};
+  return lengths;
+}
+
+AttentionSpecs PrefillSpecs() {
+  AttentionSpecs specs;
+  for (const int64_t head_dim : {64, 128, 256}) {
+    const auto add = [&](AttentionSpec spec) {
+      spec.head_dim = head_dim;
+      spec.heads = 12;
+      spec.kv_heads = 3;
+      specs.push_back(spec);
+    };
+    add({.why = "one tile of keys for each", .q_len = 1000, .kv_len = 40, .batch = 5});
+    add({.why = "causal", .q_len = 777, .kv_len = 900, .batch = 5, .causal = true});
+    add({.why = "rows with no key", .q_len = 900, .kv_len = 300, .batch = 4, .causal = true});
+    add({.why = "a window", .q_len = 1500, .kv_len = 1500, .batch = 3, .window = {300, 10}});
+    add({.why = "growing scores", .q_len = 600, .kv_len = 900, .batch = 4, .magnitude = 5});
+    add({.why = "packed",
+         .layout = Layout::kThd,
+         .causal = true,
+         .sequences = Varied(20, {400, 600}),
+         .padding = {1, 2},
+         .sinks = true});
+    add({.why = "paged",
+         .layout = Layout::kThd,
+         .sequences = Varied(20, {400, 600}),
+         .page_size = 16,
+         .softcap = 20});
+    add({.why = "blocks", .q_len = 1100, .kv_len = 1100, .batch = 4, .block_mask = "bhqk"});
+    add({.why = "float8",
+         .causal = true,
+         .sequences = Varied(12, {500, 700}),
+         .cache_dtype = kE4M3,
+         .quantized_q = true,
+         .scales = Scales::kPerHead});
+  }
+  return specs;
+}
+
+AttentionSpecs DecodeSpecs() {
+  std::vector<Lengths> skewed(40, {1, 300});
+  skewed[7].kv = 30000;
+  AttentionSpecs specs;
+  for (const DType cache : {DType::kNone, kE4M3}) {
+    const auto add = [&](AttentionSpec spec) {
+      spec.causal = true;
+      spec.cache_dtype = cache;
+      spec.scales = cache == kE4M3 ? Scales::kScalar : Scales::kNone;
+      specs.push_back(spec);
+    };
+    add({.why = "one long sequence", .q_len = 1, .kv_len = 40000, .heads = 8, .kv_heads = 1});
+    add({.why = "one among short ones",
+         .head_dim = 128,
+         .heads = 8,
+         .kv_heads = 2,
+         .sequences = skewed,
+         .page_size = 16,
+         .sinks = true});
+    add({.why = "several queries",
+         .head_dim = 128,
+         .heads = 16,
+         .kv_heads = 2,
+         .layout = Layout::kThd,
+         .sequences = Varied(30, {16, 1500}),
+         .page_size = 32});
+    add({.why = "more sequences than blocks",
+         .head_dim = 256,
+         .sequences = Varied(600, {2, 40}),
+         .page_size = 4});
+    add({.why = "latent heads",
+         .head_dim = 576,
+         .value_dim = 512,
+         .heads = 128,
+         .kv_heads = 1,
+         .sequences = {{1, 3000}, {2, 500}},
+         .page_size = 64});
+  }
+  return specs;
+}
+
+using CrowdedTest = Conformance;
+TEST_P(CrowdedTest, Prefill) { Expect(BuildForward(PrefillSpecs(), DType::kBFloat16)); }
+TEST_P(CrowdedTest, Decode) { Expect(BuildForward(DecodeSpecs(), DType::kFloat16)); }
+
+std::vector<Subject> TensorCoreSubjects() {
+  std::vector<Subject> subjects = SubjectsFor(Attention::kName);
+  std::erase_if(subjects, [](const Subject& subject) {
+    return subject.backend != "decode" && subject.backend != "hopper" && subject.backend != "flash";
+  });
+  return subjects;
+}
+INSTANTIATE_TEST_SUITE_P(, CrowdedTest, testing::ValuesIn(TensorCoreSubjects()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace kernelserve
