@@ -1,20 +1,58 @@
 // What every backward kernel starts from: each query's LSE and dot(dout, out), and from those the
 // gradient of the sinks. Rows that are not used get stats too, which nothing reads.
 #include "kernels/cuda/backward_common.cuh"
+#include "kernels/cuda/flash/mma.cuh"
 
 namespace kernelserve {
 namespace {
 
+constexpr int kRowLanes = 8, kChunkChannels = 8;
+
+// Whether a view's rows are made of whole, aligned chunks of 16-bit elements.
+bool IsInChunks(const HeadsView& view, int channels) {
+  const int64_t bits = view.batch_stride | view.head_stride | view.token_stride | channels |
+                       reinterpret_cast<intptr_t>(view.data) / 2;
+  return view.dtype != DType::kFloat32 && view.channel_stride == 1 && bits % kChunkChannels == 0;
+}
+
+__device__ __forceinline__ float ChunkedRowDot(const HeadsView& a, int64_t a_row,
+                                               const HeadsView& b, int64_t b_row, int channels) {
+  const auto load = [](const HeadsView& view, int64_t offset) {
+    return *reinterpret_cast<const uint4*>(static_cast<const uint16_t*>(view.data) + offset);
+  };
+  const auto widen = [](DType dtype, uint32_t pair) {
+    return dtype == DType::kFloat16 ? Unpack<__half>(pair) : Unpack<__nv_bfloat16>(pair);
+  };
+  float sum = 0;
+  const auto add = [&](uint32_t a_pair, uint32_t b_pair) {
+    const float2 left = widen(a.dtype, a_pair), right = widen(b.dtype, b_pair);
+    sum = fmaf(left.y, right.y, fmaf(left.x, right.x, sum));
+  };
+#pragma unroll 2
+  for (int d = threadIdx.x % kRowLanes * kChunkChannels; d < channels;
+       d += kRowLanes * kChunkChannels) {
+    const uint4 left = load(a, a_row + d), right = load(b, b_row + d);
+    add(left.x, right.x);
+    add(left.y, right.y);
+    add(left.z, right.z);
+    add(left.w, right.w);
+  }
+  return SumOverLanes<kRowLanes>(sum);
+}
+
 __global__ void GatherStats(const __grid_constant__ AttentionBackwardParams b, QueryStats* stats,
-                            int64_t rows) {
+                            int64_t rows, bool in_chunks) {
+  constexpr int kWarpRows = kWarpSize / kRowLanes;
   const AttentionParams& p = b.forward;
-  ForEachWarpItem(rows, [&](int64_t row, int lane) {
+  ForEachWarpItem(CeilDiv<int64_t>(rows, kWarpRows), [&](int64_t item, int lane) {
+    const int64_t row = std::min(item * kWarpRows + lane / kRowLanes, rows - 1);
     const int64_t batch_head = row / p.q_len, batch = batch_head / p.q_heads;
     const int query = row - batch_head * p.q_len, head = batch_head - batch * p.q_heads;
     const float lse = p.lse.FloatAt(p.lse.Offset(batch, head, query));
-    const float delta = RowDot<kWarpSize>(b.dout, b.dout.Offset(batch, head, query), p.out,
-                                          p.out.Offset(batch, head, query), p.value_dim);
-    if (lane == 0) stats[row] = {lse == -kInf ? kInf : lse, delta};
+    const int64_t dout = b.dout.Offset(batch, head, query), out = p.out.Offset(batch, head, query);
+    const float delta = in_chunks ? ChunkedRowDot(b.dout, dout, p.out, out, p.value_dim)
+                                  : RowDot<kRowLanes>(b.dout, dout, p.out, out, p.value_dim);
+    if (lane % kRowLanes == 0) stats[row] = {lse == -kInf ? kInf : lse, delta};
   });
 }
 
@@ -42,7 +80,9 @@ cudaError_t LaunchBackwardPrologue(const AttentionBackwardParams& params, Backwa
                                    cudaStream_t stream) {
   const AttentionParams& p = params.forward;
   const int64_t rows = int64_t{p.cu_seqlens_q.present() ? 1 : p.batch} * p.q_heads * p.q_len;
-  GatherStats<<<WarpLoopGrid(rows), kWarpLoopThreads, 0, stream>>>(params, scratch.stats, rows);
+  GatherStats<<<WarpLoopGrid(rows * kRowLanes / kWarpSize), kWarpLoopThreads, 0, stream>>>(
+      params, scratch.stats, rows,
+      IsInChunks(params.dout, p.value_dim) && IsInChunks(p.out, p.value_dim));
   if (const cudaError_t error = cudaGetLastError();
       error != cudaSuccess || !params.dsinks.present())
     return error;

@@ -3,7 +3,7 @@
 namespace kernelserve {
 namespace {
 
-using flash::LaunchBackward, flash::Shape, flash::Sums;
+using flash::LaunchBackward, flash::PairShape, flash::Shape, flash::Sums;
 
 template <typename T, typename OfQueries, typename OfKeys, bool kOptions>
 cudaError_t LaunchBothSides(const AttentionBackwardParams& b, BackwardScratch scratch,
@@ -11,7 +11,9 @@ cudaError_t LaunchBothSides(const AttentionBackwardParams& b, BackwardScratch sc
   if (const cudaError_t error =
           LaunchBackward<T, OfQueries, Sums::kDq, kOptions>(b, scratch, stream))
     return error;
-  if constexpr (OfKeys::kHeadDim < kFlashMaxHeadDim) {
+  if constexpr (std::is_same_v<OfKeys, PairShape<OfKeys::kHeadDim, OfKeys::kKeys>>) {
+    return LaunchBackward<T, OfKeys, Sums::kDkAndDvInPairs, kOptions>(b, scratch, stream);
+  } else if constexpr (OfKeys::kHeadDim < kFlashMaxHeadDim) {
     return LaunchBackward<T, OfKeys, Sums::kDkAndDv, kOptions>(b, scratch, stream);
   } else {
     if (const cudaError_t error =
@@ -35,10 +37,10 @@ cudaError_t LaunchForHeadSize(const AttentionBackwardParams& b, BackwardScratch 
     return LaunchBothSides<T, Shape<128, 4, 16, 32>, Shape<128, 4, 16, 32>, true>(b, scratch,
                                                                                   stream);
   }
-  if (channels > 64)
-    return LaunchBothSides<T, Shape<128, 4, 32, 32>, Shape<128, 4, 16, 64>, false>(b, scratch,
-                                                                                   stream);
-  return LaunchBothSides<T, Shape<64, 4, 32, 32>, Shape<64, 4, 32, 32>, false>(b, scratch, stream);
+  if (channels <= 64)
+    return LaunchBothSides<T, Shape<64, 4, 32, 32>, Shape<64, 4, 32, 32>, false>(b, scratch,
+                                                                                 stream);
+  return LaunchBothSides<T, Shape<128, 4, 32, 32>, PairShape<128, 48>, false>(b, scratch, stream);
 }
 
 }  // namespace

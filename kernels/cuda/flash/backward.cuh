@@ -21,7 +21,14 @@
 namespace kernelserve::flash {
 
 // At head size 256, dk and dv together would fill the registers, so each gets a launch.
-enum class Sums { kDq, kDkAndDv, kDk, kDv };
+enum class Sums { kDq, kDkAndDv, kDkAndDvInPairs, kDk, kDv };
+
+// A warp that sums both dk and dv has registers for few keys, and then waits on shared memory. In
+// pairs, one warp finds the weights and sums dv, and hands the weights to another, which sums dk.
+template <int kHeadDim, int kQueriesInTile>
+struct PairShape : Shape<kHeadDim, 2, 32, kQueriesInTile> {
+  static constexpr int kThreads = 4 * kWarpSize;
+};
 
 template <typename T, typename S, Sums kSums, bool kOptions>
 class BackwardBlock {
@@ -29,7 +36,10 @@ class BackwardBlock {
   static constexpr bool kKeepsKeys = kSums != Sums::kDq;
   static constexpr int kStageBytes =
       2 * S::KeyTile::kBytes + RoundUp<int>(S::kKeys * sizeof(QueryStats), 128);
-  static constexpr int kSharedBytes = 2 * S::QueryTile::kBytes + 2 * kStageBytes;
+  static constexpr bool kInPairs = kSums == Sums::kDkAndDvInPairs;
+  static constexpr int kWeightBytes = kInPairs ? S::kQueries * S::kKeys * sizeof(T) : 0;
+  static constexpr int kSharedBytes = 2 * S::QueryTile::kBytes + 2 * kStageBytes + kWeightBytes;
+  static_assert(!kInPairs || !kOptions);
   static_assert(kSharedBytes <= 99 << 10, "the least that a card from sm_80 on gives a block");
 
   // `head` is the first that reads the kept rows.
@@ -50,7 +60,11 @@ class BackwardBlock {
       WaitForCopies();
       __syncthreads();
       if (!Done(next)) LoadStage(stage ^ 1, next);
-      Accumulate(stage, step);
+      if constexpr (kInPairs) {
+        AccumulateInPairs(stage, step);
+      } else {
+        Accumulate(stage, step);
+      }
       step = next;
     }
     Store();
@@ -206,6 +220,59 @@ class BackwardBlock {
     }
   }
 
+  __device__ __forceinline__ void AccumulateInPairs(int stage, Step step) {
+    const int side = SumsValues() ? 0 : 1;
+    Scores scores;
+    MultiplyKeys<T, S>(scores, KeptTile(side).DownThenAcross(WarpRow(), Lane()),
+                       StreamedTile(stage, side).AcrossThenDown(0, Lane()));
+    if (SumsValues()) {
+      GiveWeights(stage, step, scores);
+    } else {
+      TakeWeights(stage, scores);
+    }
+    MultiplyValues<T, S>(of_dots_, scores, StreamedTile(stage, 1 - side).DownThenAcross(0, Lane()));
+  }
+
+  // The weights of a lane's columns i and i + 1, in each of its four rows.
+  static __device__ __forceinline__ uint4& HandedWeights(int i) {
+    return SharedAt<uint4>(StreamedTile(2, 0).address + WarpRow() * S::kKeys * sizeof(T) +
+                           (i / 2 * kWarpSize + Lane()) * sizeof(uint4));
+  }
+  static __device__ __forceinline__ int PairBarrier() { return 1 + WarpRow() / S::kWarpRows; }
+
+  __device__ __forceinline__ void GiveWeights(int stage, Step step, Scores& scores) const {
+    const Fragment<Scores, /*kTransposed=*/true> fragment(first_row_ + WarpRow(), step.first);
+    const float to_log2 = p_.scale * kLog2E;
+    fragment.ForEach([&](int row, int i) {
+      scores.At(row, i) =
+          FastExp2(fmaf(scores.At(row, i), to_log2, -StatsAt(stage, row, i).lse * kLog2E));
+    });
+    fragment.Set(scores, fragment.template Hidden<false>(head_), 0);
+#pragma unroll
+    for (int i = 0; i < Scores::kLaneColumns; i += 2) {
+      const auto pack = [&](int row) { return Pack<T>(scores.At(row, i), scores.At(row, i + 1)); };
+      HandedWeights(i) = {pack(0), pack(1), pack(2), pack(3)};
+    }
+    ArriveAt(PairBarrier(), 2 * kWarpSize);
+  }
+
+  __device__ __forceinline__ void TakeWeights(int stage, Scores& gradients) const {
+    Fragment<Scores, /*kTransposed=*/true>::ForEach(
+        [&](int row, int i) { gradients.At(row, i) -= StatsAt(stage, row, i).delta; });
+    SyncThreads(PairBarrier(), 2 * kWarpSize);
+#pragma unroll
+    for (int i = 0; i < Scores::kLaneColumns; i += 2) {
+      const uint4 handed = HandedWeights(i);
+      const uint32_t pairs[] = {handed.x, handed.y, handed.z, handed.w};
+#pragma unroll
+      for (int row = 0; row < Scores::kLaneRows; ++row) {
+        const float2 weights = Unpack<T>(pairs[row]);
+        gradients.At(row, i) *= weights.x;
+        gradients.At(row, i + 1) *= weights.y;
+      }
+    }
+  }
+
   __device__ __forceinline__ void Store() {
     const Rows& rows = kKeepsKeys ? head_.sequence.kv : head_.sequence.q;
     const int row = first_row_ + WarpRow();
@@ -222,7 +289,10 @@ class BackwardBlock {
           view.Offset(head_.batch, kKeepsKeys ? head_.kv_head : head_.head, rows.start + row);
       StoreRows<T, S>(gradient, KeptTile(tile), {view, offset, rows.owned - row, channels});
     };
-    if constexpr (kSums != Sums::kDv)
+    if constexpr (kInPairs) {
+      store(of_dots_, SumsValues() ? 1 : p_.scale, 0, SumsValues() ? b_.dv : b_.dk,
+            SumsValues() ? p_.value_dim : p_.head_dim);
+    } else if constexpr (kSums != Sums::kDv)
       store(of_dots_, p_.scale, 0, kKeepsKeys ? b_.dk : b_.dq, p_.head_dim);
     if constexpr (kSums == Sums::kDkAndDv || kSums == Sums::kDv) {
       store(of_values_, p_.dropout.kept_scale, 1, b_.dv, p_.value_dim);
@@ -230,7 +300,11 @@ class BackwardBlock {
   }
 
   static __device__ __forceinline__ int Lane() { return threadIdx.x % kWarpSize; }
-  static __device__ __forceinline__ int WarpRow() { return threadIdx.x / kWarpSize * S::kWarpRows; }
+  static __device__ __forceinline__ int WarpRow() {
+    const int row = threadIdx.x / kWarpSize * S::kWarpRows;
+    return kInPairs ? row % S::kQueries : row;
+  }
+  static __device__ __forceinline__ bool SumsValues() { return threadIdx.x < S::kThreads / 2; }
 
   const AttentionBackwardParams& b_;
   const AttentionParams& p_;
@@ -238,7 +312,7 @@ class BackwardBlock {
   const AttentionHead head_;
   const int first_row_;
   QueryStats own_stats_[Scores::kLaneRows] = {};
-  Gradient of_dots_;    // dq or dk, before the scale.
+  Gradient of_dots_;    // dq or dk, before the scale. In pairs, whichever the warp sums.
   Gradient of_values_;  // dv
 };
 

@@ -29,6 +29,14 @@ __device__ __forceinline__ void CopyAsync(uint32_t to, const float2* from, bool 
 // Waits for this thread's copies. Others see them after a barrier.
 __device__ __forceinline__ void WaitForCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+// Barriers by number, for some of a block's threads. Number 0 is __syncthreads.
+__device__ __forceinline__ void SyncThreads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+__device__ __forceinline__ void ArriveAt(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 // Loads four 8 x 8 matrices; lanes 8i to 8i + 7 give the row addresses of matrix i.
 __device__ __forceinline__ void LoadMatrices(uint32_t (&to)[4], uint32_t row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -78,6 +86,15 @@ __device__ __forceinline__ uint32_t Pack(float low, float high) {
   } else {
     const __nv_bfloat162 packed = __floats2bfloat162_rn(low, high);
     return reinterpret_cast<const uint32_t&>(packed);
+  }
+}
+
+template <typename T>
+__device__ __forceinline__ float2 Unpack(uint32_t pair) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __half22float2(reinterpret_cast<const __half2&>(pair));
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
   }
 }
 

@@ -63,14 +63,6 @@ struct Slot {
   __device__ __forceinline__ uint32_t parity() const { return count / kStages % 2; }
 };
 
-// Barriers by number, for some of a block's threads. Number 0 is __syncthreads.
-__device__ __forceinline__ void SyncThreads(int barrier, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-__device__ __forceinline__ void ArriveAt(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-
 // Orders this thread's writes to shared memory before later tensor copies and products.
 __device__ __forceinline__ void FenceSharedWrites() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
