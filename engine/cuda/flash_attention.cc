@@ -35,7 +35,8 @@ class FlashAttention final : public CudaBackend<Attention> {
 
   absl::Status RunOp(const Attention& op, const RunContext& context) override {
     const AttentionParams p = op.Params();
-    if (p.IsPlain() && p.scale >= kPlainFlashMinScale)
+    // The two kernels round differently, and a ragged batch can only have the second.
+    if (p.IsPlain() && !p.batch_invariant && p.scale >= kPlainFlashMinScale)
       return ToStatus(LaunchPlainFlashAttention(p, stream()));
     KS_ASSIGN_OR_RETURN(const Sequence* sequences, PlanSequences(p, context, stream()));
     return ToStatus(LaunchFlashAttention(p, sequences, stream()));

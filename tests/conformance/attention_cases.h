@@ -38,7 +38,7 @@ AttentionSpecs BackwardStorageSpecs();
 Case RandomAttentionCase(uint64_t seed);
 Case RandomBackwardCase(uint64_t seed);
 
-// For a backend that takes only dense 16-bit attention, and would decline nearly all of those.
+// Dense and in 16 bits, for the kernels that few of those reach.
 Case RandomDenseAttentionCase(uint64_t seed);
 Case RandomDenseBackwardCase(uint64_t seed);
 

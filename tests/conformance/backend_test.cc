@@ -43,8 +43,6 @@ AttentionSpecs SelfTestSpecs() {
 template <Cases (*Build)(const AttentionSpecs&, DType)>
 class SpecTest : public Conformance {
  protected:
-  static bool dense_only() { return GetParam().backend == "cudnn"; }
-
   void ExpectOf(const AttentionSpecs& specs) {
     if (GetParam().backend == "reference") {  // It is slow, and its arithmetic is always float64.
       Expect(Build(specs, DType::kBFloat16));
@@ -67,9 +65,8 @@ TEST_P(AttentionTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
 TEST_P(AttentionTest, Dropout) { ExpectOf(DropoutSpecs()); }
 TEST_P(AttentionTest, BadIndices) { ExpectInEachDType(AttentionBadIndexCases); }
 TEST_P(AttentionTest, KnownAnswers) { ExpectInEachDType(AttentionKnownAnswers); }
-TEST_P(AttentionTest, RandomOptions) {
-  ExpectOfRandomCases(dense_only() ? RandomDenseAttentionCase : RandomAttentionCase);
-}
+TEST_P(AttentionTest, RandomOptions) { ExpectOfRandomCases(RandomAttentionCase); }
+TEST_P(AttentionTest, RandomDenseOptions) { ExpectOfRandomCases(RandomDenseAttentionCase); }
 
 TEST_P(AttentionTest, SelfTest) {
   AttentionSpecs specs = SelfTestSpecs();
@@ -93,9 +90,8 @@ TEST_P(BackwardTest, ScoreOptions) { ExpectOf(ScoreSpecs()); }
 TEST_P(BackwardTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
 TEST_P(BackwardTest, Dropout) { ExpectOf(DropoutSpecs()); }
 TEST_P(BackwardTest, BadIndices) { ExpectInEachDType(BackwardBadIndexCases); }
-TEST_P(BackwardTest, RandomOptions) {
-  ExpectOfRandomCases(dense_only() ? RandomDenseBackwardCase : RandomBackwardCase);
-}
+TEST_P(BackwardTest, RandomOptions) { ExpectOfRandomCases(RandomBackwardCase); }
+TEST_P(BackwardTest, RandomDenseOptions) { ExpectOfRandomCases(RandomDenseBackwardCase); }
 TEST_P(BackwardTest, SelfTest) {
   ExpectSelfTestsToPass(BuildBackward(SelfTestSpecs(), DType::kFloat16));
 }

@@ -80,6 +80,12 @@ bool MustDecline(const Subject& subject, const Op& op) {
   return subject.must_decline != nullptr && subject.must_decline(op);
 }
 
+bool MustDeclineAny(const Subject& subject, const Cases& cases) {
+  return std::ranges::any_of(cases, [&](const Case& test) {
+    return Validate(test.op).ok() && MustDecline(subject, test.op);
+  });
+}
+
 absl::Status SelfTest(Runner& runner, AnyBackend& backend, const Subject& subject, const Op& like) {
   KS_ASSIGN_OR_RETURN(ScratchOp scratch, ScratchOp::Plan(like));
   const Verdict verdict = AwaitVerdict(runner, backend, scratch.op());
@@ -173,10 +179,7 @@ std::vector<PlacedCase> Conformance::RunAndJudge(const Cases& cases, int64_t ver
 std::vector<PlacedCase> Conformance::Expect(const Cases& cases) {
   std::vector<PlacedCase> finished =
       RunAndJudge(cases, GetParam().device == "cpu" ? kVerifyFlops : kCudaTableVerifyFlops);
-  const bool tests_declining =
-      backend() != nullptr && std::ranges::any_of(cases, [](const Case& test) {
-        return Validate(test.op).ok() && MustDecline(GetParam(), test.op);
-      });
+  const bool tests_declining = backend() != nullptr && MustDeclineAny(GetParam(), cases);
   EXPECT_TRUE(!finished.empty() || tests_declining) << "no case ran, so nothing was tested";
   return finished;
 }
@@ -206,14 +209,16 @@ void Conformance::ExpectOfRandomCases(absl::FunctionRef<Case(uint64_t seed)> dra
   const bool slow = GetParam().slow_to_prepare || GetParam().backend == "reference";
   const int64_t count = Setting("KERNELSERVE_DRAWS", slow ? 40 : 120);
   size_t ran = 0;
+  bool tests_declining = false;
   for (int64_t done = 0; done < count && device().Synchronize().ok();) {
     Cases cases;
     for (; done < count && std::ssize(cases) < kAtOnce; ++done) cases.push_back(draw(first + done));
     ran += RunAndJudge(cases, kVerifyFlops).size();
+    tests_declining |= backend() != nullptr && MustDeclineAny(GetParam(), cases);
   }
   std::cout << "  " << GetParam() << " ran " << ran << " of " << count << " draws of "
             << GetParam().op << ", from draw " << first << "\n";
-  EXPECT_GT(ran, 0U) << "no case ran, so nothing was tested";
+  EXPECT_TRUE(ran > 0 || tests_declining) << "no case ran, so nothing was tested";
 }
 
 }  // namespace kernelserve

@@ -40,9 +40,6 @@ cudaError_t LaunchDecode(Job job, cudaStream_t stream) {
   error = cudaDeviceGetAttribute(&multiprocessor_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
                                  device);
   if (error != cudaSuccess) return error;
-#ifdef KS_TUNE
-  if (tune_smem) multiprocessor_bytes = tune_smem;
-#endif
   job.ring = MakeRing(job.p, S::kTileBytes,
                       multiprocessor_bytes / kBlocksPerMultiprocessor - kReservedSharedBytes -
                           int{sizeof(BlockState)} - S::kParkedBytes);
@@ -55,9 +52,6 @@ cudaError_t LaunchDecode(Job job, cudaStream_t stream) {
 
 template <int kElementBytes>
 cudaError_t LaunchForHeadSize(const Job& job, cudaStream_t stream) {
-#ifdef KS_ONLY_128
-  return LaunchDecode<Shape<128, kElementBytes>>(job, stream);
-#else
   switch (PaddedHeadDim(job.p)) {
     case 64:
       return LaunchDecode<Shape<64, kElementBytes>>(job, stream);
@@ -68,7 +62,6 @@ cudaError_t LaunchForHeadSize(const Job& job, cudaStream_t stream) {
     default:
       return LaunchDecode<Shape<kDecodeMaxHeadDim, kElementBytes>>(job, stream);
   }
-#endif
 }
 
 cudaError_t LaunchMerge(const Job& job, cudaStream_t stream) {
@@ -100,10 +93,7 @@ int64_t DecodeWorkspaceBytes(const AttentionParams& params, int multiprocessors)
 
 cudaError_t LaunchDecodeAttention(const AttentionParams& params, void* workspace,
                                   ErrorRecord* errors, const LaunchContext& context) {
-  decode::Schedule schedule = decode::MakeSchedule(params, context.multiprocessors);
-#ifdef KS_TUNE
-  Tune(schedule, params);
-#endif
+  const decode::Schedule schedule = decode::MakeSchedule(params, context.multiprocessors);
   const decode::Job job{
       .p = params,
       .schedule = schedule,

@@ -20,8 +20,9 @@ struct Shape {
   static constexpr int kKeys = TileKeys(kHeadDim, kElementBytes), kRows = TileRows(kHeadDim);
   static constexpr int kWarpRows = kRows / kWarps;
 
-  // An odd number of 16-byte chunks, so that 8 rows of a column lie in different banks.
-  static constexpr int kPitch = kHeadDim * kElementBytes + 16;
+  // Chunk c of row r, both of 16 bytes, lies at c ^ (r % 8), so 8 rows of a column are in different
+  // banks.
+  static constexpr int kPitch = RoundUp(kHeadDim * kElementBytes, 128);
   static constexpr int kTileBytes = kKeys * kPitch;
   static constexpr int kRecordFloats = RecordFloats(kValueDim);
 
@@ -30,8 +31,19 @@ struct Shape {
   static constexpr int kParkedWords = kHeadDim > 256 ? 32 : 0;
   static constexpr int kParkedBytes = kParkedWords * 4 * kThreads;
 
-  static_assert(kPitch / 16 % 2 == 1 && kKeys % kStepKeys == 0 && kChunkKeys % kKeys == 0);
+  static_assert(kKeys % kStepKeys == 0 && kChunkKeys % kKeys == 0);
 };
+
+// Of one of the first 8 chunks of a row, from the start of a tile.
+template <typename S>
+__device__ __forceinline__ uint32_t ChunkOffset(int row, int chunk) {
+  return row * S::kPitch + (chunk ^ (row % 8)) * 16;
+}
+
+// Given the address of a chunk under 2, that of the chunk 2 * `pairs` further along.
+__device__ __forceinline__ uint32_t ChunksOn(uint32_t chunk, int pairs) {
+  return (chunk ^ (pairs % 4 * 32)) + pairs / 4 * 128;
+}
 
 // Where tiles of k and v wait in shared memory.
 struct Ring {

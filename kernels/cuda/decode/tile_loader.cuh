@@ -9,26 +9,6 @@
 
 namespace kernelserve::decode {
 
-#ifndef KS_COPY
-#define KS_COPY 0
-#endif
-__device__ __forceinline__ void CopyOnce(uint32_t to, const void* from, bool inside) {
-#if KS_COPY == 0
-  CopyAsync(to, from, inside);
-#elif KS_COPY == 1
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(inside ? 16 : 0));
-#elif KS_COPY == 2
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(inside ? 16 : 0));
-#else
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
-               "l"(from), "r"(inside ? 16 : 0), "l"(policy));
-#endif
-}
-
 // Waits until at most `pending` of this thread's tiles are still on their way.
 __device__ __forceinline__ void WaitForTiles(int pending) {
   static_assert(Ring::kMostStages - 2 == 3);
@@ -104,17 +84,16 @@ class TileLoader {
     const auto* const column = static_cast<const std::byte*>(view.data) +
                                view.ChannelOffset(own_channel) * S::kElementBytes;
     const int64_t sweep_bytes = view.ChannelOffset(kSweepChannels) * S::kElementBytes;
-    const uint32_t to = tile + (FirstRow() + own_row) * S::kPitch + own_channel * S::kElementBytes;
 #pragma unroll
     for (int row = 0; row < kWarpKeys; row += kWarpSize / kRowLanes) {
       const std::byte* from =
           column + __shfl_sync(kWholeWarp, row_offset, row + own_row) * S::kElementBytes;
+      const uint32_t to = tile + ChunkOffset<S>(FirstRow() + own_row + row, Lane() % kRowLanes);
       const int channels_left = (rows >> own_row >> row & 1) != 0 ? channels - own_channel : 0;
 #pragma unroll
       for (int channel = 0; channel < kChannels; channel += kSweepChannels) {
         if (channel + kSweepChannels <= kChannels || channel + own_channel < kChannels) {
-          CopyOnce(to + row * S::kPitch + channel * S::kElementBytes, from,
-                   channel < channels_left);
+          CopyAsync(to + channel * S::kElementBytes, from, channel < channels_left);
         }
         from += sweep_bytes;
       }

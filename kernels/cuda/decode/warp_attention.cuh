@@ -175,11 +175,11 @@ class WarpAttention {
                                     q.x, q.y);
       }
     };
-    k += Lane() % 16 * S::kPitch + Lane() / 16 * 16;
+    k += ChunkOffset<S>(Lane() % 16, Lane() / 16);
 #pragma unroll
     for (int n = 0; n < S::kHeadDim * S::kElementBytes / 32; ++n) {
       uint32_t words[4];
-      LoadMatrices(words, k + n * 32);
+      LoadMatrices(words, ChunksOn(k, n));
       if constexpr (S::kQuantized) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
@@ -260,12 +260,12 @@ class WarpAttention {
       for (int block = 0; block < kBlocks; ++block)
         Mma<Operand<kDType>, false>(out_[step][block], values, packed[block][0], packed[block][1]);
     };
-    v += S::kQuantized ? Lane() % 16 * S::kPitch + Lane() / 16 * 16
-                       : (Lane() / 16 * 8 + Lane() % 8) * S::kPitch + Lane() / 8 % 2 * 16;
+    v += S::kQuantized ? ChunkOffset<S>(Lane() % 16, Lane() / 16)
+                       : ChunkOffset<S>(Lane() / 16 * 8 + Lane() % 8, Lane() / 8 % 2);
 #pragma unroll
     for (int n = 0; n < S::kValueDim * S::kElementBytes / 32; ++n) {
       uint32_t words[4];
-      LoadMatricesTransposed(words, v + n * 32);
+      LoadMatricesTransposed(words, ChunksOn(v, n));
       if constexpr (S::kQuantized) {
         // A word has two channels of two keys. Even channels become the operand's upper 8 rows.
 #pragma unroll

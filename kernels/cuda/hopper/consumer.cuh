@@ -33,7 +33,6 @@ class Consumer {
   using Out = typename Epilogue<L>::Out;
   static constexpr bool kQueriesInRegisters = L::kTuning.queries_in_registers;
   static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kKeys / 16;
-  static constexpr int kFirstTurnBarrier = 1, kFirstOwnBarrier = 1 + L::kConsumers;
 
   enum class Place { kVeryFirst, kFirstOfTile, kWithinTile };
 
@@ -60,28 +59,14 @@ class Consumer {
     PassTurn();
 
     WaitForProducts<kPlace == Place::kVeryFirst ? 0 : 1>();
-    scores.Pin();
-    flags_ = step.flags;
-    Free(L::OfKeys(Keys().stage()));
-    if (!kQueriesInRegisters && (flags_ & Step::kLast) != 0) Free(L::OfQueries(Index()));
-    if ((flags_ & (Step::kRescore | Step::kCrossesBegin | Step::kCrossesEnd)) != 0)
-      Adjust(scores, step.first_key);
-
     const Softmax::Row finished[2] = {softmax_.Partial(0), softmax_.Partial(1)};
-    if constexpr (kPlace != Place::kWithinTile) softmax_.Begin(L::WorkAt(works_).scale);
-    const bool moved = softmax_.template Weigh < kPlace != Place::kWithinTile > (scores);
-    scores.Pin();
+    const bool moved = Weigh<kPlace>(scores, step);
 
     // Being a loop, this also keeps the compiler from waiting for the product before the softmax.
     AwaitKeys({steps_ + 1});
     if constexpr (kPlace != Place::kVeryFirst) FinishValues();
-    steps_ = __shfl_sync(kWholeWarp, steps_ + 1, 0);  // Keeps it in a uniform register.
-    scores.Pin();
-#pragma unroll
-    for (int i = 0; i < kKeySlices * 4; ++i) {
-      weights_[i / 4].words[i % 4] =
-          Pack<typename L::Weight>(scores.values[2 * i], scores.values[2 * i + 1]);
-    }
+    CountStep();
+    PackWeights(scores);
     if constexpr (kPlace == Place::kWithinTile) {
       if (moved) softmax_.Rescale(out_);
     } else {
@@ -90,13 +75,40 @@ class Consumer {
     }
   }
 
+  // Turns finished scores into weights. True if the output must be rescaled.
+  template <Place kPlace>
+  __device__ __forceinline__ bool Weigh(Scores& scores, Step step) {
+    scores.Pin();
+    flags_ = step.flags;
+    Free(L::OfKeys(Keys().stage()));
+    if (!kQueriesInRegisters && (flags_ & Step::kLast) != 0) Free(L::OfQueries(Index()));
+    if ((flags_ & (Step::kRescore | Step::kCrossesBegin | Step::kCrossesEnd)) != 0)
+      Adjust(scores, step.first_key);
+    if constexpr (kPlace != Place::kWithinTile) softmax_.Begin(L::WorkAt(works_).scale);
+    const bool moved = softmax_.template Weigh < kPlace != Place::kWithinTile > (scores);
+    scores.Pin();
+    return moved;
+  }
+
+  // The shuffle keeps the count in a uniform register.
+  __device__ __forceinline__ void CountStep() { steps_ = __shfl_sync(kWholeWarp, steps_ + 1, 0); }
+
+  __device__ __forceinline__ void PackWeights(Scores& scores) {
+    scores.Pin();
+#pragma unroll
+    for (int i = 0; i < kKeySlices * 4; ++i) {
+      weights_[i / 4].words[i % 4] =
+          Pack<typename L::Weight>(scores.values[2 * i], scores.values[2 * i + 1]);
+    }
+  }
+
   // Consumers issue their products in turn, so that one's softmax runs beside another's products.
   __device__ __forceinline__ void AwaitTurn() const {
-    if (L::kTuning.take_turns) SyncThreads(kFirstTurnBarrier + Index(), 2 * kGroupThreads);
+    if (L::kTuning.take_turns) SyncThreads(L::kFirstTurnBarrier + Index(), 2 * kGroupThreads);
   }
   __device__ __forceinline__ void PassTurn() const {
     if (L::kTuning.take_turns)
-      ArriveAt(kFirstTurnBarrier + (Index() + 1) % L::kConsumers, 2 * kGroupThreads);
+      ArriveAt(L::kFirstTurnBarrier + (Index() + 1) % L::kConsumers, 2 * kGroupThreads);
   }
 
   // False if there are no more.
@@ -149,7 +161,7 @@ class Consumer {
         SharedAt<uint4>(L::Values(Values().stage()) + panel * L::kKeyPanelBytes - back) = {};
     }
     FenceSharedWrites();
-    SyncThreads(kFirstOwnBarrier + Index(), kGroupThreads);
+    SyncThreads(L::kFirstOwnBarrier + Index(), kGroupThreads);
   }
 
   __device__ __forceinline__ void StartValues() {

@@ -7,6 +7,8 @@ namespace {
 
 constexpr Tuning k64{.head_dim = 64, .value_dim = 64, .keys = 128};
 constexpr Tuning k128{.head_dim = 128, .value_dim = 128, .keys = 128};
+constexpr Tuning k192And128{
+    .head_dim = 192, .value_dim = 128, .keys = 128, .queries_in_registers = false};
 constexpr Tuning k256{.head_dim = 256, .value_dim = 256, .keys = 64, .queries_in_registers = false};
 
 // Nothing here may depend on lengths or on the batch, which keeps every op batch-invariant.
@@ -16,6 +18,8 @@ cudaError_t LaunchForHeadSize(const AttentionParams& p, const HopperScratch& scr
   const int channels = std::max(p.head_dim, p.value_dim);
   if (channels <= 64) return LaunchForward<Layout<T, T, k64>>(p, scratch, context);
   if (channels <= 128) return LaunchForward<Layout<T, T, k128>>(p, scratch, context);
+  if (p.head_dim <= 192 && p.value_dim <= 128)
+    return LaunchForward<Layout<T, T, k192And128>>(p, scratch, context);
   return LaunchForward<Layout<T, T, k256>>(p, scratch, context);
 }
 

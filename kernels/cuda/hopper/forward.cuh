@@ -4,7 +4,8 @@
 //
 // Tiles    q, k and v arrive by TMA; k and v each through a ring. Tiles that the band or the block
 //          mask hides are never loaded.
-// Warps    0      the producer, which does all the scheduling. 1 to 3 only give up their registers.
+// Warps    0      the producer, which does all the scheduling.
+//          1 to 3 give up their registers, and help to load small pages.
 //          4 on   consumer warpgroups: 64 queries each, with scores and output in float32.
 // Sync     Each buffer has a barrier for "filled" and one for "freed". A consumer's softmax runs
 //          beside its own product with v and the other consumers' products, and the pipeline does
@@ -34,7 +35,7 @@ __global__ void __launch_bounds__(L::kThreads, 1) Forward(const __grid_constant_
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
   if (warp < kGroupWarps) {
     GiveUpRegistersTo<L::kConsumers == 2 ? 40 : 32>();
-    if (warp == 0) Producer<L>(a).Run();
+    if (warp < a.producers) Producer<L>(a, warp).Run();
   } else {
     TakeRegistersUpTo<L::kConsumers == 2 ? 232 : 160>();
     Consumer<L>(a.p, warp - kGroupWarps).Run();
@@ -61,6 +62,7 @@ cudaError_t LaunchForward(const AttentionParams& p, const HopperScratch& scratch
   Arguments a{.p = p,
               .box_rows = p.paging.present() ? std::gcd(p.paging.page_size, L::kKeys) : L::kKeys,
               .tiles_taken = context.counters};
+  a.producers = std::min(L::kKeys / a.box_rows, kGroupWarps);
   if (const cudaError_t error = EncodeTensorMaps(a)) return error;
   int blocks = context.multiprocessors;
   if (p.IsDense()) {

@@ -26,7 +26,8 @@ struct Tuning {
 struct Arguments {
   CUtensorMap q, k, v;
   AttentionParams p;
-  int box_rows;  // Of k and v: a tile, or the part of one that is sure to lie in one page.
+  int box_rows;   // Of k and v: a tile, or the part of one that is sure to lie in one page.
+  int producers;  // The warps that share a tile's boxes; no more than there are boxes.
 
   // A dense op has one sequence's worth of lengths and one order. Others have tables.
   Sequence dense_sequence;
@@ -86,7 +87,8 @@ struct Layout {
   static constexpr int kOutAt = kValuesAt + kStages * kValueBytes;
   static constexpr int kWorksAt = kOutAt + kConsumers * kGroupWarps * kOutBytes;
   static constexpr int kStepsAt = kWorksAt + kWorks * sizeof(Work);
-  static constexpr int kBarriersAt = kStepsAt + kStages * sizeof(Step);
+  static constexpr int kClaimsAt = kStepsAt + kStages * sizeof(Step);
+  static constexpr int kBarriersAt = kClaimsAt + 2 * sizeof(int);
   static constexpr int kSharedBytes = kBarriersAt + (4 * kStages + 2 * kConsumers) * 8;
   static_assert(kSharedBytes <= 227 << 10);
   static_assert(kKeys % 16 == 0);
@@ -113,6 +115,15 @@ struct Layout {
   static __device__ __forceinline__ Step& StepAt(int stage) {
     return SharedAt<Step>(Base() + kStepsAt + stage * sizeof(Step));
   }
+
+  // Where the first producer tells the others which tile of queries comes next.
+  static __device__ __forceinline__ int& ClaimAt(unsigned count) {
+    return SharedAt<int>(Base() + kClaimsAt + count % 2 * sizeof(int));
+  }
+
+  // Numbered barriers: two for each consumer, and one for the producers.
+  static constexpr int kFirstTurnBarrier = 1, kFirstOwnBarrier = kFirstTurnBarrier + kConsumers;
+  static constexpr int kProducersBarrier = kFirstOwnBarrier + kConsumers;
 
   // The producer fills a buffer; each consumer warp that reads it then frees it.
   struct Handover {

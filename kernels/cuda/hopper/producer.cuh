@@ -1,6 +1,8 @@
 #pragma once
 
-// The warp that takes tiles of queries, decides which keys each must meet, and loads them all.
+// The warp that takes tiles of queries, decides which keys each must meet, and loads them all. One
+// warp cannot start the copies of small pages fast enough, so then others follow it and load a
+// share.
 #include "kernels/cuda/hopper/layout.cuh"
 
 namespace kernelserve::hopper {
@@ -8,20 +10,16 @@ namespace kernelserve::hopper {
 template <typename L>
 class Producer {
  public:
-  __device__ __forceinline__ explicit Producer(const Arguments& a) : a_(a), p_(a.p) {}
+  __device__ __forceinline__ Producer(const Arguments& a, int warp) : a_(a), p_(a.p), warp_(warp) {}
 
   __device__ __forceinline__ void Run() {
-    const int tiles =
-        IsDense() ? a_.dense_order.lanes * a_.dense_order.tiles : a_.turns[p_.batch - 1].tile_end;
-    for (unsigned index = blockIdx.x; index < tiles; ++works_) {
-      Load(Locate(index));
-      // Each tile is followed by one increment, so the last one wraps the counter to 0.
-      if (Lane() == 0) index = gridDim.x + atomicInc(a_.tiles_taken, tiles - 1);
-      index = __shfl_sync(kWholeWarp, index, 0);
+    for (Tile tile = Locate(blockIdx.x); tile.exists(); ++works_) tile = Load(tile);
+    if (Leads()) {
+      L::OfKeys(Keys().stage()).freed.WaitOrTrap(Keys().parity() ^ 1);
+      if (IsElected()) L::OfKeys(Keys().stage()).filled.Arrive();
     }
-    L::OfKeys(Keys().stage()).freed.WaitOrTrap(Keys().parity() ^ 1);
-    if (IsElected()) L::OfKeys(Keys().stage()).filled.Arrive();
     if (steps_ > 0) LoadValues();
+    if (!Leads()) return;
     L::WorkAt(works_).exists = 0;
     __syncwarp();
     for (int consumer = 0; consumer < L::kConsumers; ++consumer) {
@@ -34,8 +32,16 @@ class Producer {
 
  private:
   struct Tile {
-    int batch, head, first_query;
+    int batch = -1, head = 0, first_query = 0;
+
+    __device__ __forceinline__ bool exists() const { return batch >= 0; }
   };
+
+  // Blocks tend to start their tiles together, and memory would hold them all up. So the next tile
+  // is claimed, and its queries fetched into L2, this many steps before it starts.
+  static constexpr int kStepsAhead = 2;
+
+  __device__ __forceinline__ bool Leads() const { return warp_ == 0; }
 
   // Values lag keys by a step, as their product does.
   __device__ __forceinline__ Slot<L::kStages> Keys() const { return {steps_}; }
@@ -46,7 +52,23 @@ class Producer {
     return IsDense() ? a_.dense_sequence : a_.sequences[batch];
   }
 
-  __device__ __forceinline__ Tile Locate(int index) {
+  __device__ __forceinline__ int Tiles() const {
+    return IsDense() ? a_.dense_order.lanes * a_.dense_order.tiles
+                     : a_.turns[p_.batch - 1].tile_end;
+  }
+
+  // Each tile is followed by one increment, so the last one wraps the counter to 0.
+  __device__ __forceinline__ Tile Claim() {
+    if (Leads() && Lane() == 0)
+      L::ClaimAt(works_) = gridDim.x + atomicInc(a_.tiles_taken, Tiles() - 1);
+    SyncThreads(L::kProducersBarrier, a_.producers * kWarpSize);
+    const Tile tile = Locate(L::ClaimAt(works_));
+    if (Leads() && tile.exists()) PrefetchQueries(CornerOfQueries(tile));
+    return tile;
+  }
+
+  __device__ __forceinline__ Tile Locate(unsigned index) {
+    if (index >= Tiles()) return {};
     if (IsDense()) {
       const auto [lane, tile] = a_.dense_order.Pick(index);
       return {lane / p_.q_heads, lane % p_.q_heads, tile * L::kQueries};
@@ -68,7 +90,7 @@ class Producer {
     const float scale = p_.scale * p_.q_scale.ValueOr(kv_head, 1) * p_.k_scale.ValueOr(kv_head, 1);
     const bool fused = p_.softcap == 0 && scale >= 1e-30F && scale <= 1e30F;
     const int row = s.q.start + tile.first_query;
-    if (IsElected()) {
+    if (Leads() && IsElected()) {
       const int out_bytes = p_.out.dtype == DType::kFloat32 ? 4 : 2;
       L::WorkAt(works_) = {
           .out = static_cast<std::byte*>(p_.out.data) +
@@ -102,13 +124,11 @@ class Producer {
     return key;
   }
 
-  __device__ __forceinline__ void Load(Tile tile) {
+  // Returns the next tile.
+  __device__ __forceinline__ Tile Load(Tile tile) {
     const Sequence s = SequenceOf(tile.batch);
     const int kv_head = p_.KvHead(tile.head);
     const int tile_flags = Describe(tile, kv_head, s);
-    const Corner queries{s.q.start + tile.first_query, tile.head,
-                         p_.cu_seqlens_q.present() ? 0 : tile.batch};
-    if (!L::kTuning.queries_in_registers && works_ > 0) PrefetchQueries(queries);
 
     const int last_query = min(tile.first_query + L::kQueries, s.q.length) - 1;
     const int end = last_query < tile.first_query ? 0 : s.KeyEnd(last_query);
@@ -120,7 +140,8 @@ class Producer {
     // A tile with nothing to see still takes a step, past the last key, to write its zeros.
     if (key >= end) key = RoundUp(s.kv.length, L::kKeys);
 
-    for (bool first = true, last = false; !last; first = false) {
+    Tile following;
+    for (bool first = true, last = false, claimed = false; !last; first = false) {
       const int next = NextOn(blocks, key + L::kKeys, end);
       last = next >= end;
       const int stale = IsDense() ? 0 : max(key + L::kKeys - s.kv.length, 0);
@@ -131,19 +152,34 @@ class Producer {
       const Corner keys = CornerOfKeys(tile.batch, kv_head, s.kv, key);
       LoadKeys(step, keys);
       if (steps_ > 0) LoadValues();
-      if (first) LoadQueries(queries);
+      if (first && Leads()) LoadQueries(CornerOfQueries(tile));
       values_ = keys;
       key = next;
       ++steps_;
+      if (!claimed && key + kStepsAhead * L::kKeys >= end) {
+        following = Claim();
+        claimed = true;
+      }
     }
+    return following;
+  }
+
+  __device__ __forceinline__ Corner CornerOfQueries(Tile tile) const {
+    return {SequenceOf(tile.batch).q.start + tile.first_query, tile.head,
+            p_.cu_seqlens_q.present() ? 0 : tile.batch};
+  }
+
+  // Of the box that this lane loads, within a tile. There may be no such row.
+  __device__ __forceinline__ int BoxRow() const {
+    return (Lane() * a_.producers + warp_) * a_.box_rows;
   }
 
   // With pages, each lane has a box of its own. One past the last key lies outside the pool.
   __device__ __forceinline__ Corner CornerOfKeys(int batch, int head, Rows rows, int key) const {
     const Paging& paging = p_.paging;
     if (!paging.present()) return {rows.start + key, head, p_.cu_seqlens_kv.present() ? 0 : batch};
-    key += Lane() * a_.box_rows;
-    const bool needed = Lane() * a_.box_rows < L::kKeys && key < rows.length;
+    key += BoxRow();
+    const bool needed = BoxRow() < L::kKeys && key < rows.length;
     return {key % paging.page_size, head,
             needed ? paging.block_table.At(batch, key / paging.page_size) : paging.pages};
   }
@@ -157,16 +193,16 @@ class Producer {
         CopyBox(box + panel * L::kKeyPanelBytes, map, panel * kRowBytes / sizeof(T), corner,
                 landed);
     };
-    if (Lane() == 0) landed.ArriveExpecting(kPanels * L::kKeyPanelBytes);
+    if (Leads() && Lane() == 0) landed.ArriveExpecting(kPanels * L::kKeyPanelBytes);
     __syncwarp();
-    if (Lane() * a_.box_rows < L::kKeys) copy(to + Lane() * a_.box_rows * kRowBytes);
+    if (BoxRow() < L::kKeys) copy(to + BoxRow() * kRowBytes);
     __syncwarp();
   }
 
   __device__ __forceinline__ void LoadKeys(Step step, Corner corner) {
     const auto handover = L::OfKeys(Keys().stage());
     handover.freed.WaitOrTrap(Keys().parity() ^ 1);
-    if (Lane() == 0) L::StepAt(Keys().stage()) = step;
+    if (Leads() && Lane() == 0) L::StepAt(Keys().stage()) = step;
     CopyTile<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), a_.k, corner,
                                              handover.filled);
   }
@@ -196,7 +232,6 @@ class Producer {
     __syncwarp();
   }
 
-  // Queries that stay in shared memory are replaced at the last moment, so they must be in L2.
   __device__ __forceinline__ void PrefetchQueries(Corner corner) const {
     corner.token += Lane() / L::kDotPanels * kGroupRows;
     if (Lane() < L::kConsumers * L::kDotPanels)
@@ -206,6 +241,7 @@ class Producer {
 
   const Arguments& a_;
   const AttentionParams& p_;
+  const int warp_;
   unsigned works_ = 0;  // Tiles of queries loaded so far.
   int turn_ = 0;        // Of the latest tile; tiles are taken in rising order.
   unsigned steps_ = 0;
