@@ -4,7 +4,7 @@ add_library(kernelserve_core STATIC
   ops/append_kv.cc ops/attention.cc ops/attention_backward.cc ops/attention_checks.cc ops/gemm.cc
   ops/heads.cc ops/merge_attention.cc ops/op.cc ops/operand.cc ops/sample.cc
   reference/append_kv.cc reference/attention.cc reference/attention_backward.cc reference/gemm.cc
-  reference/head.cc reference/merge_attention.cc reference/reference.cc reference/sample.cc
+  reference/distribution.cc reference/head.cc reference/merge_attention.cc reference/reference.cc reference/sample.cc
   reference/verify.cc)
 target_link_libraries(kernelserve_core PUBLIC
   absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format

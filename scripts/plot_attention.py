@@ -27,7 +27,9 @@ def text(x: float, y: float, words: str, size: int = 12, anchor: str = "middle")
 
 
 def box(x: float, y: float, width: float, height: float, color: str) -> str:
-    return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{color}"/>'
+    return (
+        f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{color}"/>'
+    )
 
 
 def choose_colors(names: list[str]) -> dict[str, str]:

@@ -75,6 +75,19 @@ void FillValues(const AppendKv& op) {
   for (const Tensor* scale : {&op.k_scale, &op.v_scale}) FillIfPresent(*scale, 0.5);
 }
 
+void FillValues(const Sample& op) {
+  const SampleParams p = op.Params();
+  for (const Tensor* ids : {&op.history, &op.draft_tokens}) {
+    if (!ids->present()) continue;
+    for (int64_t i = 0; i < ids->elements(); ++i)
+      ids->Store(i, static_cast<double>(i * 7 % p.vocabulary));
+  }
+  FillIfPresent(op.history_lens, p.history_width);
+  FillIfPresent(op.draft_probs, 1.0 / p.vocabulary);
+  // Every other token, or all: either way one is left.
+  FillIfPresent(op.token_mask, op.token_mask.dtype == DType::kInt32 ? 0x55555555 : 1);
+}
+
 // Any finite values will do.
 void FillValues(const auto& /*op*/) {}
 

@@ -26,11 +26,7 @@ class CpuBackend final : public Backend<OpType> {
 
  private:
   int64_t WorkspaceFor(const OpType& op) const override {
-    if constexpr (std::is_same_v<OpType, Sample>) {
-      return CpuWorkspaceBytes(op.Params(nullptr, nullptr), pool_);
-    } else {
-      return CpuWorkspaceBytes(op.Params(), pool_);
-    }
+    return CpuWorkspaceBytes(op.Params(), pool_);
   }
 
   absl::Status RunOp(const OpType& op, const RunContext& context) override {

@@ -39,6 +39,7 @@ std::unique_ptr<AnyBackend> MakeGenericMergeAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeCublasLtGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericGemm(const CudaDevice& device);
 
+std::unique_ptr<AnyBackend> MakeFusedSample(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericSample(const CudaDevice& device);
 
 }  // namespace kernelserve

@@ -25,6 +25,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeGenericGemm(*device));
   list.push_back(std::make_unique<ReferenceBackend<Gemm>>());
 
+  list.push_back(MakeFusedSample(*device));
   list.push_back(MakeGenericSample(*device));
   list.push_back(std::make_unique<ReferenceBackend<Sample>>());
 

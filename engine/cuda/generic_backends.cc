@@ -1,5 +1,3 @@
-#include <vector>
-
 #include "engine/core/status.h"
 #include "engine/cuda/attention_workspace.h"
 #include "engine/cuda/backends.h"
@@ -62,23 +60,6 @@ class GenericAppendKv final : public Generic<AppendKv> {
   }
 };
 
-class GenericSample final : public Generic<Sample> {
-  using Generic::Generic;
-
-  int64_t WorkspaceFor(const Sample& op) const override {
-    return op.logits.shape[0] * int64_t{sizeof(SampleRow)};
-  }
-
-  absl::Status RunOp(const Sample& op, const RunContext& context) override {
-    // A copy from pageable memory has read its source by the time it returns.
-    const std::vector<SampleRow> rows = op.Rows();
-    KS_RETURN_IF_ERROR(ToStatus(cudaMemcpyAsync(context.workspace, rows.data(), WorkspaceFor(op),
-                                                cudaMemcpyHostToDevice, stream())));
-    const auto* device_rows = static_cast<const SampleRow*>(context.workspace);
-    return ToStatus(LaunchGenericSample(op.Params(device_rows, context.errors), stream()));
-  }
-};
-
 }  // namespace
 
 std::unique_ptr<AnyBackend> MakeGenericAttention(const CudaDevice& device) {
@@ -99,10 +80,6 @@ std::unique_ptr<AnyBackend> MakeGenericMergeAttention(const CudaDevice& device) 
 
 std::unique_ptr<AnyBackend> MakeGenericGemm(const CudaDevice& device) {
   return std::make_unique<OneLaunch<Gemm, LaunchGenericGemm>>(device);
-}
-
-std::unique_ptr<AnyBackend> MakeGenericSample(const CudaDevice& device) {
-  return std::make_unique<GenericSample>(device);
 }
 
 }  // namespace kernelserve

@@ -125,14 +125,28 @@ absl::Status ToStatus(const ErrorRecord& record, const Op& op) {
     return Invalid("sequence ", record.index(), " uses ", record.value(), " ", rows,
                    ", more than mask, bias or block_mask covers");
   };
+  const auto no_token = [&](absl::string_view name) {
+    return Invalid(name, " row ", record.index(), " holds ", record.value(),
+                   ", which is not in the vocabulary");
+  };
   constexpr absl::string_view kOffsetRule =
       "offsets start at 0, never decrease, and stay within the tensor's rows";
   constexpr absl::string_view kUseRule = "it must be from 0 to the rows that the sequence owns";
   switch (record.error()) {
     case ValueError::kLogitNotFinite:
-      return Invalid("logits row ", record.index(), " holds NaN or +inf");
+      return Invalid("logits row ", record.index(),
+                     " holds NaN or +inf, as sent or once biased and penalised");
     case ValueError::kNoTokenLeft:
-      return Invalid("logits row ", record.index(), " is all -inf, so no token is left to draw");
+      return Invalid("logits row ", record.index(),
+                     " is all -inf or masked, so no token is left to draw");
+    case ValueError::kHistoryLength:
+      return entry("history_lens", "it must be from 0 to history.shape[1]");
+    case ValueError::kHistoryId:
+      return no_token("history");
+    case ValueError::kDraftToken:
+      return no_token("draft_tokens");
+    case ValueError::kDraftProbability:
+      return Invalid("draft_probs row ", record.index(), " holds a value that is not from 0 to 1");
     case ValueError::kOffsetQ:
       return entry("cu_seqlens_q", kOffsetRule);
     case ValueError::kOffsetKv:

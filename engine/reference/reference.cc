@@ -43,16 +43,7 @@ void Compute(const FloatOp& op, ErrorRecord& errors) {
   }
 }
 
-void Compute(const Sample& op, ErrorRecord& errors) {
-  for (int64_t index = 0; index < op.logits.shape[0]; ++index) {
-    const ReferenceRow row(op, index);
-    if (const std::optional<ValueError> error = row.error()) {
-      errors.Report(*error, index);
-      return;
-    }
-    op.tokens.Store(index * op.tokens.strides[0], row.Token());
-  }
-}
+void Compute(const Sample& op, ErrorRecord& errors) { ComputeSample(op, errors); }
 
 }  // namespace
 

@@ -2,86 +2,189 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <limits>
+#include <vector>
+
+#include "engine/core/status.h"
+#include "engine/reference/distribution.h"
 
 namespace kernelserve {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-// Float32 rounding in a probability, and in a score of up to about 32.
+// Float32 rounding: in a sum of probabilities, in a score of up to about 32, and in a logarithm.
 constexpr double kFilterSlack = 1e-5;
 constexpr double kScoreSlack = 2e-5;
+constexpr double kLogprobSlack = 1e-5;
 
-}  // namespace
+using Weights = std::vector<double>;
 
-ReferenceRow::ReferenceRow(const Sample& op, int64_t row) : options_(op.Row(row)) {
-  for (int64_t token = 0; token < op.logits.shape[1]; ++token) {
-    const double logit = op.logits.Load(row * op.logits.strides[0] + token * op.logits.strides[1]);
-    if (std::isnan(logit) || logit == kInfinity) {
-      error_ = ValueError::kLogitNotFinite;
-      return;
-    }
-    logits_.push_back(logit);
-    if (logit != -kInfinity) descending_.push_back(logit);
-  }
-  std::ranges::sort(descending_, std::greater());
-  if (descending_.empty()) error_ = ValueError::kNoTokenLeft;
+// The largest ln(weight) plus Gumbel noise wins, so this does too: the weight over an exponential
+// variate.
+double Strength(const Weights& weights, int64_t token, const SampleRow& options, Stream stream) {
+  if (weights[token] == 0) return 0;
+  const uint32_t word = options.Words(static_cast<uint32_t>(token / 4), stream)[token % 4];
+  return weights[token] / -std::log1p(-(word + 0.5) * 0x1p-32);
 }
 
-double ReferenceRow::Scaled(double logit) const {
-  return (logit - descending_.front()) / options_.temperature;
-}
-
-double ReferenceRow::Threshold(double slack) const {
-  if (options_.greedy()) return descending_.front();
-  double threshold = descending_.back();
-  if (options_.top_k > 0 && options_.top_k < std::ssize(descending_)) {
-    threshold = descending_[options_.top_k - 1];
-  }
-
-  double total = 0;
-  for (const double logit : descending_) total += logit >= threshold ? std::exp(Scaled(logit)) : 0;
-
-  double likelier = 0;
-  double last_kept = descending_.front();
-  for (const double logit : descending_) {
-    const double weight = std::exp(Scaled(logit));  // The likeliest token weighs 1.
-    const bool past_top_p = options_.top_p < 1 && likelier >= options_.top_p * (1 + slack) * total;
-    const bool under_min_p = weight < options_.min_p * (1 - slack);
-    if (logit < last_kept && (logit < threshold || past_top_p || under_min_p)) break;
-    last_kept = logit;
-    likelier += weight;
-  }
-  return last_kept;
-}
-
-double ReferenceRow::Score(int64_t token) const {
-  if (options_.greedy()) return logits_[token];
-  const uint32_t word = options_.Words(static_cast<uint32_t>(token / 4))[token % 4];
-  const double uniform = (word + 0.5) * 0x1p-32;
-  return Scaled(logits_[token]) - std::log(-std::log1p(-uniform));
-}
-
-int32_t ReferenceRow::Best(double threshold) const {
-  int32_t best = 0;
-  double best_score = -kInfinity;
-  for (int32_t token = 0; token < std::ssize(logits_); ++token) {
-    if (logits_[token] < threshold) continue;
-    if (const double score = Score(token); score > best_score) {
-      best = token;
-      best_score = score;
-    }
+// With a strength of 0 if no token has any weight.
+struct Winner {
+  int32_t token = 0;
+  double strength = 0;
+};
+Winner Draw(const Weights& weights, const SampleRow& options, Stream stream) {
+  Winner best;
+  for (int32_t token = 0; token < std::ssize(weights); ++token) {
+    const double strength = Strength(weights, token, options, stream);
+    if (strength > best.strength) best = {token, strength};
   }
   return best;
 }
 
-bool ReferenceRow::Allows(int64_t token) const {
-  if (options_.greedy()) return token == Token();
-  if (token < 0 || token >= std::ssize(logits_)) return false;
-  return logits_[token] >= Threshold(kFilterSlack) &&
-         Score(token) >= Score(Best(Threshold(-kFilterSlack))) - kScoreSlack;
+// What a position gives.
+struct Outcome {
+  int32_t token;
+  bool accepted;
+};
+
+class Position {
+ public:
+  Position(const Sample& op, const SampleParams& p, int row, int position, ErrorRecord& errors)
+      : distribution_(op, row, position, errors), p_(p), row_(row), position_(position) {}
+
+  const Distribution& distribution() const { return distribution_; }
+
+  Outcome Exact() const {
+    const Weights target = distribution_.Probabilities();
+    if (!HasDraft()) return {Draw(target, options(), Stream::kDraw).token, false};
+    if (Accepts(target)) return {Draft(), true};
+    const Winner residual = Draw(Residual(target), options(), Stream::kResidual);
+    if (residual.strength > 0) return {residual.token, false};
+    return {Draw(target, options(), Stream::kResidual).token, false};
+  }
+
+  // Each token's probability lies between `least` and `most`. The outcome gets the benefit of the
+  // doubt, and its rivals do not.
+  bool Allows(Outcome outcome) const {
+    if (outcome.token < 0 || outcome.token >= p_.vocabulary) return false;
+    Weights least = distribution_.Probabilities(-kFilterSlack);
+    Weights most = distribution_.Probabilities(kFilterSlack);
+    const auto wins = [&](const Weights& own, const Weights& rivals, Stream stream) {
+      const double strength = Strength(own, outcome.token, options(), stream);
+      return strength > 0 && strength >= Draw(rivals, options(), stream).strength;
+    };
+    // The two kept sets have different totals. A draw does not depend on the total, but a draft's
+    // test does.
+    const double ratio = std::ranges::max(least) / std::ranges::max(most);
+    for (double& weight : least) weight *= (1 - kScoreSlack / 2) / ratio;
+    for (double& weight : most) weight *= (1 + kScoreSlack / 2) * (HasDraft() ? ratio : 1);
+
+    if (!HasDraft()) return wins(most, least, Stream::kDraw);
+    if (outcome.accepted) return outcome.token == Draft() && Accepts(most);
+    if (Accepts(least)) return false;
+    const Weights least_residual = Residual(least);
+    return wins(Residual(most), least_residual, Stream::kResidual) ||
+           (std::ranges::max(least_residual) == 0 && wins(most, least, Stream::kResidual));
+  }
+
+ private:
+  const SampleRow& options() const { return distribution_.options(); }
+  bool HasDraft() const { return position_ + 1 < p_.positions; }
+  int32_t Draft() const { return p_.draft_tokens.At(row_, position_); }
+
+  double Drafted(int64_t token) const {
+    const PositionsView& view = p_.draft_probs;
+    if (!view.present()) return token == Draft() ? 1 : 0;
+    return LoadElement(view.dtype, view.data, view.Offset(row_, position_, token));
+  }
+
+  bool Accepts(const Weights& target) const {
+    const double u = (options().Words(0, Stream::kAccept)[0] + 0.5) * 0x1p-32;
+    return u * Drafted(Draft()) < target[Draft()];
+  }
+
+  Weights Residual(Weights target) const {
+    for (int64_t token = 0; token < std::ssize(target); ++token)
+      target[token] = std::max(target[token] - Drafted(token), 0.0);
+    return target;
+  }
+
+  Distribution distribution_;
+  const SampleParams& p_;
+  int row_, position_;
+};
+
+absl::Status Mismatch(absl::string_view name, double got, int row, double want) {
+  return absl::InternalError(
+      absl::StrCat(name, " holds ", got, " in row ", row, " where the reference has ", want));
+}
+
+absl::Status CheckLogprob(absl::string_view name, float got, int row, double want) {
+  const double stored = RoundTo(DType::kFloat32, want);
+  const bool close = std::isfinite(stored)
+                         ? std::abs(got - want) <= kLogprobSlack * std::max(std::abs(want), 1.0)
+                         : got == stored;
+  return close ? absl::OkStatus() : Mismatch(name, got, row, want);
+}
+
+absl::Status CheckTop(const SampleParams& p, int row, int position, const Distribution& from) {
+  const std::vector<int32_t> top = from.Top(p.top_count);
+  for (int place = 0; place < p.top_count; ++place) {
+    const int32_t got = p.top_tokens.At<int32_t>(row, position, place);
+    if (got != top[place]) return Mismatch("top_tokens", got, row, top[place]);
+    KS_RETURN_IF_ERROR(CheckLogprob("top_logprobs", p.top_logprobs.At<float>(row, position, place),
+                                    row, from.Logprob(got)));
+  }
+  return absl::OkStatus();
+}
+
+void ComputeRow(const Sample& op, const SampleParams& p, int row, ErrorRecord& errors) {
+  int accepted = 0;
+  for (int index = 0; index < p.positions; ++index) {
+    const Position position(op, p, row, index, errors);
+    if (!errors.clear()) continue;  // A later position may have the error that comes first.
+    const Distribution& distribution = position.distribution();
+    const bool reached = index == accepted;
+    const Outcome outcome = reached ? position.Exact() : Outcome{-1, false};
+    accepted += outcome.accepted ? 1 : 0;
+    p.tokens.At<int32_t>(row, index) = outcome.token;
+    const auto logprob = [&](int32_t token) {
+      return static_cast<float>(RoundTo(DType::kFloat32, distribution.Logprob(token)));
+    };
+    p.logprobs.At<float>(row, index) = reached ? logprob(outcome.token) : 0;
+    const std::vector<int32_t> top = distribution.Top(p.top_count);
+    for (int place = 0; place < p.top_count; ++place) {
+      p.top_tokens.At<int32_t>(row, index, place) = top[place];
+      p.top_logprobs.At<float>(row, index, place) = logprob(top[place]);
+    }
+  }
+  if (p.num_accepted.present()) p.num_accepted[row] = accepted;
+}
+
+}  // namespace
+
+void ComputeSample(const Sample& op, ErrorRecord& errors) {
+  const SampleParams p = op.Params();
+  for (int row = 0; row < p.batch && errors.clear(); ++row) ComputeRow(op, p, row, errors);
+}
+
+absl::Status VerifySampleRow(const Sample& op, int row) {
+  const SampleParams p = op.Params();
+  const int accepted = p.num_accepted.ValueOr(row, 0);
+  if (accepted < 0 || accepted >= p.positions)
+    return absl::InternalError(absl::StrCat("num_accepted holds ", accepted, " in row ", row));
+  for (int index = 0; index < p.positions; ++index) {
+    ErrorRecord errors;
+    const Position position(op, p, row, index, errors);
+    if (!errors.clear())
+      return absl::InternalError(absl::StrCat("logits row ", row, " should have been refused"));
+    const int32_t token = p.tokens.At<int32_t>(row, index);
+    const bool reached = index <= accepted;
+    if (reached ? !position.Allows({token, index < accepted}) : token != -1)
+      return Mismatch("tokens", token, row, reached ? position.Exact().token : -1);
+    KS_RETURN_IF_ERROR(CheckLogprob("logprobs", p.logprobs.At<float>(row, index), row,
+                                    reached ? position.distribution().Logprob(token) : 0));
+    KS_RETURN_IF_ERROR(CheckTop(p, row, index, position.distribution()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kernelserve

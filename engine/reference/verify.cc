@@ -132,17 +132,8 @@ absl::Status Check(const FloatOp& op, DType input_dtype, double flop_budget, int
 }
 
 absl::Status Check(const Sample& op, DType /*input_dtype*/, double flop_budget, int /*threads*/) {
-  for (const int64_t index : PickPieces(op.logits.shape[0], op.Flops(), flop_budget)) {
-    const ReferenceRow row(op, index);
-    if (row.error()) {
-      return absl::InternalError(absl::StrCat("logits row ", index, " should have been refused"));
-    }
-    const auto token = static_cast<int64_t>(op.tokens.Load(index * op.tokens.strides[0]));
-    if (!row.Allows(token)) {
-      return absl::InternalError(absl::StrCat("tokens holds ", token, " in row ", index,
-                                              " where the reference has ", row.Token()));
-    }
-  }
+  for (const int64_t row : PickPieces(op.logits.shape[0], op.Flops(), flop_budget))
+    KS_RETURN_IF_ERROR(VerifySampleRow(op, static_cast<int>(row)));
   return absl::OkStatus();
 }
 

@@ -3,12 +3,15 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/common/dtype.h"
-#include "kernels/common/host_device.h"
+#include "kernels/common/elements.h"
 #include "kernels/common/philox.h"
 #include "kernels/common/value_error.h"
+#include "kernels/common/views.h"
 
 namespace kernelserve {
+
+// What random words are for. It is the second word of their counter.
+enum class Stream : uint8_t { kDraw, kAccept, kResidual };
 
 // One row's options, already validated.
 struct SampleRow {
@@ -18,13 +21,35 @@ struct SampleRow {
   float top_p = 1;
   float min_p = 0;
   int32_t top_k = 0;  // In [0, vocabulary); 0 keeps every token.
+  float repetition_penalty = 1, frequency_penalty = 0, presence_penalty = 0;
 
   KS_HOST_DEVICE bool greedy() const { return temperature == 0 || top_k == 1; }
 
   // The random words of tokens 4 * group to 4 * group + 3.
-  KS_HOST_DEVICE PhiloxWords Words(uint32_t group) const {
-    return Philox(seed,
-                  {group, 0, static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32)});
+  KS_HOST_DEVICE PhiloxWords Words(uint32_t group, Stream stream = Stream::kDraw) const {
+    return Philox(seed, {group, static_cast<uint32_t>(stream), static_cast<uint32_t>(offset),
+                         static_cast<uint32_t>(offset >> 32)});
+  }
+
+  // Whether a draft token with these probabilities, the drafter's and the target's, is accepted.
+  KS_HOST_DEVICE bool Accepts(double drafted, double target) const {
+    return (Words(0, Stream::kAccept)[0] + 0.5) * 0x1p-32 * drafted < target;
+  }
+
+  // For a token that is `count` times in the history. The explicit fmaf rounds alike everywhere.
+  KS_HOST_DEVICE float Penalized(float logit, int count) const {
+    if (count == 0) return logit;
+    logit = logit > 0 ? logit / repetition_penalty : fmaf(logit, repetition_penalty, 0);
+    return logit - fmaf(static_cast<float>(count), frequency_penalty, presence_penalty);
+  }
+
+  // The smallest logit that min-p keeps; at least `floor`.
+  KS_HOST_DEVICE float MinPFloor(float largest, float floor) const {
+    if (min_p == 0) return floor;
+    const double exact = largest + temperature * log(double{min_p});
+    if (exact <= floor) return floor;
+    const auto rounded = static_cast<float>(exact);
+    return rounded < exact ? nextafterf(rounded, kInf) : rounded;
   }
 };
 
@@ -37,17 +62,46 @@ KS_HOST_DEVICE float GumbelNoise(uint32_t word) {
   return -logf(-log_rest);
 }
 
-// Pointers are to the memory of the device that runs the kernel, and are not owned. Strides are in
-// elements, and may be negative.
-struct SampleParams {
-  const void* logits = nullptr;  // [batch, vocabulary]
+// Indexed by (row, position, entry), with strides as in views.h.
+struct PositionsView {
+  void* data = nullptr;
   DType dtype = DType::kNone;
-  int64_t row_stride = 0, token_stride = 0;
+  int64_t row_stride = 0, position_stride = 0, stride = 0;
+
+  KS_HOST_DEVICE bool present() const { return dtype != DType::kNone; }
+  KS_HOST_DEVICE int64_t Offset(int64_t row, int64_t position, int64_t entry = 0) const {
+    return row * row_stride + position * position_stride + entry * stride;
+  }
+  template <typename T>
+  KS_HOST_DEVICE T& At(int64_t row, int64_t position, int64_t entry = 0) const {
+    return static_cast<T*>(data)[Offset(row, position, entry)];
+  }
+};
+
+// A row has one position, or one for each draft token and one after them. Pointers are to the
+// memory of the device that runs the kernel, and are not owned.
+struct SampleParams {
+  PositionsView logits;             // [batch, positions, vocabulary]
+  PositionsView tokens, logprobs;   // [batch, positions]
   const SampleRow* rows = nullptr;  // [batch]
-  int32_t* tokens = nullptr;        // [batch]
-  int64_t tokens_stride = 0;
-  int batch = 0, vocabulary = 0;  // Positive.
-  ErrorRecord* errors = nullptr;  // Takes the index of a bad row, whose token is not written.
+  int batch = 0, positions = 1;     // Positive, and their product is at most 2^20.
+  int vocabulary = 0;               // Positive.
+  ErrorRecord* errors = nullptr;    // Takes the index of a bad row.
+
+  // The rest is optional.
+  PositionsView logit_bias, token_mask;  // Like logits; an int32 mask has a bit for each token.
+  IndexView history, history_lens;       // [batch, history_width] and [batch]
+  int history_width = 0;
+  PositionsView top_tokens, top_logprobs;  // [batch, positions, top_count]
+  int top_count = 0;
+  IndexView draft_tokens, num_accepted;  // [batch, positions - 1] and [batch]
+  PositionsView draft_probs;             // [batch, positions - 1, vocabulary]
+  bool penalizes = false;                // Whether a penalty is set that a token could earn.
+
+  // Whether tokens are drawn from anything but the logits as they came.
+  KS_HOST_DEVICE bool Adjusts() const {
+    return logit_bias.present() || token_mask.present() || penalizes;
+  }
 };
 
 }  // namespace kernelserve

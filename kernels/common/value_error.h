@@ -10,6 +10,10 @@ namespace kernelserve {
 enum class ValueError : uint8_t {
   kLogitNotFinite = 1,
   kNoTokenLeft,
+  kHistoryLength,
+  kHistoryId,
+  kDraftToken,
+  kDraftProbability,
   kOffsetQ,
   kOffsetKv,
   kUsedQ,

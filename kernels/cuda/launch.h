@@ -7,7 +7,6 @@
 
 #include "kernels/common/attention_params.h"
 #include "kernels/common/gemm_params.h"
-#include "kernels/common/sample_params.h"
 #include "kernels/common/sequence.h"
 
 // Each function queues work on `stream`, and never allocates or waits. It returns launch errors
@@ -44,7 +43,6 @@ struct BackwardScratch {
                                                          BackwardScratch scratch,
                                                          cudaStream_t stream);
 [[nodiscard]] cudaError_t LaunchGenericGemm(const GemmParams& params, cudaStream_t stream);
-[[nodiscard]] cudaError_t LaunchGenericSample(const SampleParams& params, cudaStream_t stream);
 
 // Finishes a GEMM from `product`, which is a @ b as dense float32 [batch, m, n].
 [[nodiscard]] cudaError_t LaunchGemmEpilogue(const GemmParams& params, const float* product,

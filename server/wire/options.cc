@@ -91,7 +91,11 @@ Sample Convert(const v1::SampleOp& message) {
           .top_p = ToVector(message.top_p()),
           .min_p = ToVector(message.min_p()),
           .seed = ToVector(message.seed()),
-          .offset = ToVector(message.offset())};
+          .offset = ToVector(message.offset()),
+          .repetition_penalty = ToVector(message.repetition_penalty()),
+          .frequency_penalty = ToVector(message.frequency_penalty()),
+          .presence_penalty = ToVector(message.presence_penalty()),
+          .num_top_logprobs = message.num_top_logprobs()};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "tests/bench/cases.h"
 
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -27,13 +28,30 @@ BenchCase GemmCase(Settings& settings) {
   return {op};
 }
 
+// The logits are normal, with a standard deviation of `spread`.
 BenchCase SampleCase(Settings& settings) {
-  return {Sample{.logits = settings.Dense(settings.Type("dtype", DType::kFloat32),
-                                          {settings.Count("b", 1), settings.Count("v", 128256)}),
-                 .temperature = {settings.Real("temperature", 1)},
-                 .top_k = {settings.Count("top_k", 0)},
-                 .top_p = {settings.Real("top_p", 1)},
-                 .min_p = {settings.Real("min_p", 0)}}};
+  const int64_t rows = settings.Count("b", 1, 0, 1 << 20);
+  const int64_t vocabulary = settings.Count("v", 128256, 1, 1 << 24);
+  const DType dtype = settings.Type("dtype", DType::kFloat32);
+  Sample op{.logits = settings.Dense(dtype, {rows, vocabulary}),
+            .temperature = {settings.Real("temperature", 1)},
+            .top_k = {settings.Count("top_k", 0)},
+            .top_p = {settings.Real("top_p", 1)},
+            .min_p = {settings.Real("min_p", 0)},
+            .seed = std::vector<uint64_t>(rows),
+            .num_top_logprobs = settings.Count("top_logprobs", 0)};
+  std::iota(op.seed.begin(), op.seed.end(), settings.Count("seed", 1, 0, INT32_MAX));
+  if (const int64_t length = settings.Count("history", 0); length > 0) {
+    op.history = settings.Dense(DType::kInt32, {rows, length});
+    op.repetition_penalty = {1.1F};
+  }
+  if (settings.Flag("mask"))
+    op.token_mask = settings.Dense(DType::kInt32, {rows, CeilDiv<int64_t>(vocabulary, 32)});
+  if (const int64_t drafts = settings.Count("drafts", 0, 0, 1 << 20); drafts > 0) {
+    op.logits = settings.Dense(dtype, {rows, drafts + 1, vocabulary});
+    op.draft_tokens = settings.Dense(DType::kInt32, {rows, drafts});
+  }
+  return {.op = op, .spread = settings.Real("spread", 1)};
 }
 
 absl::StatusOr<BenchCase> Make(const Words& words, const Words& changes) {

@@ -16,6 +16,7 @@ struct BenchCase {
   std::function<void(const Op&)> fill_tables;
 
   bool values_in_keys = false;  // v is the first channels of k, as in MLA's latent cache.
+  float spread = 1;             // The standard deviation of the random inputs.
 
   std::string label;    // "attention b=4 s=4096"
   std::string changes;  // "page=16" in a variant of that case; otherwise empty.

@@ -102,8 +102,15 @@ Lines Products(Target target) {
   return Product("gemm", {"m=4096 n=4096 k=4096", "m=8192 n=8192 k=8192", "m=16 n=14336 k=4096"});
 }
 
-Lines Sampling(Target /*target*/) {
-  return Product("sample", {"b=1", "b=32", "b=256"}, {" top_k=50 top_p=0.9", " top_p=0.9"});
+// Peaked and nearly flat logits.
+Lines Sampling(Target target) {
+  const Lines batches = target.gpu ? Lines{"b=1", "b=32", "b=256"} : Lines{"b=1", "b=32"};
+  Lines lines = Product("sample spread=4", batches,
+                        {" top_k=50 top_p=0.9 with spread=0.01", " top_p=0.9 with spread=0.01"});
+  lines.emplace_back(
+      "sample spread=4 b=32 top_k=50 top_p=0.9 with top_k=1 with top_k=1000 with dtype=bfloat16 "
+      "with v=50257 with top_logprobs=20 with history=2000 with mask=1 with drafts=3");
+  return lines;
 }
 
 struct NamedSuite {

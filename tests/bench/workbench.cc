@@ -25,6 +25,8 @@ constexpr int64_t kMostCopies = 256;
 constexpr int64_t kTensorAlignment = 4096;
 constexpr int64_t kHostGranule = int64_t{2} << 30;  // Untouched pages cost nothing.
 
+constexpr float kUnwrittenToken = -2;
+
 constexpr int kMostThreads = 16;
 constexpr double kCheckedFlopsPerThread = 4e6;  // Some 30 ms.
 
@@ -36,7 +38,7 @@ Tensor Slice(const Tensor& tensor, int64_t first, int64_t count) {
 }
 
 bool IsTable(const Operand& operand) {
-  return operand.is_index || operand.tensor->dtype == DType::kBool;
+  return operand.tensor->dtype == DType::kInt32 || operand.tensor->dtype == DType::kBool;
 }
 
 }  // namespace
@@ -71,7 +73,8 @@ absl::Status Workbench::Load(const BenchCase& bench_case) {
   uint64_t seed = 0;
   for (const Operand& operand : Operands(op_)) {
     if (operand.role != Role::kInput || IsTable(operand)) continue;
-    if (!values_in_keys_ || operand.name != "v") FillOnHost(*operand.tensor, ++seed);
+    if (!values_in_keys_ || operand.name != "v")
+      FillOnHost(*operand.tensor, ++seed, bench_case.spread);
   }
   FillPlausibleValues(op_);
   if (bench_case.fill_tables) bench_case.fill_tables(op_);
@@ -88,8 +91,11 @@ Op Workbench::PlacedAt(std::byte* base, Place place) const {
   return placed;
 }
 
-void Workbench::FillOnHost(const Tensor& tensor, uint64_t seed) {
-  FillRandom(Slice(tensor, 0, kPeriod), seed);
+void Workbench::FillOnHost(const Tensor& tensor, uint64_t seed, float spread) {
+  const Tensor period = Slice(tensor, 0, kPeriod);
+  FillRandom(period, seed);
+  for (int64_t i = 0; spread != 1 && i < period.shape[0]; ++i)
+    period.Store(i, period.Load(i) * spread);
   pool_.Run(CeilDiv(tensor.elements(), kPeriod), pool_.size(), [&](int64_t index, int /*thread*/) {
     const Tensor repeat = Slice(tensor, index * kPeriod, kPeriod);
     if (index > 0) std::memcpy(repeat.data, tensor.data, repeat.bytes());
@@ -135,14 +141,14 @@ absl::Status Workbench::SpoilOutputs(const Op& copy) {
   for (size_t i = 0; i < on_host.size(); ++i) {
     if (on_host[i].role != Role::kOutput) continue;
     const Tensor& output = *on_host[i].tensor;
-    Fill(Slice(output, 0, kPeriod), IsFloat(output.dtype) ? NAN : -1);
+    Fill(Slice(output, 0, kPeriod), IsFloat(output.dtype) ? NAN : kUnwrittenToken);
     KS_RETURN_IF_ERROR(UploadRepeating(output, *on_device[i].tensor));
   }
   return device_.Synchronize();
 }
 
 bool Workbench::AllWritten(const Tensor& output) {
-  const double least = IsFloat(output.dtype) ? -INFINITY : 0;
+  const double least = IsFloat(output.dtype) ? -INFINITY : kUnwrittenToken + 1;
   // Kernels store no less than a row's piece at once, so a sample finds what was left out.
   const int64_t step = output.elements() > kPeriod ? 7 : 1;
   std::atomic<bool> written = true;

@@ -41,7 +41,7 @@ class Workbench {
   // The case's tensors, one after another from `base`.
   Op PlacedAt(std::byte* base, Place place) const;
 
-  void FillOnHost(const Tensor& tensor, uint64_t seed);
+  void FillOnHost(const Tensor& tensor, uint64_t seed, float spread);
   absl::Status UploadRepeating(const Tensor& from, const Tensor& to);
   bool AllWritten(const Tensor& output);
 

@@ -4,7 +4,8 @@ kernelserve_test(conformance_test
     attention_refusals.cc attention_spec.cc backend_test.cc backward_cases.cc case.cc conformance.cc
     crowded_test.cc determinism_test.cc device_test.cc
     gemm_cases.cc gradient_test.cc huge_test.cc merge_cases.cc paging.cc
-    placed_case.cc sample_cases.cc subject.cc test_device.cc
+    placed_case.cc sample_cases.cc sample_distribution_test.cc sample_options.cc sample_spec.cc
+    subject.cc test_device.cc
   LIBRARIES kernelserve_cpu kernelserve_cpu_kernels absl::cleanup hwy::hwy)
 
 if(KERNELSERVE_HAS_CUDA)

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "tests/conformance/gemm_cases.h"
 #include "tests/conformance/merge_cases.h"
 #include "tests/conformance/sample_cases.h"
+#include "tests/conformance/sample_spec.h"
 
 namespace kernelserve {
 namespace {
@@ -133,23 +135,52 @@ TEST_P(SampleTest, Filters) { ExpectInEachDType(SampleFilterCases); }
 TEST_P(SampleTest, Values) { ExpectInEachDType(SampleValueCases); }
 TEST_P(SampleTest, Storage) { ExpectInEachDType(SampleStorageCases); }
 TEST_P(SampleTest, KnownAnswers) { ExpectInEachDType(SampleKnownAnswers); }
+TEST_P(SampleTest, Adjustments) { ExpectInEachDType(SampleAdjustmentCases); }
+TEST_P(SampleTest, Logprobs) { ExpectInEachDType(SampleLogprobCases); }
+TEST_P(SampleTest, Drafts) { ExpectInEachDType(SampleDraftCases); }
+TEST_P(SampleTest, OptionAnswers) { ExpectInEachDType(SampleOptionAnswers); }
+TEST_P(SampleTest, BadValues) { ExpectInEachDType(SampleRefusals); }
+TEST_P(SampleTest, SelfTest) { ExpectSelfTestsToPass(SampleDraftCases(DType::kFloat16)); }
 TEST_P(SampleTest, Frequencies) { Expect(SampleFrequencyCases()); }
 TEST_P(SampleTest, RandomOptions) { ExpectOfRandomCases(RandomSampleCase); }
 
+// A seed stands for a whole row here: it also picks the row's logits and options.
+Case RowsOf(const std::vector<uint64_t>& seeds) {
+  constexpr int64_t kKinds = 8;
+  const Sample kinds = WithEachFilter({.rows = kKinds}).options;
+  SampleSpec spec = {.rows = std::ssize(seeds), .vocabulary = 17000, .options = {.seed = seeds}};
+  for (const uint64_t seed : seeds) {
+    spec.options.temperature.push_back(kinds.temperature[seed % kKinds]);
+    spec.options.top_k.push_back(kinds.top_k[seed % kKinds]);
+    spec.options.top_p.push_back(kinds.top_p[seed % kKinds]);
+    spec.options.min_p.push_back(kinds.min_p[seed % kKinds]);
+  }
+  Case test = BuildSample(spec, DType::kFloat32);
+  Assign(SampleOf(test).logits, [&](const Dims& index) {
+    const uint64_t seed = seeds[index[0]];
+    return seed % 11 == 0 ? 0 : Philox(seed, {static_cast<uint32_t>(index[1]), 9})[0] * 0x1p-30;
+  });
+  return test;
+}
+
 TEST_P(SampleTest, ADrawDependsOnlyOnItsRow) {
-  const std::vector<std::vector<uint64_t>> batches = {
-      {11, 22, 33, 44}, {44, 33, 22, 11}, {11}, {22}, {33}, {44}, {987654321, 22, 0, 0}, {0}};
+  std::vector<uint64_t> seeds = {11, 22, 33, 44, 8, 9, 10, 3, 12, 13, 14, 15};
   Cases cases;
-  for (const std::vector<uint64_t>& seeds : batches) cases.push_back(EqualLogits(seeds));
-  std::map<uint64_t, std::set<double>> tokens_by_seed;
+  for (const uint64_t seed : seeds) cases.push_back(RowsOf({seed}));
+  for (const int shift : {0, 1, 5}) {
+    std::ranges::rotate(seeds, seeds.begin() + shift);
+    cases.push_back(RowsOf({seeds.begin(), seeds.begin() + 3}));
+    if (GetParam().backend != "reference") cases.push_back(RowsOf(seeds));
+  }
+  std::map<uint64_t, std::set<std::pair<double, double>>> results_by_seed;
   for (const PlacedCase& placed : Expect(cases)) {
     const auto op = std::get<Sample>(placed.Result());
-    for (int64_t row = 0; row < std::ssize(op.seed); ++row) {
-      tokens_by_seed[op.seed[row]].insert(op.tokens.Load(row));
-    }
+    for (int64_t row = 0; row < std::ssize(op.seed); ++row)
+      results_by_seed[op.seed[row]].emplace(op.tokens.Load(row), op.logprobs.Load(row));
   }
-  for (const auto& [seed, tokens] : tokens_by_seed) EXPECT_EQ(tokens.size(), 1U) << "seed " << seed;
-  EXPECT_NE(tokens_by_seed[11], tokens_by_seed[22]);
+  for (const auto& [seed, results] : results_by_seed)
+    EXPECT_EQ(results.size(), 1U) << "seed " << seed;
+  EXPECT_NE(results_by_seed[11], results_by_seed[22]);
 }
 INSTANTIATE_TEST_SUITE_P(, SampleTest, testing::ValuesIn(SubjectsFor(Sample::kName)),
                          testing::PrintToStringParamName());

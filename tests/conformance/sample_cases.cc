@@ -1,86 +1,29 @@
 #include "tests/conformance/sample_cases.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tests/conformance/draw.h"
+#include "tests/conformance/sample_spec.h"
 
 namespace kernelserve {
 namespace {
 
-constexpr double kInf = std::numeric_limits<double>::infinity();
+const Tensor& LogitsOf(const Case& test) { return SampleOf(test).logits; }
 
-struct Spec {
-  std::string why;
-  int64_t rows = 24, vocabulary = 1000;
-  Sample options;  // With no seed and no offset, each row gets a seed of its own.
-  float magnitude = 2;
-  Storage logits, tokens;
-};
-
-Case Build(const Spec& spec, DType dtype) {
-  Case test{spec.why};
-  Sample op = spec.options;
-  op.logits = test.AddInput(dtype, {spec.rows, spec.vocabulary}, spec.logits, spec.magnitude);
-  if (op.seed.empty() && op.offset.empty()) {
-    op.seed.resize(spec.rows);
-    std::iota(op.seed.begin(), op.seed.end(), 0);
-  }
-  test.op = op;
-  test.AddOutput("tokens", spec.tokens);
-  return test;
+SampleSpec Mixed(std::string why, int64_t rows, int64_t vocabulary) {
+  return WithEachFilter({.why = std::move(why), .rows = rows, .vocabulary = vocabulary});
 }
 
-Cases BuildAll(const std::vector<Spec>& specs, DType dtype) {
-  Cases cases;
-  for (const Spec& spec : specs) cases.push_back(Build(spec, dtype));
-  return cases;
-}
-
-const Tensor& LogitsOf(const Case& test) { return std::get<Sample>(test.op).logits; }
-
-// Eight kinds of row, by turns: each filter alone, mixes of them, and greedy.
-Spec Mixed(std::string why, int64_t rows, int64_t vocabulary) {
-  constexpr auto kKinds = std::to_array<SampleRow>({
-      {},
-      {.temperature = 0},
-      {.temperature = 3, .top_k = 3},
-      {.top_p = 0.6F},
-      {.temperature = 1.5F, .min_p = 0.2F},
-      {.temperature = 0.7F, .top_p = 0.9F, .top_k = 50},
-      {.temperature = 2, .top_p = 0.95F, .min_p = 0.05F, .top_k = 700},
-      {.top_k = 1},
-  });
-  Spec spec = {.why = std::move(why), .rows = rows, .vocabulary = vocabulary};
-  for (int64_t row = 0; row < rows; ++row) {
-    const SampleRow& kind = kKinds[row % kKinds.size()];
-    spec.options.temperature.push_back(kind.temperature);
-    spec.options.top_k.push_back(kind.top_k);
-    spec.options.top_p.push_back(kind.top_p);
-    spec.options.min_p.push_back(kind.min_p);
-  }
-  return spec;
-}
-
-Spec Stored(std::string why, const Storage& logits, const Storage& tokens) {
-  Spec spec = Mixed(std::move(why), 16, 1024);
+SampleSpec Stored(std::string why, const Storage& logits, const Storage& tokens) {
+  SampleSpec spec = Mixed(std::move(why), 16, 1024);
   spec.logits = logits;
   spec.tokens = tokens;
   return spec;
-}
-
-// The same logits in every row.
-Case Repeated(Spec spec, const std::vector<double>& logits, DType dtype) {
-  spec.vocabulary = std::ssize(logits);
-  Case test = Build(spec, dtype);
-  Assign(LogitsOf(test), [&](const Dims& index) { return logits[index[1]]; });
-  return test;
 }
 
 std::vector<double> Logarithms(std::vector<double> probabilities) {
@@ -122,7 +65,8 @@ absl::Status FollowsWeights(const Tensor& tokens, const std::vector<double>& wei
 }
 
 Case Refused(std::string error, double logit, bool whole_row, const Sample& options, DType dtype) {
-  Case test = Build({.why = "a bad row", .rows = 3, .vocabulary = 8, .options = options}, dtype);
+  Case test =
+      BuildSample({.why = "a bad row", .rows = 3, .vocabulary = 8, .options = options}, dtype);
   for (int64_t token = whole_row ? 0 : 7; token < 8; ++token)
     LogitsOf(test).Store(8 + token, logit);
   test.error = std::move(error);
@@ -133,7 +77,7 @@ Case Refused(std::string error, double logit, bool whole_row, const Sample& opti
 
 Cases SampleFilterCases(DType dtype) {
   constexpr uint64_t kAllBits = ~uint64_t{0};
-  std::vector<Spec> specs = {
+  std::vector<SampleSpec> specs = {
       {.why = "defaults"},
       {.why = "greedy", .options = {.temperature = {0}}},
       {.why = "cold", .options = {.temperature = {0.1F}}},
@@ -166,18 +110,33 @@ Cases SampleFilterCases(DType dtype) {
     specs.push_back(Mixed("each filter", 24, vocabulary));
   }
   specs.push_back(Mixed("a model's vocabulary", 8, dtype == DType::kFloat16 ? 50257 : 128256));
-  return BuildAll(specs, dtype);
+  if (dtype == DType::kFloat32) specs.push_back(Mixed("a vocabulary of 2^20", 8, 1 << 20));
+  for (const float magnitude : {0.01F, 4.0F}) {
+    specs.push_back({.why = "each size of top-k, with top-p",
+                     .rows = 8,
+                     .vocabulary = 20000,
+                     .options = {.top_k = {2, 16, 17, 192, 193, 512, 513, 19999}, .top_p = {0.7F}},
+                     .magnitude = magnitude});
+    specs.push_back({.why = "each size of top-p",
+                     .rows = 6,
+                     .vocabulary = 20000,
+                     .options = {.top_p = {1e-4F, 0.01F, 0.1F, 0.5F, 0.9F, 0.999F}},
+                     .magnitude = magnitude});
+  }
+  return BuildSample(specs, dtype);
 }
 
 Cases SampleValueCases(DType dtype) {
   const double largest = dtype == DType::kFloat16 ? 65504 : 3e38;
   Cases cases;
-  const auto add = [&](std::string why, absl::FunctionRef<double(int64_t token, double)> change) {
-    const Tensor& logits =
-        LogitsOf(cases.emplace_back(Build(Mixed(std::move(why), 32, 1300), dtype)));
-    ForEachElement(logits, [&](const Dims& index, int64_t offset) {
-      logits.Store(offset, change(index[1], logits.Load(offset)));
-    });
+  const auto add = [&](const std::string& why,
+                       absl::FunctionRef<double(int64_t token, double)> change) {
+    for (const SampleSpec& spec : {Mixed(why, 32, 1300), Mixed(why, 8, 17000)}) {
+      const Tensor& logits = LogitsOf(cases.emplace_back(BuildSample(spec, dtype)));
+      ForEachElement(logits, [&](const Dims& index, int64_t offset) {
+        logits.Store(offset, change(index[1], logits.Load(offset)));
+      });
+    }
   };
   add("many ties", [](int64_t, double x) { return std::round(x); });
   add("ties for the largest", [](int64_t, double x) { return std::min(x, 3.0); });
@@ -200,15 +159,19 @@ Cases SampleValueCases(DType dtype) {
     cases.push_back(Refused("row 1 holds NaN or +inf", kInf, false, options, dtype));
     cases.push_back(Refused("row 1 is all -inf", -kInf, true, options, dtype));
   }
-  Case& two = cases.emplace_back(Build({.why = "the first of many bad rows", .rows = 40}, dtype));
+  Case& two =
+      cases.emplace_back(BuildSample({.why = "the first of many bad rows", .rows = 40}, dtype));
   for (int64_t row = 17; row < 40; ++row) LogitsOf(two).Store(row * 1000 + 999, NAN);
   two.error = "row 17 ";
-  cases.push_back(Build({.why = "a good call after bad ones"}, dtype));
+  cases.push_back(Repeated({.why = "differences that overflow, at a temperature that tames them",
+                            .options = {.temperature = {3e38F}}},
+                           {largest, -largest}, dtype));
+  cases.push_back(BuildSample({.why = "a good call after bad ones"}, dtype));
   return cases;
 }
 
 Cases SampleStorageCases(DType dtype) {
-  return BuildAll(
+  return BuildSample(
       {
           Stored("aligned gaps", {.offset = 8, .padding = 8}, {.step = 2}),
           Stored("unaligned", {.offset = 1}, {.offset = 1}),
@@ -282,30 +245,37 @@ Cases SampleFrequencyCases() {
 
 Case RandomSampleCase(uint64_t seed) {
   Draw draw(seed);
-  Spec spec = {.why = absl::StrCat("draw ", seed),
-               .rows = draw.Between(1, 12),
-               .vocabulary = draw.Length(draw.Pick({64, 1024, 6000})),
-               .magnitude = draw.Pick({0.1F, 1.0F, 4.0F, 30.0F}),
-               .logits = draw.Anyhow(2, Role::kInput),
-               .tokens = draw.Anyhow(1, Role::kOutput)};
+  SampleSpec spec = {.why = absl::StrCat("draw ", seed),
+                     .rows = draw.Between(1, 12),
+                     .vocabulary = draw.Length(draw.Pick({64, 1024, 6000, 40000})),
+                     .magnitude = draw.Pick({0.1F, 1.0F, 4.0F, 30.0F}),
+                     .logits = draw.Anyhow(2, Role::kInput),
+                     .tokens = draw.Anyhow(1, Role::kOutput)};
+  const auto per = [&] {
+    return draw.OneIn(3) ? draw.Pick({Per::kCall, Per::kRow, Per::kPosition}) : Per::kNothing;
+  };
+  spec.bias = per();
+  spec.mask = per();
+  spec.packed_mask = draw.OneIn(2);
+  if (draw.OneIn(3)) spec.history = draw.Length(300);
+  spec.history_lens = draw.OneIn(2);
+  if (draw.OneIn(4)) spec.drafts = draw.Between(0, 3);
+  spec.draft_probs = draw.OneIn(2);
+  spec.others = draw.Anyhow(1, Role::kOutput);
   Sample& options = spec.options;
+  options.num_top_logprobs = std::min(draw.Pick<int64_t>({0, 0, 1, 20}), spec.vocabulary);
   for (int64_t row = 0; row < spec.rows; ++row) {
     options.temperature.push_back(draw.Pick({1.0F, 1.0F, 0.0F, 1e-3F, 0.6F, 1.7F, 20.0F}));
     options.top_k.push_back(draw.OneIn(2) ? 0 : draw.Length(spec.vocabulary + 32));
     options.top_p.push_back(draw.Pick({1.0F, 1.0F, 0.01F, 0.5F, 0.9F, 0.999F}));
     options.min_p.push_back(draw.Pick({0.0F, 0.0F, 0.0F, 0.001F, 0.1F, 0.9F}));
+    options.repetition_penalty.push_back(draw.Pick({1.0F, 1.2F, 0.7F}));
+    options.frequency_penalty.push_back(draw.Pick({0.0F, 0.3F, -0.1F}));
+    options.presence_penalty.push_back(draw.Pick({0.0F, 1.5F}));
     options.seed.push_back(draw.Bits());
     options.offset.push_back(draw.Bits());
   }
-  return Build(spec, draw.FloatDType());
-}
-
-Case EqualLogits(const std::vector<uint64_t>& seeds) {
-  return Build({.why = "equal logits",
-                .rows = std::ssize(seeds),
-                .options = {.seed = seeds},
-                .magnitude = 0},
-               DType::kFloat32);
+  return BuildSample(spec, draw.FloatDType());
 }
 
 }  // namespace kernelserve

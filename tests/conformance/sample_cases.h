@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "tests/conformance/case.h"
 
@@ -12,12 +11,15 @@ Cases SampleValueCases(DType dtype);
 Cases SampleStorageCases(DType dtype);
 Cases SampleKnownAnswers(DType dtype);
 
+Cases SampleAdjustmentCases(DType dtype);
+Cases SampleLogprobCases(DType dtype);
+Cases SampleDraftCases(DType dtype);
+Cases SampleOptionAnswers(DType dtype);
+Cases SampleRefusals(DType dtype);
+
 // Many draws from one row, held to the probabilities that the filters should leave.
 Cases SampleFrequencyCases();
 
 Case RandomSampleCase(uint64_t seed);
-
-// A row of 1000 equal logits for each seed.
-Case EqualLogits(const std::vector<uint64_t>& seeds);
 
 }  // namespace kernelserve

@@ -150,6 +150,7 @@ std::vector<Subject> Subjects() {
       {"cuda", Gemm::kName, "cublaslt", IsCoreGemm},
       {"cuda", Gemm::kName, "generic"},
       {"cuda", Gemm::kName, "reference"},
+      {"cuda", Sample::kName, "fused"},
       {"cuda", Sample::kName, "generic"},
       {"cuda", Sample::kName, "reference"},
       {"cuda", AttentionBackward::kName, "cudnn", IsCoreBackward, IsBeyondDense,

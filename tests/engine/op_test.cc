@@ -164,6 +164,28 @@ TEST(SampleOpTest, ErrorsNameTheFieldAndItsValue) {
           {"top_k has 2 values but logits has 3 rows", [](auto& op) { op.top_k = {1, 2}; }},
           {"seed has 4 values", [](auto& op) { op.seed = {1, 2, 3, 4}; }},
           {"offset has 2 values", [](auto& op) { op.offset = {1, 2}; }},
+          {"repetition_penalty is 0 in row 1", [](auto& op) { op.repetition_penalty = {1, 0, 1}; }},
+          {"frequency_penalty is inf", [](auto& op) { op.frequency_penalty = {INFINITY}; }},
+          {"presence_penalty is nan", [](auto& op) { op.presence_penalty = {NAN}; }},
+          {"num_top_logprobs is 11", [](auto& op) { op.num_top_logprobs = 11; }},
+          {"num_top_logprobs is -1", [](auto& op) { op.num_top_logprobs = -1; }},
+          {"history.shape[0] is 2",
+           [](auto& op) { op.history = Tensor::Dense(DType::kInt32, {2, 4}); }},
+          {"history_lens needs history",
+           [](auto& op) { op.history_lens = Tensor::Dense(DType::kInt32, {3}); }},
+          {"logit_bias.shape is [3]; send [10] or [3, 10]",
+           [](auto& op) { op.logit_bias = Floats({3}); }},
+          {"token_mask is float32", [](auto& op) { op.token_mask = Floats({10}); }},
+          {"token_mask.shape is [10]; send [1] or [3, 1]",
+           [](auto& op) { op.token_mask = Tensor::Dense(DType::kInt32, {10}); }},
+          {"draft_probs needs draft_tokens", [](auto& op) { op.draft_probs = Floats({3, 1, 10}); }},
+          {"logits.shape is [3, 10]",
+           [](auto& op) { op.draft_tokens = Tensor::Dense(DType::kInt32, {3, 1}); }},
+          {"draft_tokens.shape is [3, 2]; send [3, 1]",
+           [](auto& op) {
+             op.logits = Floats({3, 2, 10});
+             op.draft_tokens = Tensor::Dense(DType::kInt32, {3, 2});
+           }},
           {"tokens is float32 [3] but the op gives int32",
            [](auto& op) { op.tokens = Floats({3}); }},
       });
@@ -174,8 +196,9 @@ TEST(SampleOpTest, OptionsAreSharedOrForEachRow) {
   op.temperature = {0.5};
   op.top_k = {-1, 9, 10};
   op.seed = {4, 5, 6};
-  EXPECT_THAT(op.Rows(), ElementsAre(FieldsAre(4, 0, 0.5, 1, 0, 0), FieldsAre(5, 0, 0.5, 1, 0, 9),
-                                     FieldsAre(6, 0, 0.5, 1, 0, 0)));
+  EXPECT_THAT(op.Rows(), ElementsAre(FieldsAre(4, 0, 0.5, 1, 0, 0, 1, 0, 0),
+                                     FieldsAre(5, 0, 0.5, 1, 0, 9, 1, 0, 0),
+                                     FieldsAre(6, 0, 0.5, 1, 0, 0, 1, 0, 0)));
 }
 
 TEST(ErrorRecordTest, KeepsTheLowestRow) {

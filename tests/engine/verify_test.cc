@@ -116,6 +116,23 @@ TEST_F(VerifyTest, AllowsOnlyTheRightToken) {
   }
 }
 
+TEST_F(VerifyTest, ChecksEachOutputOfADraft) {
+  Sample like = {.logits = Floats({3, 3, 10}), .num_top_logprobs = 2};
+  like.draft_tokens = Tensor::Dense(DType::kInt32, {3, 2});
+  like.draft_probs = Floats({3, 2, 10});
+  const Sample& op = Solved(like);
+  ASSERT_EQ(Verify(op), absl::OkStatus());
+  for (const Tensor* output :
+       {&op.tokens, &op.logprobs, &op.top_tokens, &op.top_logprobs, &op.num_accepted}) {
+    for (int64_t i = 0; i < output->elements(); ++i) {
+      const double right = output->Load(i);
+      output->Store(i, right + (IsFloat(output->dtype) ? 1e-3 : 1));
+      EXPECT_FALSE(Verify(op).ok()) << "element " << i;
+      output->Store(i, right);
+    }
+  }
+}
+
 TEST_F(VerifyTest, ABadRowMayNotHaveAToken) {
   const Sample& op = Solved(SmallSample());
   op.logits.Store(25, NAN);

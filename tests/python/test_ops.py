@@ -2,6 +2,7 @@
 
 import math
 
+import kernelserve
 import ml_dtypes
 import numpy as np
 import pytest
@@ -181,6 +182,41 @@ def test_seeds_use_all_64_bits(client):
     assert_same(client.sample(logits, seed=picked.seeds).tokens, picked.tokens)
     tokens = client.sample(logits, seed=[2**64 - 1, 2**64 - 2, 1]).tokens
     assert tokens[0] != tokens[1]
+
+
+def test_a_history_is_a_list_of_any_length_for_each_row(client):
+    logits = np.tile(np.float32([2, 1.5, 1]), (3, 1))
+    greedy = {"temperature": 0, "presence_penalty": 5}
+    history = [[], np.array([0]), (1, 0, 0)]
+    assert client.sample(logits, history=history, **greedy).tokens.tolist() == [0, 1, 2]
+    padded = np.array([[9, 9], [0, 9], [0, 1]])
+    result = client.sample(logits, history=padded, history_lens=[0, 1, 2], **greedy)
+    assert result.tokens.tolist() == [0, 1, 2]
+    assert not client.sample(logits, history=[[], [], []], **greedy).tokens.any()
+    with pytest.raises(kernelserve.Error, match="history row 1 holds 3"):
+        client.sample(logits, history=[[], [3], []], **greedy)
+    with pytest.raises(kernelserve.Error, match=r"history.shape is \[3\]"):
+        client.sample(logits, history=[0, 1, 2], **greedy)
+
+
+def test_masks_and_biases_choose_the_token_but_not_its_logprob(client):
+    logits = np.log(np.float32([[0.5, 0.3, 0.2]]))
+    for option in (
+        {"token_mask": np.array([False, False, True])},
+        {"token_mask": np.int32([[0b100]])},
+        {"logit_bias": np.float32([0, 0, 100])},
+    ):
+        result = client.sample(logits, top_logprobs=2, **option)
+        assert (result.tokens.tolist(), result.top_tokens.tolist()) == ([2], [[0, 1]])
+        np.testing.assert_allclose(np.exp(result.logprobs), [0.2], rtol=1e-5)
+        np.testing.assert_allclose(np.exp(result.top_logprobs), [[0.5, 0.3]], rtol=1e-5)
+
+
+def test_drafts_are_accepted_up_to_the_first_miss(client):
+    logits = np.tile(np.eye(3, dtype=np.float32), (2, 1, 1))
+    result = client.sample(logits, draft_tokens=[[0, 1], [2, 1]], temperature=0)
+    assert result.tokens.tolist() == [[0, 1, 2], [0, -1, -1]]
+    assert result.num_accepted.tolist() == [2, 0]
 
 
 def test_zero_is_not_read_as_unset(client):

@@ -36,7 +36,11 @@ def test_the_descriptor_set_matches_the_protos(tmp_path):
         ("AppendKvOp", _options.AppendOptions, "k_cache v_cache k v"),
         ("MergeAttentionOp", _options.MergeOptions, "outs lses"),
         ("GemmOp", _options.GemmOptions, "a b"),
-        ("SampleOp", _options.SampleOptions, "logits tokens"),
+        (
+            "SampleOp",
+            _options.SampleOptions,
+            "logits num_top_logprobs tokens logprobs top_tokens num_accepted",
+        ),
     ],
 )
 def test_every_field_of_an_op_can_be_set(message, options, others):

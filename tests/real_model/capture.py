@@ -37,7 +37,8 @@ def capture() -> dict[str, torch.Tensor]:
         lambda _, inputs, output: seen.update(attended=inputs[0], projected=output)
     )
     prompt = tokenizer(PROMPT, return_tensors="pt")
-    logits = model(**prompt).logits[:, -1]
+    all_logits = model(**prompt).logits
+    logits = all_logits[:, -1]
     token = logits.argmax(dim=-1)
     print(f"After {prompt.input_ids.shape[1]} tokens, {MODEL} picks {tokenizer.decode(token)!r}")
 
@@ -55,6 +56,7 @@ def capture() -> dict[str, torch.Tensor]:
         "gemm.bias": attention.c_proj.bias.half(),
         "gemm.expected": seen["projected"][0],
         "sample.logits": logits.half(),
+        "sample.rows": all_logits[0, 4::20],
         "sample.expected": token.int(),
     }
 

@@ -40,7 +40,7 @@ class Case:
 
 def cases_for(device: str) -> list[Case]:
     if device.startswith("cuda"):
-        attention, gemm, sample = {"cudnn", "flash"}, {"cublaslt"}, {"generic"}
+        attention, gemm, sample = {"cudnn", "flash"}, {"cublaslt"}, {"fused"}
         any_attention = attention | {"decode", "hopper"}
     else:
         attention = any_attention = gemm = sample = {"cpu"}

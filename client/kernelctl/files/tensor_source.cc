@@ -67,6 +67,9 @@ absl::StatusOr<DType> DTypeToSend(const StoredType& type, Content content, DType
       return only_if(type.is_integer(), DType::kInt32, "save it as an integer type");
     case Content::kMask:
       return only_if(type.dtype == DType::kBool, DType::kBool, "save it as bool");
+    case Content::kMaskOrBits:
+      return only_if(type.dtype == DType::kBool || type.dtype == DType::kInt32, type.dtype,
+                     "save it as bool, or as int32 with a bit for each token");
     case Content::kFloat32:
       return only_if(type.is_float(), DType::kFloat32, "save it as float32");
     case Content::kFloats:

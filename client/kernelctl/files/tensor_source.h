@@ -18,6 +18,7 @@ enum class Content : uint8_t {
   kFloat32,            // A file of any float type becomes float32.
   kIndices,            // A file of any integer type becomes int32, if its values fit.
   kMask,               // bool.
+  kMaskOrBits,         // bool, or int32.
 };
 
 // Where an input's values come from, as the command line spells it:

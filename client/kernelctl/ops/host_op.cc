@@ -17,6 +17,7 @@ namespace {
 Content ContentOf(Op& op, const std::string& input) {
   const OperandList slots = OperandSlots(op);
   if (std::ranges::find(slots, input, &Operand::name)->is_index) return Content::kIndices;
+  if (input == "token_mask") return Content::kMaskOrBits;
   if (input.ends_with("mask")) return Content::kMask;
   if (input.ends_with("_scale") || input == "alibi_slopes" || input == "sinks" || input == "lse") {
     return Content::kFloat32;

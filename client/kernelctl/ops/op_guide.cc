@@ -109,7 +109,21 @@ OpGuide SampleGuide() {
            {"top_p", "Keep the likeliest tokens, up to this total; default 1"},
            {"min_p", "Keep tokens this many times as likely as the likeliest; default 0"},
            {"seed", "By default the server picks one for each row"},
-           {"offset", "The place in the seed's random stream; default 0"}}};
+           {"offset", "The place in the seed's random stream; default 0"},
+           {"logprobs", "[B]: each token's log-softmax of the logits as sent"},
+           {"history", "[B, L]: the tokens that the penalties apply to"},
+           {"history_lens", "[B]: how many of each row's are in use; default all"},
+           {"repetition_penalty", "Divides a positive logit and multiplies others; default 1"},
+           {"frequency_penalty", "Subtracted for each time in the history; default 0"},
+           {"presence_penalty", "Subtracted once; default 0"},
+           {"logit_bias", "[V] or [B, V]"},
+           {"token_mask", "[V] or [B, V] in bool, or in int32 with 32 tokens to a word"},
+           {"num_top_logprobs", "N: also find the N likeliest tokens"},
+           {"top_tokens", "[B, N]"},
+           {"top_logprobs", "[B, N]"},
+           {"draft_tokens", "[B, n]: verify these; logits are then [B, n + 1, V]"},
+           {"draft_probs", "[B, n, V]: what the drafts were drawn from; default certain"},
+           {"num_accepted", "[B]"}}};
 }
 
 OpGuide KindGuide(const v1::Op& op) {

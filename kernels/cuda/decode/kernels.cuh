@@ -17,6 +17,7 @@
 #include "kernels/cuda/decode/records.cuh"
 #include "kernels/cuda/decode/tile_loader.cuh"
 #include "kernels/cuda/decode/warp_attention.cuh"
+#include "kernels/cuda/early_start.cuh"
 
 namespace kernelserve::decode {
 
@@ -198,9 +199,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #if __CUDA_ARCH__ < 800
   __trap();
 #else
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+  LetNextKernelStart();
   extern __shared__ __align__(128) std::byte shared_memory[];
   auto& state = *reinterpret_cast<BlockState*>(shared_memory);
   auto* const ring_memory = reinterpret_cast<float*>(shared_memory + sizeof(BlockState));
@@ -233,9 +232,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 // For each shared piece that a block of Decode had, a block here finishes an equal part of that
 // stream's rows.
 __global__ void __launch_bounds__(kThreads) MergeSharedStreams(const __grid_constant__ Job job) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+  AwaitLastKernel();
   const SharedPieces& pieces = job.shared_pieces[blockIdx.x];
   const Piece piece = blockIdx.y == 0 ? pieces.continued : pieces.started;
   if (piece.kind == Piece::Kind::kNone) return;

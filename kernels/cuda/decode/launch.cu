@@ -64,23 +64,6 @@ cudaError_t LaunchForHeadSize(const Job& job, cudaStream_t stream) {
   }
 }
 
-cudaError_t LaunchMerge(const Job& job, cudaStream_t stream) {
-  cudaFuncAttributes built;
-  if (const cudaError_t error = cudaFuncGetAttributes(&built, MergeSharedStreams);
-      error != cudaSuccess) {
-    return error;
-  }
-  // It may start early only if it was built with the instruction that waits for Decode.
-  cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early_start.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{.gridDim = dim3(job.schedule.blocks(), 2),
-                                  .blockDim = dim3(kThreads),
-                                  .stream = stream,
-                                  .attrs = &early_start,
-                                  .numAttrs = built.ptxVersion >= 90 ? 1U : 0U};
-  return cudaLaunchKernelEx(&config, MergeSharedStreams, job);
-}
-
 }  // namespace
 }  // namespace decode
 
@@ -106,7 +89,8 @@ cudaError_t LaunchDecodeAttention(const AttentionParams& params, void* workspace
                                 ? decode::LaunchForHeadSize<1>(job, context.stream)
                                 : decode::LaunchForHeadSize<2>(job, context.stream);
   if (error != cudaSuccess || !schedule.merges_later) return error;
-  return decode::LaunchMerge(job, context.stream);
+  return LaunchEarly(decode::MergeSharedStreams, dim3(schedule.blocks(), 2), decode::kThreads,
+                     context.stream, job);
 }
 
 }  // namespace kernelserve

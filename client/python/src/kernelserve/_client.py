@@ -142,7 +142,10 @@ class Client:
     def sample(
         self, logits: Tensor, *, timeout: float | None = None, **options: Unpack[SampleOptions]
     ) -> Result:
-        """Gives `.tokens`, one for each row. An option is one value, or one for each row."""
+        """Gives `.tokens` and `.logprobs`. An option is one value, or one for each row.
+
+        `top_logprobs` adds `.top_tokens` and `.top_logprobs`. `draft_tokens` adds `.num_accepted`.
+        """
         return self._run(_ops.sample(logits, **options), timeout)
 
     def execute(self, ops: Iterable[Op], *, timeout: float | None = None) -> list[Result | Error]:

@@ -20,17 +20,21 @@ from ._transfer import Transfer
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 # Tables that have one possible dtype, so that any other can be converted to it.
-_CONVERTERS = dict.fromkeys(
-    ("cu_seqlens_q", "cu_seqlens_kv", "seqused_q", "seqused_kv", "prefix_lens", "block_table"),
-    _arrays.as_int32,
-) | dict.fromkeys(("q_scale", "k_scale", "v_scale", "alibi_slopes", "sinks"), _arrays.as_float32)
+_INDICES = (
+    *("cu_seqlens_q", "cu_seqlens_kv", "seqused_q", "seqused_kv", "prefix_lens", "block_table"),
+    *("history", "history_lens", "draft_tokens"),
+)
+_FACTORS = ("q_scale", "k_scale", "v_scale", "alibi_slopes", "sinks")
+_CONVERTERS = dict.fromkeys(_INDICES, _arrays.as_int32) | dict.fromkeys(
+    _FACTORS, _arrays.as_float32
+)
 
 _CACHES = ("k_cache", "v_cache")
 
 
 def _broadcast_axes(field: str, rank: int) -> int:
     """Fast backends decline a stride of 0 in most places, so there it is written out."""
-    if field in ("mask", "bias", "block_mask", "c"):
+    if field in ("mask", "bias", "block_mask", "c", "logit_bias", "token_mask"):
         return rank
     return rank - 2 if field in ("a", "b") else 0
 

@@ -101,4 +101,14 @@ class SampleOptions(Routing, total=False):
     min_p: float | Sequence[float] | Tensor
     seed: int | Sequence[int] | Tensor
     offset: int | Sequence[int] | Tensor
+    repetition_penalty: float | Sequence[float] | Tensor
+    frequency_penalty: float | Sequence[float] | Tensor
+    presence_penalty: float | Sequence[float] | Tensor
+    history: Sequence[Sequence[int]] | Tensor
+    history_lens: Tensor
+    logit_bias: Tensor
+    token_mask: Tensor
+    top_logprobs: int | None
+    draft_tokens: Tensor
+    draft_probs: Tensor
     out: Tensor

@@ -42,6 +42,10 @@ class Result:
     dv: Tensor = None
     dsinks: Tensor = None
     tokens: Tensor = None
+    logprobs: Tensor = None
+    top_tokens: Tensor = None
+    top_logprobs: Tensor = None
+    num_accepted: Tensor = None
 
 
 @dataclass(frozen=True)

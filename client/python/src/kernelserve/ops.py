@@ -17,6 +17,7 @@ from ._options import (
     SampleOptions,
     Tensor,
 )
+from ._scalars import plain
 
 __all__ = ["append_kv", "attention", "attention_backward", "gemm", "merge_attention", "sample"]
 
@@ -68,7 +69,24 @@ def gemm(a: Tensor, b: Tensor, **options: Unpack[GemmOptions]) -> Op:
 def sample(logits: Tensor, **options: Unpack[SampleOptions]) -> Op:
     rest = _known("sample", options, SampleOptions)
     written = {"tokens": rest.pop("out", None)}
+    rest["num_top_logprobs"] = rest.pop("top_logprobs", None)
+    if rest.get("history_lens") is None:
+        rest |= _padded_history(rest.get("history"))
     return Op("sample", {"logits": logits}, rest, written)
+
+
+def _padded_history(history: object) -> dict[str, object]:
+    """A list of rows of any lengths, as the protocol has it. Empty for anything else."""
+    if not isinstance(history, list | tuple):
+        return {}
+    rows = [plain(row) for row in history]
+    if not rows or not all(isinstance(row, list | tuple | range) for row in rows):
+        return {}
+    width = max(1, *map(len, rows))
+    return {
+        "history": [[*row, *[0] * (width - len(row))] for row in rows],
+        "history_lens": [len(row) for row in rows],
+    }
 
 
 def _known(op: str, options: Mapping[str, object], declared: type) -> dict[str, Any]:

@@ -1,0 +1,41 @@
+#pragma once
+
+// From sm_90 on, a kernel can start while the one before it still runs, which hides its launch.
+#include <cuda_runtime.h>
+
+#include <type_traits>
+
+namespace kernelserve {
+
+// Lets the next kernel start, if LaunchEarly queued it.
+__device__ __forceinline__ void LetNextKernelStart() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Until this returns, a kernel may not read what the last one writes, nor write anything.
+__device__ __forceinline__ void AwaitLastKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// For a kernel that calls AwaitLastKernel.
+template <typename... Parameters>
+cudaError_t LaunchEarly(void (*kernel)(Parameters...), dim3 grid, int threads, cudaStream_t stream,
+                        std::type_identity_t<Parameters>... arguments) {
+  cudaFuncAttributes built;
+  if (const cudaError_t error = cudaFuncGetAttributes(&built, kernel)) return error;
+  cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early_start.val.programmaticStreamSerializationAllowed = 1;
+  // Code that was built for an older card lacks the wait, even when it runs on a newer one.
+  const cudaLaunchConfig_t config{.gridDim = grid,
+                                  .blockDim = dim3(threads),
+                                  .stream = stream,
+                                  .attrs = &early_start,
+                                  .numAttrs = built.ptxVersion >= 90 ? 1U : 0U};
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+}  // namespace kernelserve

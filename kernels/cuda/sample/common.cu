@@ -1,0 +1,57 @@
+#include <algorithm>
+#include <array>
+
+#include "kernels/common/sample_position.h"
+#include "kernels/cuda/early_start.cuh"
+#include "kernels/cuda/sample/common.h"
+
+namespace kernelserve::sample {
+namespace {
+
+constexpr int kFewRows = 32, kManyRows = 256, kFinishThreads = 128;
+
+template <int kRows>
+__global__ void StoreRows(const __grid_constant__ std::array<SampleRow, kRows> rows,
+                          SampleRow* to) {
+  LetNextKernelStart();
+  // Arguments are read one address at a time, so each block takes a single row.
+  constexpr int kWords = sizeof(SampleRow) / sizeof(uint64_t);
+  if (threadIdx.x < kWords) {
+    reinterpret_cast<uint64_t*>(to + blockIdx.x)[threadIdx.x] =
+        reinterpret_cast<const uint64_t*>(&rows[blockIdx.x])[threadIdx.x];
+  }
+}
+
+template <int kRows>
+cudaError_t StoreSome(std::span<const SampleRow> rows, SampleRow* to, cudaStream_t stream) {
+  std::array<SampleRow, kRows> argument;
+  std::ranges::copy(rows, argument.begin());
+  StoreRows<kRows><<<rows.size(), 32, 0, stream>>>(argument, to);
+  return cudaGetLastError();
+}
+
+__global__ void Finish(const __grid_constant__ SampleParams p) {
+  AwaitLastKernel();
+  if (const int row = blockIdx.x * kFinishThreads + threadIdx.x; row < p.batch)
+    FinishDrafts(p, row);
+}
+
+}  // namespace
+
+cudaError_t LaunchStoreRows(std::span<const SampleRow> rows, SampleRow* to, cudaStream_t stream) {
+  for (size_t first = 0; first < rows.size(); first += kManyRows) {
+    const auto some = rows.subspan(first, std::min<size_t>(kManyRows, rows.size() - first));
+    const cudaError_t error = some.size() <= kFewRows
+                                  ? StoreSome<kFewRows>(some, to + first, stream)
+                                  : StoreSome<kManyRows>(some, to + first, stream);
+    if (error != cudaSuccess) return error;
+  }
+  return cudaSuccess;
+}
+
+cudaError_t LaunchFinishDrafts(const SampleParams& params, cudaStream_t stream) {
+  if (!params.draft_tokens.present()) return cudaSuccess;
+  return LaunchEarly(Finish, CeilDiv(params.batch, kFinishThreads), kFinishThreads, stream, params);
+}
+
+}  // namespace kernelserve::sample
