@@ -10,6 +10,7 @@ import functools
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelserve/clang-tidy"
 JOBS = len(os.sched_getaffinity(0))
-TIDY = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+TOOLS = ROOT / "build/tools/clang/bin"
+TIDY = [str(TOOLS / "clang-tidy"), "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
 
 # One entry of compile_commands.json.
 Command = dict[str, str]
@@ -33,13 +35,17 @@ def output_of(*command: str) -> str:
 def read_commands(build_dir: Path) -> dict[Path, Command]:
     """One command for each file, even if several targets compile it."""
     entries = json.loads((build_dir / "compile_commands.json").read_text())
+    # clang-scan-deps would look for clang's own headers beside g++.
+    (resources,) = (TOOLS.parent / "lib/clang").iterdir()
+    for entry in entries:
+        entry["command"] += f" -resource-dir={shlex.quote(str(resources))}"
     return {Path(entry["file"]).resolve(): entry for entry in entries}
 
 
 def scan_includes(database: Path) -> dict[Path, list[str]]:
     """Every file that each source reads, itself included, as clang's preprocessor finds them."""
     scan = output_of(
-        "clang-scan-deps-19",
+        str(TOOLS / "clang-scan-deps"),
         f"--compilation-database={database}",
         "--format=experimental-full",
         "-j",

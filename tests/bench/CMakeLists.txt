@@ -5,11 +5,16 @@ add_library(kernelserve_bench STATIC
   settings.cc standings.cc suites.cc text_report.cc work.cc workbench.cc)
 target_link_libraries(kernelserve_bench
   PUBLIC kernelserve_cpu kernelserve_cpu_kernels PRIVATE nlohmann_json::nlohmann_json)
+
+# Compiled either way, so that it stays right.
+add_library(kernelserve_without_gpu OBJECT without_gpu.cc)
+target_link_libraries(kernelserve_without_gpu PRIVATE kernelserve_cpu)
+
 if(KERNELSERVE_HAS_CUDA)
   target_sources(kernelserve_bench PRIVATE gpu.cc read_kernel.cu)
   target_link_libraries(kernelserve_bench PRIVATE kernelserve_cuda CUDA::cudart)
 else()
-  target_sources(kernelserve_bench PRIVATE without_gpu.cc ../conformance/without_cuda.cc)
+  target_link_libraries(kernelserve_bench PRIVATE kernelserve_without_gpu kernelserve_without_cuda)
 endif()
 
 add_executable(kernelserve-bench main.cc)

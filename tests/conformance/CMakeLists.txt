@@ -8,8 +8,12 @@ kernelserve_test(conformance_test
     subject.cc test_device.cc
   LIBRARIES kernelserve_cpu kernelserve_cpu_kernels absl::cleanup hwy::hwy)
 
+# Compiled either way, so that it stays right.
+add_library(kernelserve_without_cuda OBJECT without_cuda.cc)
+target_link_libraries(kernelserve_without_cuda PRIVATE kernelserve_cpu)
+
 if(KERNELSERVE_HAS_CUDA)
   target_link_libraries(conformance_test PRIVATE kernelserve_cuda)
 else()
-  target_sources(conformance_test PRIVATE without_cuda.cc)
+  target_link_libraries(conformance_test PRIVATE kernelserve_without_cuda)
 endif()
