@@ -115,7 +115,7 @@ Cases SampleFilterCases(DType dtype) {
     specs.push_back({.why = "each size of top-k, with top-p",
                      .rows = 8,
                      .vocabulary = 20000,
-                     .options = {.top_k = {2, 16, 17, 192, 193, 512, 513, 19999}, .top_p = {0.7F}},
+                     .options = {.top_k = {2, 16, 17, 320, 321, 512, 640, 19999}, .top_p = {0.7F}},
                      .magnitude = magnitude});
     specs.push_back({.why = "each size of top-p",
                      .rows = 6,

@@ -121,7 +121,7 @@ class SampleDistributionTest : public Conformance {
     for (const char* name : {"tokens", "logprobs", "num_accepted"}) test.AddOutput(name, {});
   }
 
-  std::mt19937_64 random_{1};  // NOLINT(cert-msc32-c, cert-msc51-cpp): the test must repeat.
+  std::mt19937_64 random_{1};
 };
 
 TEST_P(SampleDistributionTest, EachFilterAndTheirMixes) {

@@ -11,7 +11,8 @@ namespace kernelserve::decode {
 class Divisor {
  public:
   explicit Divisor(int positive = 1)
-      : shift_(std::bit_width(static_cast<uint32_t>(positive - 1))),
+      : value_(positive),
+        shift_(std::bit_width(static_cast<uint32_t>(positive - 1))),
         multiplier_(CeilDiv<uint64_t>(uint64_t{1} << (31 + shift_), positive)) {}
 
   // Exact for any `value` from 0 on.
@@ -20,7 +21,11 @@ class Divisor {
     return static_cast<int>(static_cast<uint32_t>(uint64_t{doubled} * multiplier_ >> 32) >> shift_);
   }
 
+  KS_HOST_DEVICE int DivideUp(int value) const { return Divide(value + value_ - 1); }
+  KS_HOST_DEVICE int Remainder(int value) const { return value - Divide(value) * value_; }
+
  private:
+  int value_;
   uint32_t shift_, multiplier_;
 };
 

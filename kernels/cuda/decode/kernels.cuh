@@ -49,8 +49,10 @@ __device__ __forceinline__ bool StartWalk(const Job& job, BlockState& state) {
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
   const int run = CeilDiv(job.p.batch, kThreads);
   const int first = threadIdx.x * run, end = min(first + run, job.p.batch);
+  SequenceWork work;  // The last one measured.
   const auto units_of = [&](int batch) {
-    return MeasureSequence(job.p, job.schedule, batch, *job.errors).units;
+    work = MeasureSequence(job.p, job.schedule, batch, *job.errors);
+    return work.units;
   };
   int64_t own = 0;
 #pragma unroll 1
@@ -70,17 +72,17 @@ __device__ __forceinline__ bool StartWalk(const Job& job, BlockState& state) {
     total += state.warp_units[other];
   }
 
-  const int team = blockIdx.x / job.schedule.lanes;
+  const int team = job.schedule.by_lanes.Divide(blockIdx.x);
   const int64_t share = ShareOf(total, job.schedule), position = team * share;
   if (int64_t start = run_end - own; start <= position && position < run_end) {
     int batch = first;
 #pragma unroll 1
-    for (; batch + 1 < end; ++batch) {
+    for (; end - first > 1; ++batch) {
       const int64_t next = start + units_of(batch);
-      if (next > position) break;
+      if (next > position || batch + 1 == end) break;
       start = next;
     }
-    state.walk = Walk(team, blockIdx.x % job.schedule.lanes, share, batch, start);
+    state.walk = Walk(team, job.schedule.by_lanes.Remainder(blockIdx.x), share, batch, start, work);
   }
   return position < total;
 }
@@ -212,7 +214,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   if (!StartWalk(job, state)) return;
   while (true) {
     __syncthreads();
-    if (threadIdx.x == 0) state.piece = state.walk.Next(job.p, job.schedule, *job.errors);
+    if (threadIdx.x == 0) {
+      Walk walk = state.walk;
+      state.piece = walk.Next(job.p, job.schedule, *job.errors);
+      state.walk = walk;
+    }
     __syncthreads();
     if (piece.kind == Piece::Kind::kNone) return;
     if (piece.kind == Piece::Kind::kChore) {

@@ -22,7 +22,9 @@ int64_t RecordBytes(const AttentionParams& p, const Schedule& schedule) {
 Ring MakeRing(const AttentionParams& p, int tile_bytes, int room) {
   const int value_offset = ValuesAreKeys(p) ? 0 : tile_bytes;
   const int stage_bytes = tile_bytes + value_offset;
-  return {std::clamp(room / stage_bytes, 2, Ring::kMostStages), stage_bytes, value_offset};
+  // A quantised tile takes twice the arithmetic, and measures faster with only one on its way.
+  const int most = IsQuantized(p.k.dtype) ? 2 : Ring::kMostStages;
+  return {std::clamp(room / stage_bytes, 2, most), stage_bytes, value_offset};
 }
 
 template <typename S>

@@ -48,8 +48,11 @@ constexpr int TileRows(int padded_head_dim) { return padded_head_dim <= 128 ? 64
 struct Schedule {
   int tile_keys = 0, tile_rows = 0;
   int group = 0;  // Query heads for each KV head.
-  Divisor by_group, by_page_size;
   int lanes = 0, teams = 0;
+
+  // Planning holds up the first load, so it avoids the division instructions.
+  Divisor by_tile_keys, by_tile_rows, by_group, by_lanes, by_kv_heads, by_page_size;
+
   int region_records = 0;  // Each block has two regions of the workspace.
 
   // Whether streams that several blocks share are left to a second kernel. Otherwise the last of
@@ -86,9 +89,18 @@ inline Schedule MakeSchedule(const AttentionParams& p, int multiprocessors) {
   s.by_group = Divisor(s.group);
   if (p.paging.present()) s.by_page_size = Divisor(std::max(p.paging.page_size, 1));
 
-  const int blocks = kBlocksPerMultiprocessor * multiprocessors;
+  s.by_tile_keys = Divisor(s.tile_keys);
+  s.by_tile_rows = Divisor(s.tile_rows);
+  s.by_kv_heads = Divisor(p.kv_heads);
+
+  // A second block hides the gaps between pieces, and does arithmetic. Where there is little of
+  // either, it would only make more pieces to merge.
   const int likely_rows = LikelyQueries(p) * s.group;
+  const bool is_light = !IsQuantized(p.k.dtype) && likely_rows <= s.tile_rows / 4 &&
+                        PaddedHeadDim(p) <= 128 && int64_t{p.batch} * p.kv_heads <= multiprocessors;
+  const int blocks = (is_light ? 1 : kBlocksPerMultiprocessor) * multiprocessors;
   s.lanes = ChooseLanes(p.kv_heads * CeilDiv(likely_rows, s.tile_rows), blocks);
+  s.by_lanes = Divisor(s.lanes);
 
   const int most_rows = p.q_len * s.group;
   const int most_passes = CeilDiv(p.kv_heads * CeilDiv(most_rows, s.tile_rows), s.lanes);

@@ -9,6 +9,18 @@
 
 namespace kernelserve::decode {
 
+// Like CopyAsync, but what it reads is the first to leave L2. That keeps the page tables, q and the
+// kernel's own code there.
+__device__ __forceinline__ void CopyOnce(uint32_t to, const void* from, bool inside) {
+#if __CUDA_ARCH__ == 900
+  constexpr uint64_t kEvictFirst = 0x12F0000000000000;  // What createpolicy gives on this card.
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+               "l"(from), "r"(inside ? 16 : 0), "l"(kEvictFirst));
+#else
+  CopyAsync(to, from, inside);
+#endif
+}
+
 // Waits until at most `pending` of this thread's tiles are still on their way.
 __device__ __forceinline__ void WaitForTiles(int pending) {
   static_assert(Ring::kMostStages - 2 == 3);
@@ -93,7 +105,7 @@ class TileLoader {
 #pragma unroll
       for (int channel = 0; channel < kChannels; channel += kSweepChannels) {
         if (channel + kSweepChannels <= kChannels || channel + own_channel < kChannels) {
-          CopyAsync(to + channel * S::kElementBytes, from, channel < channels_left);
+          CopyOnce(to + channel * S::kElementBytes, from, channel < channels_left);
         }
         from += sweep_bytes;
       }

@@ -26,11 +26,11 @@ KS_HOST_DEVICE SequenceWork MeasureSequence(const AttentionParams& p, const Sche
   if (s.q.length > 0) {
     work.read_end = std::max(s.KeyEnd(s.q.length - 1), 0);
     work.first_read = std::min(s.KeyBegin(0), +work.read_end);
-    work.streams = p.kv_heads * CeilDiv(s.q.length * schedule.group, schedule.tile_rows);
+    work.streams = p.kv_heads * schedule.by_tile_rows.DivideUp(s.q.length * schedule.group);
     const int tile_queries = schedule.by_group.Divide(schedule.tile_rows - 1) + 2;
     const int keys =
         std::min(work.read_end - work.first_read, s.band.last - s.band.first + tile_queries);
-    work.tiles = std::max(CeilDiv(keys, schedule.tile_keys), 1);
+    work.tiles = schedule.by_tile_keys.DivideUp(std::max(keys, 1));
   }
   if (s.q.length < s.q.owned) {
     work.chores =
@@ -39,7 +39,7 @@ KS_HOST_DEVICE SequenceWork MeasureSequence(const AttentionParams& p, const Sche
              (p.paging.present() && work.read_end - work.first_read < s.kv.length)) {
     work.chores = 1;
   }
-  work.units = work.chores + int64_t{CeilDiv(work.streams, schedule.lanes)} * (work.tiles + 1);
+  work.units = work.chores + int64_t{schedule.by_lanes.DivideUp(work.streams)} * (work.tiles + 1);
   return work;
 }
 
@@ -67,9 +67,12 @@ struct Piece {
 // One block's way along its team's share.
 class Walk {
  public:
-  // The share starts in sequence `batch`, which starts at unit `sequence_start`.
-  KS_HOST_DEVICE Walk(int team, int lane, int64_t share, int batch, int64_t sequence_start)
-      : team_(team),
+  // The share starts in sequence `batch`, which starts at unit `sequence_start` and is `work`.
+  KS_HOST_DEVICE Walk(int team, int lane, int64_t share, int batch, int64_t sequence_start,
+                      const SequenceWork& work)
+      : work_(work),
+        measured_(batch),
+        team_(team),
         lane_(lane),
         batch_(batch),
         share_(share),
@@ -81,7 +84,9 @@ class Walk {
                             ErrorRecord& errors) {
     Piece piece;
     while (piece.kind == Piece::Kind::kNone && position_ < end() && batch_ < p.batch) {
-      const SequenceWork work = MeasureSequence(p, schedule, batch_, errors);
+      if (measured_ != batch_) work_ = MeasureSequence(p, schedule, batch_, errors);
+      measured_ = batch_;
+      const SequenceWork& work = work_;
       piece.sequence = work.sequence;
       piece.batch = batch_;
       if (position_ - sequence_start_ < work.chores) {
@@ -123,10 +128,15 @@ class Walk {
   KS_HOST_DEVICE void TakeKeys(const AttentionParams& p, const Schedule& schedule,
                                const SequenceWork& work, Piece& piece) {
     const int64_t passes_start = sequence_start_ + work.chores;
-    const int pass = static_cast<int>((position_ - passes_start) / (work.tiles + 1));
+    const int pass = position_ - passes_start <= work.tiles
+                         ? 0
+                         : static_cast<int>((position_ - passes_start) / (work.tiles + 1));
     const int64_t tiles_start = passes_start + int64_t{pass} * (work.tiles + 1) + 1;
     const int chunk = p.batch_invariant ? ChunkTiles(schedule, work) : 1;
-    const int chunk_index = CeilDiv(std::max(static_cast<int>(position_ - tiles_start), 0), chunk);
+    const auto chunks_in = [&](int tiles) {
+      return p.batch_invariant ? CeilDiv(tiles, chunk) : tiles;
+    };
+    const int chunk_index = chunks_in(std::max(static_cast<int>(position_ - tiles_start), 0));
     const int first_tile = chunk_index * chunk;
     const auto share_end = static_cast<int>(std::min<int64_t>(end() - tiles_start, work.tiles));
     const int tile_end = p.batch_invariant ? std::min(first_tile + chunk, +work.tiles) : share_end;
@@ -136,15 +146,15 @@ class Walk {
 
     const Sequence& s = work.sequence;
     piece.kind = Piece::Kind::kKeys;
-    piece.kv_head = stream % p.kv_heads;
-    piece.first_row = stream / p.kv_heads * schedule.tile_rows;
+    piece.kv_head = schedule.by_kv_heads.Remainder(stream);
+    piece.first_row = schedule.by_kv_heads.Divide(stream) * schedule.tile_rows;
     piece.rows = std::min(s.q.length * schedule.group - piece.first_row, +schedule.tile_rows);
     const int first_key = s.KeyBegin(schedule.by_group.Divide(piece.first_row));
     const int key_end = s.KeyEnd(schedule.by_group.Divide(piece.first_row + piece.rows - 1));
     piece.first_key = first_key + first_tile * schedule.tile_keys;
     piece.key_end = std::min(first_key + tile_end * schedule.tile_keys, key_end);
 
-    const int chunks = CeilDiv(work.tiles, chunk);
+    const int chunks = chunks_in(work.tiles);
     const auto first_team = static_cast<int>(tiles_start / share_);
     const auto last_team = static_cast<int>((tiles_start + int64_t{chunks - 1} * chunk) / share_);
     piece.shared = first_team != last_team;
@@ -157,6 +167,8 @@ class Walk {
     piece.first_record = (2 * piece.first_block + (piece.shared ? 1 : 0)) * schedule.region_records;
   }
 
+  SequenceWork work_;
+  int measured_;  // The sequence that work_ is of.
   int team_, lane_, batch_;
   int64_t share_, sequence_start_, position_;
 };

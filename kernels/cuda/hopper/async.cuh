@@ -54,6 +54,19 @@ struct Barrier {
   }
 };
 
+// Waits for two barriers in the time of one.
+__device__ __forceinline__ void WaitForBoth(Barrier first, uint32_t first_parity, Barrier second,
+                                            uint32_t second_parity) {
+  asm volatile(
+      "{.reg .pred p, q;\n"
+      "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+      "mbarrier.try_wait.parity.shared::cta.b64 q, [%2], %3;\n"
+      "and.pred p, p, q;\n"
+      "@!p bra AGAIN;}" ::"r"(first.address),
+      "r"(first_parity), "r"(second.address), "r"(second_parity)
+      : "memory");
+}
+
 // Where the buffer with this count lies in a ring.
 template <int kStages>
 struct Slot {

@@ -12,9 +12,7 @@ class Consumer {
   __device__ __forceinline__ Consumer(const AttentionParams& p, int warp) : p_(p), warp_(warp) {}
 
   __device__ __forceinline__ void Run() {
-    if (Index() == L::kConsumers - 1) PassTurn();
     if (!AwaitQueries()) return;
-    AwaitKeys(Keys());
     Advance<Place::kVeryFirst>();
     while (true) {
       while ((flags_ & Step::kLast) == 0) Advance<Place::kWithinTile>();
@@ -22,7 +20,8 @@ class Consumer {
       if (!AwaitQueries()) break;
       Advance<Place::kFirstOfTile>();
     }
-    AwaitValues();
+    L::OfValues(Values().stage()).filled.Wait(Values().parity());
+    ZeroStaleValues();
     StartValues();
     FinishValues();
     StorePreviousTile({softmax_.Partial(0), softmax_.Partial(1)});
@@ -39,9 +38,6 @@ class Consumer {
   __device__ __forceinline__ int Index() const { return warp_ / kGroupWarps; }
   __device__ __forceinline__ Slot<L::kStages> Keys() const { return {steps_}; }
   __device__ __forceinline__ Slot<L::kStages> Values() const { return {steps_ - 1}; }
-  static __device__ __forceinline__ void AwaitKeys(Slot<L::kStages> slot) {
-    L::OfKeys(slot.stage()).filled.Wait(slot.parity());
-  }
   static __device__ __forceinline__ void Free(typename L::Handover handover) {
     if (IsElected()) handover.freed.Arrive();
   }
@@ -50,44 +46,53 @@ class Consumer {
   // previous queries, meet their values.
   template <Place kPlace>
   __device__ __forceinline__ void Advance() {
-    if constexpr (kPlace != Place::kVeryFirst) AwaitValues();
+    constexpr bool kHasValues = kPlace != Place::kVeryFirst, kFirst = kPlace != Place::kWithinTile;
+    const Barrier keys_landed = L::OfKeys(Keys().stage()).filled;
+    if constexpr (kHasValues) {
+      WaitForBoth(keys_landed, Keys().parity(), L::OfValues(Values().stage()).filled,
+                  Values().parity());
+      ZeroStaleValues();
+    } else {
+      keys_landed.Wait(Keys().parity());
+    }
     const Step step = L::StepAt(Keys().stage());
-    AwaitTurn();
     Scores scores;
     StartScores(scores);
-    if constexpr (kPlace != Place::kVeryFirst) StartValues();
-    PassTurn();
+    if constexpr (kHasValues) StartValues();
 
-    WaitForProducts<kPlace == Place::kVeryFirst ? 0 : 1>();
+    WaitForProducts<kHasValues ? 1 : 0>();
+    FinishScores(scores, step);
     const Softmax::Row finished[2] = {softmax_.Partial(0), softmax_.Partial(1)};
-    const bool moved = Weigh<kPlace>(scores, step);
-
-    // Being a loop, this also keeps the compiler from waiting for the product before the softmax.
-    AwaitKeys({steps_ + 1});
-    if constexpr (kPlace != Place::kVeryFirst) FinishValues();
+    if constexpr (kFirst) softmax_.Begin(L::WorkAt(works_).scale);
+    const bool moved = softmax_.MakeRoom(scores, kFirst);
+    // Waiting here leaves one run of arithmetic, which hides better behind the exponentials.
+    if constexpr (kHasValues) FinishValues();
     CountStep();
+    softmax_.Weigh(scores);
     PackWeights(scores);
-    if constexpr (kPlace == Place::kWithinTile) {
-      if (moved) softmax_.Rescale(out_);
-    } else {
-      if constexpr (kPlace == Place::kFirstOfTile) StorePreviousTile(finished);
+
+    if constexpr (kFirst) {
+      if constexpr (kHasValues) StorePreviousTile(finished);
       out_.ForEach([](float& value, int, int) { value = 0; });
+      if constexpr (kQueriesInRegisters) FreeQueriesAfterWrites();
+    } else if (moved) {
+      softmax_.Rescale(out_);
     }
   }
 
-  // Turns finished scores into weights. True if the output must be rescaled.
-  template <Place kPlace>
-  __device__ __forceinline__ bool Weigh(Scores& scores, Step step) {
+  __device__ __forceinline__ void FinishScores(Scores& scores, Step step) {
     scores.Pin();
     flags_ = step.flags;
     Free(L::OfKeys(Keys().stage()));
     if (!kQueriesInRegisters && (flags_ & Step::kLast) != 0) Free(L::OfQueries(Index()));
     if ((flags_ & (Step::kRescore | Step::kCrossesBegin | Step::kCrossesEnd)) != 0)
       Adjust(scores, step.first_key);
-    if constexpr (kPlace != Place::kWithinTile) softmax_.Begin(L::WorkAt(works_).scale);
-    const bool moved = softmax_.template Weigh < kPlace != Place::kWithinTile > (scores);
-    scores.Pin();
-    return moved;
+  }
+
+  __device__ __forceinline__ void FreeQueriesAfterWrites() const {
+    FenceSharedWrites();
+    __syncwarp();
+    Free(L::OfQueries(Index()));
   }
 
   // The shuffle keeps the count in a uniform register.
@@ -100,15 +105,6 @@ class Consumer {
       weights_[i / 4].words[i % 4] =
           Pack<typename L::Weight>(scores.values[2 * i], scores.values[2 * i + 1]);
     }
-  }
-
-  // Consumers issue their products in turn, so that one's softmax runs beside another's products.
-  __device__ __forceinline__ void AwaitTurn() const {
-    if (L::kTuning.take_turns) SyncThreads(L::kFirstTurnBarrier + Index(), 2 * kGroupThreads);
-  }
-  __device__ __forceinline__ void PassTurn() const {
-    if (L::kTuning.take_turns)
-      ArriveAt(L::kFirstTurnBarrier + (Index() + 1) % L::kConsumers, 2 * kGroupThreads);
   }
 
   // False if there are no more.
@@ -124,7 +120,6 @@ class Consumer {
         LoadMatrices(queries_[slice].words, SwizzledChunk(panel, row, slice % 4 * 2 + Lane() / 16));
       }
       __syncwarp();
-      Free(handover);
     }
     return true;
   }
@@ -149,8 +144,7 @@ class Consumer {
   }
 
   // A weight of 0 does not hide a NaN, so rows past the sequence's end are zeroed first.
-  __device__ __forceinline__ void AwaitValues() const {
-    L::OfValues(Values().stage()).filled.Wait(Values().parity());
+  __device__ __forceinline__ void ZeroStaleValues() const {
     const int stale_bytes = (flags_ >> Step::kStaleShift) * kRowBytes;
     if (stale_bytes == 0) return;
 #pragma unroll 1

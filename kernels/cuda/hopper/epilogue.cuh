@@ -22,7 +22,7 @@ class Epilogue {
       out.ForEach([&](float& value, int row, int) { value = factors[row] == 0 ? 0 : value; });
 
     if (p_.out.dtype == DType::kFloat32) {
-      StorePairs(out, [](float a, float b) { return float2{a, b}; });
+      StoreFloats(out);
     } else if (p_.out.dtype == DType::kFloat16) {
       StoreHalves<__half>(out);
     } else {
@@ -52,17 +52,15 @@ class Epilogue {
     return used && keys_sum != 0 ? __fdividef(work_.value_scale * key_share, sum) : 0;
   }
 
-  template <typename MakePair>
-  __device__ __forceinline__ void StorePairs(Out& out, MakePair make_pair) const {
-    using Pair = decltype(make_pair(0, 0));
+  __device__ __forceinline__ void StoreFloats(Out& out) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      Pair* const to = reinterpret_cast<Pair*>(work_.out) +
-                       LaneRow(row) * (p_.out.token_stride / 2) + Lane() % 4;
+      float2* const to = reinterpret_cast<float2*>(work_.out) +
+                         LaneRow(row) * (p_.out.token_stride / 2) + Lane() % 4;
       const int channels = LaneRow(row) < work_.owned_rows ? p_.value_dim : 0;
 #pragma unroll
       for (int i = 0; i < Out::kLaneColumns; i += 2) {
-        if (Out::Column(i) < channels) to[2 * i] = make_pair(out.At(row, i), out.At(row, i + 1));
+        if (Out::Column(i) < channels) to[2 * i] = {out.At(row, i), out.At(row, i + 1)};
       }
     }
   }
@@ -70,35 +68,31 @@ class Epilogue {
   // Through a panel of the warp's own, to leave in whole cache lines.
   template <typename T>
   __device__ __forceinline__ void StoreHalves(Out& out) const {
-    if constexpr (!L::kTuning.staged_output) {
-      StorePairs(out, [](float a, float b) { return Pack<T>(a, b); });
-    } else {
-      const int own_row = Lane() / 8, chunk = Lane() % 8;
-      const int rows = work_.owned_rows - warp_ * kWarpRows - own_row;
-      const int64_t row_bytes = p_.out.token_stride * 2;
-      std::byte* const to = work_.out + (warp_ * kWarpRows + own_row) * row_bytes + chunk * 16;
+    const int own_row = Lane() / 8, chunk = Lane() % 8;
+    const int rows = work_.owned_rows - warp_ * kWarpRows - own_row;
+    const int64_t row_bytes = p_.out.token_stride * 2;
+    std::byte* const to = work_.out + (warp_ * kWarpRows + own_row) * row_bytes + chunk * 16;
 #pragma unroll
-      for (int panel = 0; panel < L::kTuning.value_dim / 64; ++panel) {
+    for (int panel = 0; panel < L::kTuning.value_dim / 64; ++panel) {
 #pragma unroll
-        for (int block = 0; block < 4; ++block) {
-          const float* const from = &out.values[panel * 32 + block * 8];
-          asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                           SwizzledChunk(L::Out(warp_), Lane() % 16, block * 2 + Lane() / 16)),
-                       "r"(Pack<T>(from[0], from[1])), "r"(Pack<T>(from[2], from[3])),
-                       "r"(Pack<T>(from[4], from[5])), "r"(Pack<T>(from[6], from[7]))
-                       : "memory");
-        }
-        __syncwarp();
-        uint4 chunks[4];
+      for (int block = 0; block < 4; ++block) {
+        const float* const from = &out.values[panel * 32 + block * 8];
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                         SwizzledChunk(L::Out(warp_), Lane() % 16, block * 2 + Lane() / 16)),
+                     "r"(Pack<T>(from[0], from[1])), "r"(Pack<T>(from[2], from[3])),
+                     "r"(Pack<T>(from[4], from[5])), "r"(Pack<T>(from[6], from[7]))
+                     : "memory");
+      }
+      __syncwarp();
+      uint4 chunks[4];
 #pragma unroll
-        for (int pass = 0; pass < 4; ++pass)
-          chunks[pass] = SharedAt<uint4>(SwizzledChunk(L::Out(warp_), pass * 4 + own_row, chunk));
-        __syncwarp();
+      for (int pass = 0; pass < 4; ++pass)
+        chunks[pass] = SharedAt<uint4>(SwizzledChunk(L::Out(warp_), pass * 4 + own_row, chunk));
+      __syncwarp();
 #pragma unroll
-        for (int pass = 0; pass < 4; ++pass) {
-          if (pass * 4 < rows && panel * 64 + chunk * 8 < p_.value_dim)
-            StoreChunk(to + pass * 4 * row_bytes + panel * kRowBytes, chunks[pass]);
-        }
+      for (int pass = 0; pass < 4; ++pass) {
+        if (pass * 4 < rows && panel * 64 + chunk * 8 < p_.value_dim)
+          StoreChunk(to + pass * 4 * row_bytes + panel * kRowBytes, chunks[pass]);
       }
     }
   }

@@ -5,18 +5,34 @@ namespace kernelserve {
 namespace hopper {
 namespace {
 
-constexpr Tuning k64{.head_dim = 64, .value_dim = 64, .keys = 128};
-constexpr Tuning k128{.head_dim = 128, .value_dim = 128, .keys = 128};
-constexpr Tuning k192And128{
-    .head_dim = 192, .value_dim = 128, .keys = 128, .queries_in_registers = false};
-constexpr Tuning k256{.head_dim = 256, .value_dim = 256, .keys = 64, .queries_in_registers = false};
+// After a change here, look for "Performance Loss" in what ptxas -v prints: tiles that need too
+// many registers still compile, but their products no longer overlap anything.
+constexpr Tuning k64{.head_dim = 64, .value_dim = 64, .keys = 128, .stages = 4};
+constexpr Tuning k64Tall{.head_dim = 64, .value_dim = 64, .keys = 128, .consumers = 3, .stages = 3};
+constexpr Tuning k128{
+    .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 3, .queries_in_registers = true};
+constexpr Tuning k128Float8{
+    .head_dim = 128, .value_dim = 128, .keys = 80, .consumers = 3, .stages = 4};
+constexpr Tuning k192And128{.head_dim = 192, .value_dim = 128, .keys = 128};
+constexpr Tuning k256{.head_dim = 256, .value_dim = 256, .keys = 64};
 
-// Nothing here may depend on lengths or on the batch, which keeps every op batch-invariant.
+// A third consumer gains about a fifth, unless its rows are padding or straddle a mask's blocks.
+bool SuitsTallTiles(const AttentionParams& p) {
+  const int queries = p.cu_seqlens_q.present() ? CeilDiv(p.q_len, p.batch) : p.q_len;
+  return !p.block_mask.present() &&
+         5 * RoundUp(queries, 3 * kGroupRows) < 6 * RoundUp(queries, 2 * kGroupRows);
+}
+
+// A row's bits depend on the width of a tile but not on its height. So that every op is
+// batch-invariant, only the height may depend on lengths.
 template <typename T>
 cudaError_t LaunchForHeadSize(const AttentionParams& p, const HopperScratch& scratch,
                               const LaunchContext& context) {
   const int channels = std::max(p.head_dim, p.value_dim);
-  if (channels <= 64) return LaunchForward<Layout<T, T, k64>>(p, scratch, context);
+  if (channels <= 64) {
+    return SuitsTallTiles(p) ? LaunchForward<Layout<T, T, k64Tall>>(p, scratch, context)
+                             : LaunchForward<Layout<T, T, k64>>(p, scratch, context);
+  }
   if (channels <= 128) return LaunchForward<Layout<T, T, k128>>(p, scratch, context);
   if (p.head_dim <= 192 && p.value_dim <= 128)
     return LaunchForward<Layout<T, T, k192And128>>(p, scratch, context);
@@ -28,7 +44,9 @@ cudaError_t LaunchFloat8(AttentionParams p, const HopperScratch& scratch,
   if (const cudaError_t error =
           LaunchWiden(p.v, ExtentsOfKeys(p, p.value_dim), scratch.widened_values, context.stream))
     return error;
-  return LaunchForward<Layout<__nv_fp8_e4m3, __half, k128>>(p, scratch, context);
+  if (p.block_mask.present())
+    return LaunchForward<Layout<__nv_fp8_e4m3, __half, k128>>(p, scratch, context);
+  return LaunchForward<Layout<__nv_fp8_e4m3, __half, k128Float8>>(p, scratch, context);
 }
 
 }  // namespace

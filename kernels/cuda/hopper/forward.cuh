@@ -8,8 +8,8 @@
 //          1 to 3 give up their registers, and help to load small pages.
 //          4 on   consumer warpgroups: 64 queries each, with scores and output in float32.
 // Sync     Each buffer has a barrier for "filled" and one for "freed". A consumer's softmax runs
-//          beside its own product with v and the other consumers' products, and the pipeline does
-//          not drain between tiles of queries.
+//          beside the other consumers' products, and the pipeline does not drain between tiles of
+//          queries.
 // Edges    TMA gives zeros past a tensor's edge. Past a sequence's end it gives whatever is there,
 //          so those scores are masked and those rows of v zeroed.
 #include <numeric>

@@ -18,9 +18,7 @@ struct Tuning {
   int keys;                 // In a tile.
   int consumers = 2;        // Warpgroups, of 64 queries each.
   int stages = 2;
-  bool queries_in_registers = true;
-  bool take_turns = true;
-  bool staged_output = true;
+  bool queries_in_registers = false;
 };
 
 struct Arguments {
@@ -77,7 +75,9 @@ struct Layout {
   static constexpr int kQueryBytes = kDotPanels * kQueryPanelBytes;
   static constexpr int kKeyBytes = kDotPanels * kKeyPanelBytes;
   static constexpr int kValueBytes = kValuePanels * kKeyPanelBytes;
-  static constexpr int kOutBytes = kTuning.staged_output ? kWarpRows * kRowBytes : 0;
+
+  // A warp's output leaves through a panel: its own rows of q, once those are in registers.
+  static constexpr int kOutBytes = kTuning.queries_in_registers ? 0 : kWarpRows * kRowBytes;
 
   // A consumer may be storing one tile and starting the next while the producer describes two more.
   static constexpr int kWorks = 4;
@@ -107,7 +107,8 @@ struct Layout {
     return Base() + kValuesAt + stage * kValueBytes;
   }
   static __device__ __forceinline__ uint32_t Out(int warp) {
-    return Base() + kOutAt + warp * kOutBytes;
+    if (!kTuning.queries_in_registers) return Base() + kOutAt + warp * kOutBytes;
+    return Queries(warp / kGroupWarps) + warp % kGroupWarps * kWarpRows * kRowBytes;
   }
   static __device__ __forceinline__ Work& WorkAt(unsigned count) {
     return SharedAt<Work>(Base() + kWorksAt + count % kWorks * sizeof(Work));
@@ -121,9 +122,8 @@ struct Layout {
     return SharedAt<int>(Base() + kClaimsAt + count % 2 * sizeof(int));
   }
 
-  // Numbered barriers: two for each consumer, and one for the producers.
-  static constexpr int kFirstTurnBarrier = 1, kFirstOwnBarrier = kFirstTurnBarrier + kConsumers;
-  static constexpr int kProducersBarrier = kFirstOwnBarrier + kConsumers;
+  // Numbered barriers: one for the producers, then one for each consumer.
+  static constexpr int kProducersBarrier = 1, kFirstOwnBarrier = 2;
 
   // The producer fills a buffer; each consumer warp that reads it then frees it.
   struct Handover {

@@ -14,10 +14,6 @@ class Producer {
 
   __device__ __forceinline__ void Run() {
     for (Tile tile = Locate(blockIdx.x); tile.exists(); ++works_) tile = Load(tile);
-    if (Leads()) {
-      L::OfKeys(Keys().stage()).freed.WaitOrTrap(Keys().parity() ^ 1);
-      if (IsElected()) L::OfKeys(Keys().stage()).filled.Arrive();
-    }
     if (steps_ > 0) LoadValues();
     if (!Leads()) return;
     L::WorkAt(works_).exists = 0;

@@ -28,16 +28,21 @@ class Softmax {
     }
   }
 
-  // Turns scores into weights. If it returns true, the output must then be passed to Rescale.
-  template <bool kFirst, typename Scores>
-  __device__ __forceinline__ bool Weigh(Scores& scores) {
-    const bool moved = kFirst || __any_sync(kWholeWarp, MayOutgrow(scores));
-    if (moved) MoveReferences(scores);
+  // Comes before Weigh. If it returns true, the output must then be passed to Rescale.
+  template <typename Scores>
+  __device__ __forceinline__ bool MakeRoom(Scores& scores, bool first) {
+    const bool moves = first || __any_sync(kWholeWarp, MayOutgrow(scores));
+    if (moves) MoveReferences(scores);
+    return moves;
+  }
+
+  // Turns scores into weights.
+  template <typename Scores>
+  __device__ __forceinline__ void Weigh(Scores& scores) {
     scores.ForEach([&](float& score, int row, int) {
       score = FastExp2(fmaf(score, to_log2_, shift_[row]));
       sum_[row] += score;
     });
-    return moved;
   }
 
   template <typename Out>
@@ -76,11 +81,14 @@ class Softmax {
   template <typename Scores>
   __device__ __forceinline__ void MoveReferences(Scores& scores) {
     const float headroom = __fdividef(kHeadroom, to_log2_);
-    float largest[2] = {-kInf, -kInf}, taken_first[2];
-    scores.ForEach([&](float score, int row, int) { largest[row] = fmaxf(largest[row], score); });
+    float largest[2][2] = {{-kInf, -kInf}, {-kInf, -kInf}}, taken_first[2];
+    scores.ForEach([&](float score, int row, int i) {
+      largest[row][i % 2] = fmaxf(largest[row][i % 2], score);
+    });
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float old = reference_[row], top = MaxOverLanes<4>(largest[row]);
+      const float old = reference_[row],
+                  top = MaxOverLanes<4>(fmaxf(largest[row][0], largest[row][1]));
       if (top > __fadd_rd(old, headroom)) reference_[row] = top;
       const float finite = reference_[row] == -kInf ? 0 : reference_[row];
       decay_[row] = FastExp2((old - finite) * to_log2_);

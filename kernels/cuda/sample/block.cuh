@@ -32,32 +32,56 @@ __device__ __forceinline__ float ValueOf(Rank rank) {
   return rank == 0 ? -kInf : ValueOfKey(rank >> 32);
 }
 
-template <typename T, typename Combine>
-__device__ __forceinline__ T BlockReduce(T value, Combine combine) {
-  __shared__ T of_warps[kWarps];
-  value = ReduceLanes<kWarpSize>(value, combine);
-  __syncthreads();
-  if (threadIdx.x % kWarpSize == 0) of_warps[threadIdx.x / kWarpSize] = value;
-  __syncthreads();
-  return ReduceLanes<kWarps>(of_warps[threadIdx.x % kWarps], combine);
-}
-
+// Over a warp. From sm_80 on, one instruction does each for 32 bits.
 struct Larger {
-  template <typename T>
-  __device__ __forceinline__ T operator()(T a, T b) const {
-    return max(a, b);
+  static __device__ __forceinline__ uint32_t Of(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(kWholeWarp, value);
+#else
+    return ReduceLanes<kWarpSize>(value, [](uint32_t a, uint32_t b) { return max(a, b); });
+#endif
+  }
+  static __device__ __forceinline__ Word Of(Word value) {
+    const auto own_high = static_cast<uint32_t>(value >> 32), high = Of(own_high);
+    return Word{high} << 32 | Of(own_high == high ? static_cast<uint32_t>(value) : 0);
   }
 };
-struct Plus {
-  __device__ __forceinline__ Word operator()(Word a, Word b) const { return a + b; }
+struct Total {
+  static __device__ __forceinline__ uint32_t Of(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(kWholeWarp, value);
+#else
+    return SumOverLanes<kWarpSize>(value);
+#endif
+  }
+  static __device__ __forceinline__ Word Of(Word value) {
+    constexpr int kBits = 22;  // Leaves room for the carries.
+    Word total = 0;
+#pragma unroll
+    for (int shift = 0; shift < 64; shift += kBits)
+      total += Word{Of(static_cast<uint32_t>(value >> shift) % (1 << kBits))} << shift;
+    return total;
+  }
 };
 
-template <typename T>
-__device__ __forceinline__ T BlockMax(T value) {
-  return BlockReduce(value, Larger());
+// 0 must change nothing.
+template <typename Combine, typename T>
+__device__ __forceinline__ T BlockReduce(T value) {
+  __shared__ T of_warps[kWarps];
+  const int lane = threadIdx.x % kWarpSize;
+  value = Combine::Of(value);
+  __syncthreads();
+  if (lane == 0) of_warps[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  return Combine::Of(lane < kWarps ? of_warps[lane] : 0);
+}
+
+__device__ __forceinline__ Rank BlockMax(Rank rank) { return BlockReduce<Larger>(rank); }
+__device__ __forceinline__ float BlockMax(float value) {
+  return ValueOfKey(BlockReduce<Larger>(OrderedKey(value)));
 }
 __device__ __forceinline__ float BlockMin(float value) { return -BlockMax(-value); }
-__device__ __forceinline__ Word BlockSum(Word value) { return BlockReduce(value, Plus()); }
+__device__ __forceinline__ Word BlockSum(Word value) { return BlockReduce<Total>(value); }
 
 // (logit - largest) / temperature, with no overflow on the way and no division.
 class Tempering {

@@ -65,7 +65,8 @@ class Chooser {
     if (options_.greedy()) return ChooseGreedily(groups_, at_, largest_);
     const Tempering tempering(largest_, options_.temperature);
     const float min_p_floor = options_.MinPFloor(largest_, kLowest);
-    float floor = options_.top_k == 0 ? kLowest : fmaxf(groups_.ReachedBy(options_.top_k), kLowest);
+    float floor =
+        options_.top_k == 0 ? kLowest : fmaxf(groups_.ReachedBy(options_.top_k, largest_), kLowest);
     bool filtered = false;
     if (!IsWide(options_)) {
       if (const ShortList list(groups_, floor); list.is_whole()) {
@@ -154,7 +155,7 @@ class Chooser {
 
   __device__ __forceinline__ void StoreTop(LogSoftmax logprob) const {
     const Groups raw = GroupsOf(at_.p.logits, summaries_.largest_raw);
-    const float floor = raw.ReachedBy(at_.p.top_count);
+    const float floor = raw.ReachedBy(at_.p.top_count, logprob.largest);
     const ShortList list(raw, floor);
     if (!list.is_whole()) return StoreTopOneByOne(raw, at_, floor, logprob);
     if (!list.has_token()) return;
@@ -169,7 +170,7 @@ class Chooser {
   float largest_ = -kInf;
 };
 
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, 1)
     Choose(const __grid_constant__ SampleParams p, const __grid_constant__ Summaries summaries) {
   AwaitLastKernel();
   Chooser(p, summaries).Run();

@@ -52,30 +52,35 @@ class Groups {
     for (int group = threadIdx.x; group < count_; group += kThreads) visit(group, largest_[group]);
   }
 
-  // A value that at least `rank` logits reach, and usually not many more; -inf if `rank` is large.
-  // Each warp vouches for its share of them. Neighbouring groups go to different warps, since a
-  // model's likeliest tokens tend to have ids that are close.
-  __device__ __forceinline__ float ReachedBy(int rank) const {
-    __shared__ float of_threads[kThreads];
-    if (rank > kThreads) return -kInf;
-    float own = -kInf;
-    ForEachGroup([&](int, float largest) { own = fmaxf(own, largest); });
-    of_threads[threadIdx.x] = own;
-    __syncthreads();
-    const int lane = threadIdx.x % kWarpSize;
-    uint32_t key = OrderedKey(of_threads[lane * kWarps + threadIdx.x / kWarpSize]), reached = 0;
-    for (int counted = 0; counted * kWarps < rank;) {
-      reached = WarpMax(key);
-      counted += __popc(__ballot_sync(kWholeWarp, key == reached));
-      if (key == reached) key = 0;
+  // A value that at least `rank` logits reach, and usually few more; -inf if too few groups can
+  // vouch for that. `largest` is the largest of all. It steps down from there, then halves the gap.
+  __device__ __forceinline__ float ReachedBy(int rank, float largest) const {
+    if (rank > count_) return -kInf;
+    uint32_t keys[kOwn] = {};
+    for (int first = threadIdx.x; first < count_; first += kListed) {
+#pragma unroll
+      for (int n = 0; n < kOwn; ++n) {
+        if (const int group = first + n * kThreads; group < count_)
+          keys[n] = max(keys[n], OrderedKey(largest_[group]));
+      }
     }
-    return BlockMin(ValueOfKey(reached));
+    uint32_t enough = OrderedKey(-kInf), too_few = OrderedKey(largest) + 1;
+    for (uint32_t step = 1 << 21; too_few - enough > 1; step = min(step, 1U << 28) * 4) {
+      const uint32_t key = too_few - min(step, (too_few - enough) / 2);
+      uint32_t own = 0;
+#pragma unroll
+      for (const uint32_t other : keys) own += other >= key;
+      const int reached = BlockReduce<Total>(own);
+      (reached >= rank ? enough : too_few) = key;
+      if (reached >= rank && reached <= rank + rank / 4 + 8) break;
+    }
+    return ValueOfKey(enough);
   }
 
   TokenValues logits;
 
  private:
-  static constexpr int kListed = 8 * kThreads;
+  static constexpr int kOwn = 8, kListed = kOwn * kThreads;
   struct List {
     int count;
     uint16_t groups[kListed];
@@ -85,18 +90,9 @@ class Groups {
     return list;
   }
 
-  static __device__ __forceinline__ uint32_t WarpMax(uint32_t key) {
-#if __CUDA_ARCH__ >= 800
-    return __reduce_max_sync(kWholeWarp, key);
-#else
-    return ReduceLanes<kWarpSize>(key, Larger());
-#endif
-  }
-
   // Of the kListed groups from `first` on. A warp's stay in order, so dense lists load whole lines.
   template <typename Matters>
   __device__ __forceinline__ const List& MakeList(int first, Matters matters) const {
-    constexpr int kOwn = kListed / kThreads;
     List& list = SharedList();
     __syncthreads();
     if (threadIdx.x == 0) list.count = 0;
@@ -109,7 +105,7 @@ class Groups {
     __syncthreads();
 
     const int lane = threadIdx.x % kWarpSize;
-    int place = SumOverLanes<kWarpSize>(__popc(own));
+    int place = Total::Of(uint32_t(__popc(own)));
     if (place > 0) {
       if (lane == 0) place = atomicAdd(&list.count, place);
       place = __shfl_sync(kWholeWarp, place, 0);

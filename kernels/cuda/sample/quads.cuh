@@ -40,18 +40,19 @@ class TokenValues {
     return LoadFloat(dtype_, data_, token * stride_);
   }
 
-  // Fills quads whose `first` is set. All of their loads are on the way before any is needed.
-  template <int kCount>
+  // Fills quads whose `first` is set. All of their loads are on the way before any is needed. With
+  // kStreaming, what it reads is the first to leave the caches.
+  template <bool kStreaming = false, int kCount>
   __device__ __forceinline__ void Load(Quad (&quads)[kCount]) const {
     if (dtype_ == DType::kFloat32) {
-      LoadAs<float, float4>(quads);
+      LoadAs<float, float4, kStreaming>(quads);
     } else {
-      LoadAs<uint16_t, uint2>(quads);
+      LoadAs<uint16_t, uint2, kStreaming>(quads);
     }
   }
 
  private:
-  template <typename Element, typename Vector, int kCount>
+  template <typename Element, typename Vector, bool kStreaming, int kCount>
   __device__ __forceinline__ void LoadAs(Quad (&quads)[kCount]) const {
     const auto* const elements = reinterpret_cast<const Element*>(data_);
     Vector stored[kCount];
@@ -59,10 +60,10 @@ class TokenValues {
         reinterpret_cast<uintptr_t>(data_) % sizeof(Vector) == 0) {
 #pragma unroll
       for (int n = 0; n < kCount; ++n) {
-        stored[n] = quads[n].first < count_
-                        ? *reinterpret_cast<const Vector*>(elements + quads[n].first)
-                        : Gather(Padding<Element>(), Padding<Element>(), Padding<Element>(),
-                                 Padding<Element>());
+        const auto* const from = reinterpret_cast<const Vector*>(elements + quads[n].first);
+        stored[n] = quads[n].first < count_ ? (kStreaming ? __ldcs(from) : *from)
+                                            : Gather(Padding<Element>(), Padding<Element>(),
+                                                     Padding<Element>(), Padding<Element>());
       }
     } else {
 #pragma unroll

@@ -12,7 +12,7 @@ class ShortList {
   __device__ __forceinline__ ShortList(const Groups& groups, float floor) {
     Shared& list = shared();
     if (threadIdx.x == 0) list.count = 0;
-    groups.ForEachQuad<4>(floor, [&](const Quad& quad) {
+    groups.ForEachQuad<2>(floor, [&](const Quad& quad) {
       quad.ForEach([&](int token, float logit) {
         if (logit < floor || token >= groups.logits.count()) return;
         if (const int place = atomicAdd(&list.count, 1); place < kThreads) {

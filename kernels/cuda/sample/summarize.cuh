@@ -14,7 +14,7 @@ inline constexpr int kSummaryThreads = 128;
 inline constexpr int kSummaryTokens = kSummaryThreads / kWarpSize * kSpanTokens;
 
 // Up to this top-k, the tokens in question are nearly always few enough for a short list.
-inline constexpr int kMostForShortList = 192;
+inline constexpr int kMostForShortList = 320;
 
 __device__ __forceinline__ int FirstOfQuad(int group, int quad) {
   return group / kWarpSize * kSpanTokens + (quad * kWarpSize + group % kWarpSize) * 4;
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kSummaryThreads)
   Quad quads[kGroupQuads];
 #pragma unroll
   for (int quad = 0; quad < kGroupQuads; ++quad) quads[quad].first = FirstOfQuad(group, quad);
-  TokenValues(at, p.logits).Load(quads);
+  TokenValues(at, p.logits).Load</*kStreaming=*/true>(quads);
   AwaitLastKernel();  // It only stores the rows.
   const SampleRow options = at.Options();
 

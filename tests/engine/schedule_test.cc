@@ -1,0 +1,125 @@
+// How the GPU kernels share out their work. It is plain C++, so it is tested with no GPU.
+#include <gtest/gtest.h>
+
+#include <map>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "kernels/cuda/decode/walk.h"
+#include "kernels/cuda/hopper/schedule.h"
+
+namespace kernelserve {
+namespace {
+
+constexpr int kMultiprocessors = 132;
+
+TEST(DivisorTest, AgreesWithDivision) {
+  for (const int divisor : {1, 2, 3, 7, 48, 1000, 65537, 1 << 24}) {
+    for (const int value : {0, 1, divisor - 1, divisor, 5 * divisor - 1, (1 << 30) + 12345}) {
+      EXPECT_EQ(decode::Divisor(divisor).Divide(value), value / divisor);
+      EXPECT_EQ(decode::Divisor(divisor).DivideUp(value), CeilDiv(value, divisor));
+    }
+  }
+}
+
+TEST(HopperScheduleTest, EachTileIsTakenOnce) {
+  for (const int length : {1, 129, 3000, 20000}) {
+    for (const int lanes : {6, 42, 294}) {
+      const AttentionParams p{.q_heads = 6, .kv_heads = 2, .head_dim = 128, .value_dim = 128};
+      const Sequence causal{
+          .q = {0, length, length}, .kv = {0, length, length}, .band = {-length, 0}};
+      const auto order = hopper::TileOrder::Of(p, lanes, causal, 128, kMultiprocessors);
+      std::set<std::pair<int, int>> taken;
+      for (int index = 0; index < lanes * CeilDiv(length, 128); ++index) {
+        const auto [lane, tile] = order.Pick(index);
+        ASSERT_TRUE(lane >= 0 && lane < lanes && tile >= 0 && tile * 128 < length);
+        ASSERT_TRUE(taken.emplace(lane, tile).second) << "length " << length << ", index " << index;
+      }
+    }
+  }
+}
+
+// The pieces of keys that each block of a decode launch would take.
+std::vector<std::vector<decode::Piece>> PiecesOfBlocks(const AttentionParams& p) {
+  const decode::Schedule schedule = decode::MakeSchedule(p, kMultiprocessors);
+  ErrorRecord errors;
+  std::vector<int64_t> starts = {0};
+  for (int batch = 0; batch < p.batch; ++batch)
+    starts.push_back(starts.back() + decode::MeasureSequence(p, schedule, batch, errors).units);
+  const int64_t share = decode::ShareOf(starts.back(), schedule);
+
+  std::vector<std::vector<decode::Piece>> blocks(schedule.blocks());
+  for (int block = 0; block < schedule.blocks(); ++block) {
+    const int team = block / schedule.lanes;
+    if (team * share >= starts.back()) continue;
+    const auto batch =
+        static_cast<int>(std::ranges::upper_bound(starts, team * share) - starts.begin() - 1);
+    decode::Walk walk(team, block % schedule.lanes, share, batch, starts[batch],
+                      decode::MeasureSequence(p, schedule, batch, errors));
+    for (decode::Piece piece = walk.Next(p, schedule, errors);
+         piece.kind != decode::Piece::Kind::kNone; piece = walk.Next(p, schedule, errors)) {
+      if (piece.kind == decode::Piece::Kind::kKeys) blocks[block].push_back(piece);
+    }
+  }
+  return blocks;
+}
+
+AttentionParams Decoding(std::vector<int32_t>& lengths, int kv_heads) {
+  return {.k = {.dtype = DType::kBFloat16},
+          .batch = static_cast<int>(lengths.size()),
+          .q_heads = 4 * kv_heads,
+          .kv_heads = kv_heads,
+          .q_len = 1,
+          .head_dim = 128,
+          .value_dim = 128,
+          .kv_len = std::ranges::max(lengths),
+          .seqused_kv = {lengths.data(), DType::kInt32, 0, 1}};
+}
+
+TEST(DecodeScheduleTest, PiecesCoverEachKeyOnceAndInOrder) {
+  for (int seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<int32_t> lengths(1 + random() % 70);
+    for (int32_t& length : lengths)
+      length = static_cast<int32_t>(1 + random() % (16 << random() % 11));
+    AttentionParams p = Decoding(lengths, 1 + seed % 9);
+    p.batch_invariant = seed % 2 == 0;
+
+    std::map<std::pair<int, int>, std::map<int, decode::Piece>> streams;
+    for (const auto& pieces : PiecesOfBlocks(p)) {
+      for (const decode::Piece& piece : pieces) {
+        auto& stream = streams[std::pair(piece.batch, piece.kv_head)];
+        ASSERT_TRUE(stream.emplace(piece.index, piece).second) << "seed " << seed;
+      }
+    }
+    ASSERT_EQ(streams.size(), lengths.size() * p.kv_heads) << "seed " << seed;
+    for (const auto& [stream, pieces] : streams) {
+      int key = 0;
+      for (const auto& [index, piece] : pieces) {
+        ASSERT_EQ(piece.first_key, key) << "seed " << seed;
+        ASSERT_EQ(piece.count, std::ssize(pieces)) << "seed " << seed;
+        key = piece.key_end;
+      }
+      ASSERT_EQ(key, lengths[stream.first]) << "seed " << seed;
+    }
+  }
+}
+
+TEST(DecodeScheduleTest, OneLongSequenceIsSharedEvenly) {
+  std::vector<int32_t> lengths(64, 512);
+  lengths[40] *= 100;
+  const auto blocks = PiecesOfBlocks(Decoding(lengths, 8));
+  int64_t most = 0;
+  int64_t total = 0;
+  for (const auto& pieces : blocks) {
+    int64_t keys = 0;
+    for (const decode::Piece& piece : pieces) keys += piece.key_end - piece.first_key;
+    most = std::max(most, keys);
+    total += keys;
+  }
+  EXPECT_LT(most * std::ssize(blocks), total * 11 / 10);
+}
+
+}  // namespace
+}  // namespace kernelserve
