@@ -32,7 +32,7 @@ Tensor_attributes& Lay(Tensor_attributes& tensor, Uid uid, const SdpaProblem::Op
 
 class GraphPlan final : public SdpaPlan {
  public:
-  absl::Status Build(cudnnHandle_t handle, const SdpaProblem& problem) {
+  absl::Status Compile(cudnnHandle_t handle, const SdpaProblem& problem) {
     Describe(problem);
     KS_RETURN_IF_ERROR(Check(graph_.validate()));
     KS_RETURN_IF_ERROR(Check(graph_.build_operation_graph(handle)));
@@ -133,7 +133,7 @@ absl::StatusOr<std::shared_ptr<const SdpaPlan>> SdpaPlan::Build(cudnnHandle_t ha
                                                                 const SdpaProblem& problem) {
   try {
     auto plan = std::make_shared<GraphPlan>();
-    KS_RETURN_IF_ERROR(plan->Build(handle, problem));
+    KS_RETURN_IF_ERROR(plan->Compile(handle, problem));
     return plan;
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());

@@ -161,7 +161,7 @@ OperandList Sample::Operands() {
           {"tokens", Role::kOutput, &tokens},
           {"logprobs", Role::kOutput, &logprobs},
           {"top_tokens", Role::kOutput, &top_tokens},
-          {"top_logprobs", Role::kOutput, &top_logprobs},
+          {"top_token_logprobs", Role::kOutput, &top_token_logprobs},
           {"num_accepted", Role::kOutput, &num_accepted}};
 }
 
@@ -170,14 +170,14 @@ absl::StatusOr<OutputSpecs> Sample::Describe() const {
        {CheckLogits, CheckRowOptions, CheckHistory, CheckBiasAndMask, CheckDrafts})
     KS_RETURN_IF_ERROR(check(*this));
   if (const int64_t most = std::min(logits.shape.back(), kMaxTopLogprobs);
-      num_top_logprobs < 0 || num_top_logprobs > most) {
-    return Invalid("num_top_logprobs is ", num_top_logprobs, "; it must be from 0 to ", most);
+      top_logprobs < 0 || top_logprobs > most) {
+    return Invalid("top_logprobs is ", top_logprobs, "; it must be from 0 to ", most);
   }
   OutputSpecs outputs = {{"tokens", DType::kInt32, PositionsAnd(*this)},
                          {"logprobs", DType::kFloat32, PositionsAnd(*this)}};
-  if (num_top_logprobs > 0) {
-    outputs.push_back({"top_tokens", DType::kInt32, PositionsAnd(*this, {num_top_logprobs})});
-    outputs.push_back({"top_logprobs", DType::kFloat32, outputs.back().shape});
+  if (top_logprobs > 0) {
+    outputs.push_back({"top_tokens", DType::kInt32, PositionsAnd(*this, {top_logprobs})});
+    outputs.push_back({"top_token_logprobs", DType::kFloat32, outputs.back().shape});
   }
   if (draft_tokens.present()) outputs.push_back({"num_accepted", DType::kInt32, {logits.shape[0]}});
   return outputs;
@@ -227,8 +227,8 @@ SampleParams Sample::Params(const SampleRow* rows, ErrorRecord* errors) const {
           .history_lens = TableViewOf<int32_t>(history_lens),
           .history_width = history.present() ? static_cast<int>(history.shape[1]) : 0,
           .top_tokens = ViewOfEntries(top_tokens),
-          .top_logprobs = ViewOfEntries(top_logprobs),
-          .top_count = static_cast<int>(num_top_logprobs),
+          .top_token_logprobs = ViewOfEntries(top_token_logprobs),
+          .top_count = static_cast<int>(top_logprobs),
           .draft_tokens = TableViewOf<int32_t>(draft_tokens),
           .num_accepted = TableViewOf<int32_t>(num_accepted),
           .draft_probs = ViewOfEntries(draft_probs),

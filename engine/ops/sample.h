@@ -32,8 +32,8 @@ struct Sample {
   Tensor logit_bias;             // [V], [B, V] or [B, P, V]
   Tensor token_mask;             // The same in bool, or in int32 with V / 32 words.
 
-  int64_t num_top_logprobs = 0;
-  Tensor top_tokens, top_logprobs;  // int32 and float32 [B, P, num_top_logprobs]
+  int64_t top_logprobs = 0;
+  Tensor top_tokens, top_token_logprobs;  // int32 and float32 [B, P, top_logprobs]
 
   Tensor draft_tokens, draft_probs;  // int32 [B, n], and [B, n, V]
   Tensor num_accepted;               // int32 [B]

@@ -36,13 +36,14 @@ std::vector<int> CountPastTokens(const SampleParams& p, int row, int position,
     return counts;
   }
   for (int i = 0; i < length; ++i) add(p.history.At(row, i), 1, ValueError::kHistoryId);
-  for (int i = 0; i + 1 < p.positions; ++i)
+  const int drafts = CountDrafts(p, row);
+  for (int i = 0; i < drafts; ++i)
     add(p.draft_tokens.At(row, i), i < position ? 1 : 0, ValueError::kDraftToken);
   return counts;
 }
 
 void CheckDraftProbabilities(const SampleParams& p, int row, int position, ErrorRecord& errors) {
-  if (!p.draft_probs.present() || position + 1 == p.positions) return;
+  if (!p.draft_probs.present() || position == CountDrafts(p, row)) return;
   for (int token = 0; token < p.vocabulary; ++token) {
     const double value = Entry(p.draft_probs, row, position, token);
     if (std::isnan(value) || value < 0 || value > 1)
@@ -63,6 +64,12 @@ double Penalized(double logit, int count, const SampleRow& options) {
 bool IsTooLarge(double logit) { return std::isnan(logit) || logit == kInf; }
 
 }  // namespace
+
+int CountDrafts(const SampleParams& p, int row) {
+  int count = 0;
+  while (count + 1 < p.positions && p.draft_tokens.At(row, count) != kPadding) ++count;
+  return count;
+}
 
 Distribution::Distribution(const Sample& op, int row, int position, ErrorRecord& errors)
     : options_(op.Row(row)) {
@@ -111,7 +118,8 @@ double Distribution::Threshold(double slack) const {
   for (const double logit : descending_) {
     const double weight = Weight(logit);
     const bool past_top_p = options_.top_p < 1 && likelier >= options_.top_p * (1 + slack) * total;
-    const bool under_min_p = weight < options_.min_p * (1 - slack);
+    const bool under_min_p = (logit - descending_.front()) / options_.temperature <
+                             std::log(options_.min_p * (1 - slack));
     if (logit < last_kept && (logit < threshold || past_top_p || under_min_p)) break;
     last_kept = logit;
     likelier += weight;

@@ -7,6 +7,9 @@
 
 namespace kernelserve {
 
+// Those of a row's drafts that come before any padding.
+int CountDrafts(const SampleParams& p, int row);
+
 // What one position of a valid Sample on host tensors draws from. The bias and the penalties are
 // applied in float32, so that every backend meets the same ties; the rest is in float64.
 class Distribution {

@@ -87,7 +87,7 @@ class Position {
 
  private:
   const SampleRow& options() const { return distribution_.options(); }
-  bool HasDraft() const { return position_ + 1 < p_.positions; }
+  bool HasDraft() const { return position_ < CountDrafts(p_, row_); }
   int32_t Draft() const { return p_.draft_tokens.At(row_, position_); }
 
   double Drafted(int64_t token) const {
@@ -125,36 +125,61 @@ absl::Status CheckLogprob(absl::string_view name, float got, int row, double wan
   return close ? absl::OkStatus() : Mismatch(name, got, row, want);
 }
 
-absl::Status CheckTop(const SampleParams& p, int row, int position, const Distribution& from) {
-  const std::vector<int32_t> top = from.Top(p.top_count);
+// The outputs of one position.
+struct Entry {
+  int32_t token = kPadding;
+  double logprob = 0;
+};
+struct Entries {
+  Entry chosen;
+  std::vector<Entry> top;
+};
+
+Entries Padding(const SampleParams& p) { return {.top = std::vector<Entry>(p.top_count)}; }
+
+Entries EntriesOf(const SampleParams& p, const Distribution& distribution, int32_t token) {
+  Entries entries{.chosen = {token, distribution.Logprob(token)}};
+  for (const int32_t top : distribution.Top(p.top_count))
+    entries.top.push_back({top, distribution.Logprob(top)});
+  return entries;
+}
+
+void Store(const SampleParams& p, int row, int position, const Entries& entries) {
+  const auto rounded = [](double value) {
+    return static_cast<float>(RoundTo(DType::kFloat32, value));
+  };
+  p.tokens.At<int32_t>(row, position) = entries.chosen.token;
+  p.logprobs.At<float>(row, position) = rounded(entries.chosen.logprob);
   for (int place = 0; place < p.top_count; ++place) {
-    const int32_t got = p.top_tokens.At<int32_t>(row, position, place);
-    if (got != top[place]) return Mismatch("top_tokens", got, row, top[place]);
-    KS_RETURN_IF_ERROR(CheckLogprob("top_logprobs", p.top_logprobs.At<float>(row, position, place),
-                                    row, from.Logprob(got)));
+    p.top_tokens.At<int32_t>(row, position, place) = entries.top[place].token;
+    p.top_token_logprobs.At<float>(row, position, place) = rounded(entries.top[place].logprob);
   }
-  return absl::OkStatus();
+}
+
+absl::Status Check(const SampleParams& p, int row, int position, const Entries& want) {
+  if (const int32_t got = p.tokens.At<int32_t>(row, position); got != want.chosen.token)
+    return Mismatch("tokens", got, row, want.chosen.token);
+  for (int place = 0; place < p.top_count; ++place) {
+    const auto [token, logprob] = want.top[place];
+    if (const int32_t got = p.top_tokens.At<int32_t>(row, position, place); got != token)
+      return Mismatch("top_tokens", got, row, token);
+    KS_RETURN_IF_ERROR(CheckLogprob(
+        "top_token_logprobs", p.top_token_logprobs.At<float>(row, position, place), row, logprob));
+  }
+  return CheckLogprob("logprobs", p.logprobs.At<float>(row, position), row, want.chosen.logprob);
 }
 
 void ComputeRow(const Sample& op, const SampleParams& p, int row, ErrorRecord& errors) {
+  for (int index = 0; index < p.positions; ++index) Store(p, row, index, Padding(p));
+  const int drafts = CountDrafts(p, row);
   int accepted = 0;
-  for (int index = 0; index < p.positions; ++index) {
+  // Positions after a rejection may still have errors to report.
+  for (int index = 0; index <= drafts; ++index) {
     const Position position(op, p, row, index, errors);
-    if (!errors.clear()) continue;  // A later position may have the error that comes first.
-    const Distribution& distribution = position.distribution();
-    const bool reached = index == accepted;
-    const Outcome outcome = reached ? position.Exact() : Outcome{-1, false};
+    if (!errors.clear() || index > accepted) continue;
+    const Outcome outcome = position.Exact();
     accepted += outcome.accepted ? 1 : 0;
-    p.tokens.At<int32_t>(row, index) = outcome.token;
-    const auto logprob = [&](int32_t token) {
-      return static_cast<float>(RoundTo(DType::kFloat32, distribution.Logprob(token)));
-    };
-    p.logprobs.At<float>(row, index) = reached ? logprob(outcome.token) : 0;
-    const std::vector<int32_t> top = distribution.Top(p.top_count);
-    for (int place = 0; place < p.top_count; ++place) {
-      p.top_tokens.At<int32_t>(row, index, place) = top[place];
-      p.top_logprobs.At<float>(row, index, place) = logprob(top[place]);
-    }
+    Store(p, row, index, EntriesOf(p, position.distribution(), outcome.token));
   }
   if (p.num_accepted.present()) p.num_accepted[row] = accepted;
 }
@@ -169,21 +194,22 @@ void ComputeSample(const Sample& op, ErrorRecord& errors) {
 absl::Status VerifySampleRow(const Sample& op, int row) {
   const SampleParams p = op.Params();
   const int accepted = p.num_accepted.ValueOr(row, 0);
-  if (accepted < 0 || accepted >= p.positions)
+  const int drafts = CountDrafts(p, row);
+  if (accepted < 0 || accepted > drafts)
     return absl::InternalError(absl::StrCat("num_accepted holds ", accepted, " in row ", row));
-  for (int index = 0; index < p.positions; ++index) {
+  for (int index = 0; index <= drafts; ++index) {
     ErrorRecord errors;
     const Position position(op, p, row, index, errors);
     if (!errors.clear())
       return absl::InternalError(absl::StrCat("logits row ", row, " should have been refused"));
+    if (index > accepted) continue;
     const int32_t token = p.tokens.At<int32_t>(row, index);
-    const bool reached = index <= accepted;
-    if (reached ? !position.Allows({token, index < accepted}) : token != -1)
-      return Mismatch("tokens", token, row, reached ? position.Exact().token : -1);
-    KS_RETURN_IF_ERROR(CheckLogprob("logprobs", p.logprobs.At<float>(row, index), row,
-                                    reached ? position.distribution().Logprob(token) : 0));
-    KS_RETURN_IF_ERROR(CheckTop(p, row, index, position.distribution()));
+    if (!position.Allows({token, index < accepted}))
+      return Mismatch("tokens", token, row, position.Exact().token);
+    KS_RETURN_IF_ERROR(Check(p, row, index, EntriesOf(p, position.distribution(), token)));
   }
+  for (int index = accepted + 1; index < p.positions; ++index)
+    KS_RETURN_IF_ERROR(Check(p, row, index, Padding(p)));
   return absl::OkStatus();
 }
 

@@ -10,6 +10,9 @@
 
 namespace kernelserve {
 
+// Ends a row of drafts, or of tokens.
+inline constexpr int32_t kPadding = -1;
+
 // What random words are for. It is the second word of their counter.
 enum class Stream : uint8_t { kDraw, kAccept, kResidual };
 
@@ -92,7 +95,7 @@ struct SampleParams {
   PositionsView logit_bias, token_mask;  // Like logits; an int32 mask has a bit for each token.
   IndexView history, history_lens;       // [batch, history_width] and [batch]
   int history_width = 0;
-  PositionsView top_tokens, top_logprobs;  // [batch, positions, top_count]
+  PositionsView top_tokens, top_token_logprobs;  // [batch, positions, top_count]
   int top_count = 0;
   IndexView draft_tokens, num_accepted;  // [batch, positions - 1] and [batch]
   PositionsView draft_probs;             // [batch, positions - 1, vocabulary]

@@ -48,6 +48,14 @@ struct SamplePosition {
     }
   }
 
+  // False for a position past the end of its row's drafts, which nothing reads.
+  KS_HOST_DEVICE bool IsUsed() const {
+    for (int i = 0; i < position; ++i) {
+      if (p.draft_tokens.At(row, i) == kPadding) return false;
+    }
+    return true;
+  }
+
   // Shared among threads likewise. False if there is a draft token here, and it is no token.
   KS_HOST_DEVICE bool CheckIds(int first, int step) const {
     if (const int length = HistoryLength(); length < 0 || length > p.history_width) {
@@ -76,7 +84,7 @@ struct SamplePosition {
     p.errors->Report(error, row, value);
   }
 
-  KS_HOST_DEVICE bool HasDraft() const { return position + 1 < p.positions; }
+  KS_HOST_DEVICE bool HasDraft() const { return position + 1 < p.positions && Draft() != kPadding; }
   KS_HOST_DEVICE int Draft() const { return p.draft_tokens.At(row, position); }
   KS_HOST_DEVICE float DraftProbability(int token) const {
     if (p.draft_probs.present()) return Read(p.draft_probs, token);
@@ -90,7 +98,7 @@ struct SamplePosition {
   }
   KS_HOST_DEVICE void StoreTop(int place, int token, float logprob) const {
     p.top_tokens.At<int32_t>(row, position, place) = token;
-    p.top_logprobs.At<float>(row, position, place) = logprob;
+    p.top_token_logprobs.At<float>(row, position, place) = logprob;
   }
 
   const SampleParams& p;
@@ -104,12 +112,18 @@ struct SamplePosition {
 // Once all of a row's positions are stored: counts the accepted drafts, and pads what follows them.
 KS_HOST_DEVICE void FinishDrafts(const SampleParams& p, int row) {
   int accepted = 0;
-  while (accepted + 1 < p.positions && p.tokens.At<int32_t>(row, accepted) >= 0) ++accepted;
+  while (accepted + 1 < p.positions && p.draft_tokens.At(row, accepted) != kPadding &&
+         p.tokens.At<int32_t>(row, accepted) >= 0)
+    ++accepted;
   p.num_accepted[row] = accepted;
   if (auto& token = p.tokens.At<int32_t>(row, accepted); token < 0) token = ~token;
   for (int position = accepted + 1; position < p.positions; ++position) {
-    p.tokens.At<int32_t>(row, position) = -1;
+    p.tokens.At<int32_t>(row, position) = kPadding;
     p.logprobs.At<float>(row, position) = 0;
+    for (int place = 0; place < p.top_count; ++place) {
+      p.top_tokens.At<int32_t>(row, position, place) = kPadding;
+      p.top_token_logprobs.At<float>(row, position, place) = 0;
+    }
   }
 }
 

@@ -56,7 +56,7 @@ class Sampler {
         raw_(RowOf(params.logits), scratch) {}
 
   void Compute() {
-    if (!at_.CheckIds(0, 1)) return;
+    if (!at_.IsUsed() || !at_.CheckIds(0, 1)) return;
     CheckDraftProbabilities();
     if (!p_.Adjusts()) return Compute(raw_);
     LogitRow adjusted(Adjust(), scratch_ + parts_.adjusted_chunks);

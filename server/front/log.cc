@@ -12,7 +12,7 @@
 namespace kernelserve {
 
 void LogLine(Severity severity, absl::string_view text) {
-  static const std::shared_ptr<spdlog::logger> kLogger = [] {
+  static const std::shared_ptr<spdlog::logger> logger = [] {
     auto logger = spdlog::stderr_logger_mt("kernelserve");
     logger->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
     return logger;
@@ -23,7 +23,7 @@ void LogLine(Severity severity, absl::string_view text) {
     line += absl::ascii_isprint(letter) ? one : absl::CHexEscape(one);
   }
   constexpr std::array kLevels = {spdlog::level::info, spdlog::level::warn, spdlog::level::err};
-  kLogger->log(kLevels[static_cast<size_t>(severity)], spdlog::string_view_t(line));
+  logger->log(kLevels[static_cast<size_t>(severity)], spdlog::string_view_t(line));
 }
 
 }  // namespace kernelserve

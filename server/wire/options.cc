@@ -95,7 +95,7 @@ Sample Convert(const v1::SampleOp& message) {
           .repetition_penalty = ToVector(message.repetition_penalty()),
           .frequency_penalty = ToVector(message.frequency_penalty()),
           .presence_penalty = ToVector(message.presence_penalty()),
-          .num_top_logprobs = message.num_top_logprobs()};
+          .top_logprobs = message.top_logprobs()};
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ BenchCase SampleCase(Settings& settings) {
             .top_p = {settings.Real("top_p", 1)},
             .min_p = {settings.Real("min_p", 0)},
             .seed = std::vector<uint64_t>(rows),
-            .num_top_logprobs = settings.Count("top_logprobs", 0)};
+            .top_logprobs = settings.Count("top_logprobs", 0)};
   std::iota(op.seed.begin(), op.seed.end(), settings.Count("seed", 1, 0, INT32_MAX));
   if (const int64_t length = settings.Count("history", 0); length > 0) {
     op.history = settings.Dense(DType::kInt32, {rows, length});

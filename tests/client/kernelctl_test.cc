@@ -245,7 +245,7 @@ TEST_F(Kernelctl, TheCheckReadsEveryOptionAsTheServerDoes) {
         std::string("gemm --a=float32:0x3 --b=float32:3x2"),
         std::string("sample --logits=float32:16x500 --temperature=2 --top_p=0.8 --min_p=0.1"),
         std::string("sample --logits=float32:4x3x64 --draft_tokens=int32:4x2 --history=int32:4x9 "
-                    "--repetition_penalty=2 --token_mask=int32:2 --num_top_logprobs=3"),
+                    "--repetition_penalty=2 --token_mask=int32:2 --top_logprobs=3"),
         std::string("sample --logits=float16:2x500 --top_k=-1,20 --seed=0 --offset=5,6")}) {
     EXPECT_EQ(Json("run " + op + " --check")["checked"], true);
   }

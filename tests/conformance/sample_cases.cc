@@ -232,6 +232,10 @@ Cases SampleFrequencyCases() {
   add("temperature comes before the filters", {.temperature = {0.5F}, .min_p = {0.2F}}, falling,
       {16, 9, 4});
 
+  add("top-p just under a sum", {.top_p = {0.6999F}}, falling, {4, 3});
+  add("top-p just over a sum", {.top_p = {0.7001F}}, falling, {4, 3, 2});
+  add("min-p of 1, however hot", {.temperature = {1e30F}, .min_p = {1}}, falling, {1});
+
   const std::vector<double> close = {1, std::exp(0.1), 1};
   add("an unset temperature is 1", {}, close, close);
 
@@ -263,7 +267,7 @@ Case RandomSampleCase(uint64_t seed) {
   spec.draft_probs = draw.OneIn(2);
   spec.others = draw.Anyhow(1, Role::kOutput);
   Sample& options = spec.options;
-  options.num_top_logprobs = std::min(draw.Pick<int64_t>({0, 0, 1, 20}), spec.vocabulary);
+  options.top_logprobs = std::min(draw.Pick<int64_t>({0, 0, 1, 20}), spec.vocabulary);
   for (int64_t row = 0; row < spec.rows; ++row) {
     options.temperature.push_back(draw.Pick({1.0F, 1.0F, 0.0F, 1e-3F, 0.6F, 1.7F, 20.0F}));
     options.top_k.push_back(draw.OneIn(2) ? 0 : draw.Length(spec.vocabulary + 32));

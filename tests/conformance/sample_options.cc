@@ -79,7 +79,7 @@ Cases SampleAdjustmentCases(DType dtype) {
 }
 
 Cases SampleLogprobCases(DType dtype) {
-  const auto top = [](int64_t count) { return Sample{.num_top_logprobs = count}; };
+  const auto top = [](int64_t count) { return Sample{.top_logprobs = count}; };
   Cases cases = BuildWithEachFilter(
       {{.why = "the top one", .options = top(1)},
        {.why = "all of a small vocabulary", .vocabulary = 7, .options = top(7)},
@@ -98,14 +98,14 @@ Cases SampleLogprobCases(DType dtype) {
   Case& few = cases.emplace_back(Repeated({.why = "fewer are finite", .options = top(4)},
                                           {-kInfinity, 3, -kInfinity, 3, -kInfinity}, dtype));
   Require(few, &Sample::top_tokens, {1, 3, 0, 2});
-  Require(few, &Sample::top_logprobs, {std::log(0.5), std::log(0.5), -kInfinity, -kInfinity});
+  Require(few, &Sample::top_token_logprobs, {std::log(0.5), std::log(0.5), -kInfinity, -kInfinity});
   Require(few, &Sample::logprobs, {std::log(0.5)});
   return cases;
 }
 
 Cases SampleDraftCases(DType dtype) {
   Sample everything = Penalties();
-  everything.num_top_logprobs = 3;
+  everything.top_logprobs = 3;
   everything.offset = {~uint64_t{0}};
   return BuildWithEachFilter(
       {{.why = "certain drafts", .rows = 64, .vocabulary = 40, .magnitude = 5, .drafts = 3},
@@ -178,6 +178,21 @@ Cases SampleOptionAnswers(DType dtype) {
   Require(greedy, &Sample::tokens, {1, 1, 1, 1, 1, -1, 1, -1, -1});
   Require(greedy, &Sample::num_accepted, {2, 1, 0});
 
+  Case& ragged =
+      cases.emplace_back(Repeated({.why = "what follows a row's last draft is never read",
+                                   .rows = 2,
+                                   .options = {.temperature = {0}, .top_logprobs = 1},
+                                   .drafts = 2,
+                                   .draft_probs = true},
+                                  {0, 5, 1}, dtype));
+  Set(SampleOf(ragged).draft_tokens, {1, -1, -1, 99});
+  Set(SampleOf(ragged).draft_probs, {0, 1, 0, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN});
+  Set(SampleOf(ragged).logits,
+      {0, 5, 1, 0, 1, 5, NAN, NAN, NAN, 5, 0, 1, NAN, NAN, NAN, NAN, NAN, NAN});
+  Require(ragged, &Sample::tokens, {1, 2, -1, 0, -1, -1});
+  Require(ragged, &Sample::top_tokens, {1, 2, -1, 0, -1, -1});
+  Require(ragged, &Sample::num_accepted, {1, 0});
+
   Case& covered = cases.emplace_back(Repeated(
       {.why = "nothing is left over", .drafts = 1, .draft_probs = true}, {0, -kInfinity}, dtype));
   Set(SampleOf(covered).draft_tokens, {1});
@@ -199,6 +214,7 @@ Cases SampleRefusals(DType dtype) {
                                                  .drafts = 2,
                                                  .draft_probs = true},
                                                 dtype));
+    Set(SampleOf(test).draft_tokens, {0});
     const Tensor& tensor = SampleOf(test).*input;
     for (int64_t i = 0; i < count; ++i) tensor.Store(tensor.strides[0] + i, value);
     test.error = std::move(error);

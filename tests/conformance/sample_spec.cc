@@ -30,7 +30,7 @@ class Builder {
     if (spec_.drafts) AddDrafts(*spec_.drafts);
     test_.op = op_;
     test_.AddOutput("tokens", spec_.tokens);
-    for (const char* name : {"logprobs", "top_tokens", "top_logprobs", "num_accepted"})
+    for (const char* name : {"logprobs", "top_tokens", "top_token_logprobs", "num_accepted"})
       test_.AddOutput(name, spec_.others);
     return std::move(test_);
   }
@@ -90,6 +90,7 @@ class Builder {
   void AddDrafts(int64_t count) {
     op_.draft_tokens = test_.AddOutput(DType::kInt32, {spec_.rows, count}, spec_.others);
     Assign(op_.draft_tokens, [&](const Dims& index) {
+      if (draw_.OneIn(12)) return int64_t{kPadding};
       return draw_.OneIn(5) ? AnyToken() : Likeliest(index[0], index[1]);
     });
     if (!spec_.draft_probs) return;

@@ -26,8 +26,8 @@ struct SampleSpec {
   Per mask = Per::kNothing;  // It allows token 0, and about two in three of the rest.
   bool packed_mask = false;
 
-  // Drafts are often their position's likeliest token, and their probabilities are near the
-  // logits'.
+  // A few rows' drafts end early. They are often their position's likeliest token, and their
+  // probabilities are near the logits'.
   std::optional<int64_t> drafts;
   bool draft_probs = false;
 

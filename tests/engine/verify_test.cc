@@ -117,13 +117,13 @@ TEST_F(VerifyTest, AllowsOnlyTheRightToken) {
 }
 
 TEST_F(VerifyTest, ChecksEachOutputOfADraft) {
-  Sample like = {.logits = Floats({3, 3, 10}), .num_top_logprobs = 2};
+  Sample like = {.logits = Floats({3, 3, 10}), .top_logprobs = 2};
   like.draft_tokens = Tensor::Dense(DType::kInt32, {3, 2});
   like.draft_probs = Floats({3, 2, 10});
   const Sample& op = Solved(like);
   ASSERT_EQ(Verify(op), absl::OkStatus());
   for (const Tensor* output :
-       {&op.tokens, &op.logprobs, &op.top_tokens, &op.top_logprobs, &op.num_accepted}) {
+       {&op.tokens, &op.logprobs, &op.top_tokens, &op.top_token_logprobs, &op.num_accepted}) {
     for (int64_t i = 0; i < output->elements(); ++i) {
       const double right = output->Load(i);
       output->Store(i, right + (IsFloat(output->dtype) ? 1e-3 : 1));

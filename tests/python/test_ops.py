@@ -187,7 +187,7 @@ def test_seeds_use_all_64_bits(client):
 def test_a_history_is_a_list_of_any_length_for_each_row(client):
     logits = np.tile(np.float32([2, 1.5, 1]), (3, 1))
     greedy = {"temperature": 0, "presence_penalty": 5}
-    history = [[], np.array([0]), (1, 0, 0)]
+    history = [None, np.array([0]), (1, 0, 0)]
     assert client.sample(logits, history=history, **greedy).tokens.tolist() == [0, 1, 2]
     padded = np.array([[9, 9], [0, 9], [0, 1]])
     result = client.sample(logits, history=padded, history_lens=[0, 1, 2], **greedy)
@@ -204,7 +204,9 @@ def test_masks_and_biases_choose_the_token_but_not_its_logprob(client):
     for option in (
         {"token_mask": np.array([False, False, True])},
         {"token_mask": np.int32([[0b100]])},
-        {"logit_bias": np.float32([0, 0, 100])},
+        {"token_mask": np.uint32([0xFFFFFFFC])},
+        {"logit_bias": np.float16([0, 0, 100])},
+        {"logit_bias": [0, 0, 100.0]},
     ):
         result = client.sample(logits, top_logprobs=2, **option)
         assert (result.tokens.tolist(), result.top_tokens.tolist()) == ([2], [[0, 1]])
@@ -217,6 +219,18 @@ def test_drafts_are_accepted_up_to_the_first_miss(client):
     result = client.sample(logits, draft_tokens=[[0, 1], [2, 1]], temperature=0)
     assert result.tokens.tolist() == [[0, 1, 2], [0, -1, -1]]
     assert result.num_accepted.tolist() == [2, 0]
+
+
+def test_a_second_round_of_drafts_is_independent_of_the_first(client):
+    rows = 2000
+    logits, seeds = np.zeros((rows, 3, 2), np.float32), np.arange(rows)
+    first = client.sample(logits, draft_tokens=np.zeros((rows, 2), int), seed=seeds)
+    offsets = first.num_accepted + 1
+    second = client.sample(
+        logits, draft_tokens=np.zeros((rows, 2), int), seed=seeds, offset=offsets
+    )
+    for accepted in range(3):
+        assert 0.4 < second.tokens[first.num_accepted == accepted, 0].mean() < 0.6
 
 
 def test_zero_is_not_read_as_unset(client):

@@ -39,7 +39,7 @@ def test_the_descriptor_set_matches_the_protos(tmp_path):
         (
             "SampleOp",
             _options.SampleOptions,
-            "logits num_top_logprobs tokens logprobs top_tokens num_accepted",
+            "logits tokens logprobs top_tokens top_token_logprobs num_accepted",
         ),
     ],
 )

@@ -118,9 +118,9 @@ OpGuide SampleGuide() {
            {"presence_penalty", "Subtracted once; default 0"},
            {"logit_bias", "[V] or [B, V]"},
            {"token_mask", "[V] or [B, V] in bool, or in int32 with 32 tokens to a word"},
-           {"num_top_logprobs", "N: also find the N likeliest tokens"},
+           {"top_logprobs", "N: also find the N likeliest tokens"},
            {"top_tokens", "[B, N]"},
-           {"top_logprobs", "[B, N]"},
+           {"top_token_logprobs", "[B, N]"},
            {"draft_tokens", "[B, n]: verify these; logits are then [B, n + 1, V]"},
            {"draft_probs", "[B, n, V]: what the drafts were drawn from; default certain"},
            {"num_accepted", "[B]"}}};

@@ -100,7 +100,11 @@ class TileLoader {
     for (int row = 0; row < kWarpKeys; row += kWarpSize / kRowLanes) {
       const std::byte* from =
           column + __shfl_sync(kWholeWarp, row_offset, row + own_row) * S::kElementBytes;
-      const uint32_t to = tile + ChunkOffset<S>(FirstRow() + own_row + row, Lane() % kRowLanes);
+      // The swizzle comes last. Given a sum with a uniform term, ptxas 13.0 encodes a hinted copy
+      // as an illegal instruction.
+      const int tile_row = FirstRow() + own_row + row;
+      const uint32_t to =
+          (tile + tile_row * S::kPitch + Lane() % kRowLanes * 16) ^ tile_row % 8 * 16;
       const int channels_left = (rows >> own_row >> row & 1) != 0 ? channels - own_channel : 0;
 #pragma unroll
       for (int channel = 0; channel < kChannels; channel += kSweepChannels) {

@@ -109,6 +109,7 @@ __device__ __forceinline__ void StoreTopOneByOne(const Source& raw, const Sample
 
 // Reports what is wrong with anything but the logits. False if the position cannot go on.
 __device__ __forceinline__ bool CheckInputs(const SamplePosition& at) {
+  if (!at.IsUsed()) return false;
   if (at.HasDraft() && at.p.draft_probs.present()) {
     bool valid = true;
     EveryToken{{at, at.p.draft_probs}}.ForEachQuad<4>(0, [&](const Quad& quad) {

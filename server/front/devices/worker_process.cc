@@ -20,11 +20,11 @@ namespace {
 
 // Read once: after an upgrade replaces the file, the link no longer names it.
 const std::filesystem::path& ProgramFolder() {
-  static const std::filesystem::path kFolder = [] {
+  static const std::filesystem::path folder = [] {
     std::error_code ignored;
     return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
   }();
-  return kFolder;
+  return folder;
 }
 
 absl::StatusOr<pid_t> SpawnWith(std::vector<std::string> command, int socket, int table_fd) {

@@ -63,7 +63,7 @@ absl::StatusOr<std::string> Leases::Add(absl::string_view lease, BlockRef block)
   std::string id = NewSecret();
   const std::lock_guard lock(mutex_);
   KS_ASSIGN_OR_RETURN(Lease* const found, Get(lease));
-  found->blocks.emplace(id, std::move(block));
+  found->blocks[id] = std::move(block);
   return id;
 }
 

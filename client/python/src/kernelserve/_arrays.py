@@ -26,7 +26,8 @@ WIRE_DTYPES = {_BY_NAME[name]: number for number, name in _wire.enum_names("Dtyp
 DTYPES = {number: dtype for dtype, number in WIRE_DTYPES.items()}
 _SUPPORTED = "one of " + ", ".join(_BY_NAME)
 
-FLOAT32, BFLOAT16, INT32 = _BY_NAME["float32"], _BY_NAME["bfloat16"], _BY_NAME["int32"]
+FLOAT32, FLOAT16, BFLOAT16 = (_BY_NAME[name] for name in ("float32", "float16", "bfloat16"))
+INT32 = _BY_NAME["int32"]
 
 # PyTorch and NumPy exchange the types that NumPy lacks as integers of the same size.
 _CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
@@ -100,6 +101,19 @@ def as_float32(name: str, value: object) -> Array:
     if array.dtype.kind not in "iuf" and array.dtype != BFLOAT16:
         raise refusal(name, value, "numbers")
     return array.astype(FLOAT32, copy=False)
+
+
+def as_floats(name: str, value: object) -> Array:
+    """Keeps a float dtype that the server has, and makes other numbers float32."""
+    array = view(name, value)
+    return array if array.dtype in (FLOAT16, BFLOAT16) else as_float32(name, value)
+
+
+def as_token_mask(name: str, value: object) -> Array:
+    array = view(name, value)
+    if array.dtype not in (np.bool_, np.int32, np.uint32):
+        raise invalid(f"{name}.dtype is {array.dtype}; send bool, or a bit for each token in int32")
+    return array.view(INT32) if array.dtype == np.uint32 else array
 
 
 def to_kind(array: Array, kind: Kind) -> Any:

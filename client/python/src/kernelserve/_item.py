@@ -19,15 +19,18 @@ from ._transfer import Transfer
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
-# Tables that have one possible dtype, so that any other can be converted to it.
+# Small tensors, which are converted to a dtype that the server takes.
 _INDICES = (
     *("cu_seqlens_q", "cu_seqlens_kv", "seqused_q", "seqused_kv", "prefix_lens", "block_table"),
     *("history", "history_lens", "draft_tokens"),
 )
 _FACTORS = ("q_scale", "k_scale", "v_scale", "alibi_slopes", "sinks")
-_CONVERTERS = dict.fromkeys(_INDICES, _arrays.as_int32) | dict.fromkeys(
-    _FACTORS, _arrays.as_float32
-)
+_CONVERTERS = {
+    **dict.fromkeys(_INDICES, _arrays.as_int32),
+    **dict.fromkeys(_FACTORS, _arrays.as_float32),
+    "logit_bias": _arrays.as_floats,
+    "token_mask": _arrays.as_token_mask,
+}
 
 _CACHES = ("k_cache", "v_cache")
 

@@ -57,9 +57,9 @@ def _gemm(op: _wire.Message) -> Specs:
 def _sample(op: _wire.Message) -> Specs:
     rows, positions = op.logits.shape[0], tuple(op.logits.shape[:-1])
     specs = {"tokens": (INT32, positions), "logprobs": (FLOAT32, positions)}
-    if 0 < op.num_top_logprobs <= op.logits.shape[-1]:
-        top = (*positions, op.num_top_logprobs)
-        specs |= {"top_tokens": (INT32, top), "top_logprobs": (FLOAT32, top)}
+    if 0 < op.top_logprobs <= op.logits.shape[-1]:
+        top = (*positions, op.top_logprobs)
+        specs |= {"top_tokens": (INT32, top), "top_token_logprobs": (FLOAT32, top)}
     if op.HasField("draft_tokens"):
         specs["num_accepted"] = INT32, (rows,)
     return specs

@@ -66,6 +66,8 @@ def fallbacks_of(message: _wire.Message) -> tuple[Fallback, ...]:
 
 def result_of(message: _wire.Message, outputs: dict[str, Tensor]) -> Result:
     timing = message.timing
+    # In the protocol, top_logprobs is the option that asks for these.
+    outputs = {name.replace("top_token_", "top_"): value for name, value in outputs.items()}
     return Result(
         backend=message.backend,
         device=message.device,

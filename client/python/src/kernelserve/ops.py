@@ -69,7 +69,6 @@ def gemm(a: Tensor, b: Tensor, **options: Unpack[GemmOptions]) -> Op:
 def sample(logits: Tensor, **options: Unpack[SampleOptions]) -> Op:
     rest = _known("sample", options, SampleOptions)
     written = {"tokens": rest.pop("out", None)}
-    rest["num_top_logprobs"] = rest.pop("top_logprobs", None)
     if rest.get("history_lens") is None:
         rest |= _padded_history(rest.get("history"))
     return Op("sample", {"logits": logits}, rest, written)
@@ -79,7 +78,7 @@ def _padded_history(history: object) -> dict[str, object]:
     """A list of rows of any lengths, as the protocol has it. Empty for anything else."""
     if not isinstance(history, list | tuple):
         return {}
-    rows = [plain(row) for row in history]
+    rows = [[] if row is None else plain(row) for row in history]
     if not rows or not all(isinstance(row, list | tuple | range) for row in rows):
         return {}
     width = max(1, *map(len, rows))
