@@ -96,8 +96,9 @@ inline Schedule MakeSchedule(const AttentionParams& p, int multiprocessors) {
   // A second block hides the gaps between pieces, and does arithmetic. Where there is little of
   // either, it would only make more pieces to merge.
   const int likely_rows = LikelyQueries(p) * s.group;
-  const bool is_light = !IsQuantized(p.k.dtype) && likely_rows <= s.tile_rows / 4 &&
-                        PaddedHeadDim(p) <= 128 && int64_t{p.batch} * p.kv_heads <= multiprocessors;
+  const bool is_light = !IsQuantized(p.k.dtype) && !p.batch_invariant &&
+                        likely_rows <= s.tile_rows / 4 && PaddedHeadDim(p) <= 128 &&
+                        int64_t{p.batch} * p.kv_heads <= multiprocessors;
   const int blocks = (is_light ? 1 : kBlocksPerMultiprocessor) * multiprocessors;
   s.lanes = ChooseLanes(p.kv_heads * CeilDiv(likely_rows, s.tile_rows), blocks);
   s.by_lanes = Divisor(s.lanes);

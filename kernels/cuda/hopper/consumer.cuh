@@ -12,6 +12,7 @@ class Consumer {
   __device__ __forceinline__ Consumer(const AttentionParams& p, int warp) : p_(p), warp_(warp) {}
 
   __device__ __forceinline__ void Run() {
+    if (Index() == L::kConsumers - 1) PassTurn();
     if (!AwaitQueries()) return;
     Advance<Place::kVeryFirst>();
     while (true) {
@@ -46,7 +47,7 @@ class Consumer {
   // previous queries, meet their values.
   template <Place kPlace>
   __device__ __forceinline__ void Advance() {
-    constexpr bool kHasValues = kPlace != Place::kVeryFirst, kFirst = kPlace != Place::kWithinTile;
+    constexpr bool kHasValues = kPlace != Place::kVeryFirst;
     const Barrier keys_landed = L::OfKeys(Keys().stage()).filled;
     if constexpr (kHasValues) {
       WaitForBoth(keys_landed, Keys().parity(), L::OfValues(Values().stage()).filled,
@@ -56,27 +57,24 @@ class Consumer {
       keys_landed.Wait(Keys().parity());
     }
     const Step step = L::StepAt(Keys().stage());
+    AwaitTurn();
     Scores scores;
     StartScores(scores);
     if constexpr (kHasValues) StartValues();
+    PassTurn();
 
     WaitForProducts<kHasValues ? 1 : 0>();
     FinishScores(scores, step);
-    const Softmax::Row finished[2] = {softmax_.Partial(0), softmax_.Partial(1)};
-    if constexpr (kFirst) softmax_.Begin(L::WorkAt(works_).scale);
-    const bool moved = softmax_.MakeRoom(scores, kFirst);
-    // Waiting here leaves one run of arithmetic, which hides better behind the exponentials.
     if constexpr (kHasValues) FinishValues();
     CountStep();
-    softmax_.Weigh(scores);
-    PackWeights(scores);
-
-    if constexpr (kFirst) {
+    if constexpr (kPlace == Place::kWithinTile) {
+      softmax_.Continue(scores, weights_, out_);
+    } else {
+      const RowSoFar finished[2] = {softmax_.Partial(0), softmax_.Partial(1)};
+      softmax_.Begin(L::WorkAt(works_).scale, scores, weights_);
       if constexpr (kHasValues) StorePreviousTile(finished);
       out_.ForEach([](float& value, int, int) { value = 0; });
       if constexpr (kQueriesInRegisters) FreeQueriesAfterWrites();
-    } else if (moved) {
-      softmax_.Rescale(out_);
     }
   }
 
@@ -98,13 +96,14 @@ class Consumer {
   // The shuffle keeps the count in a uniform register.
   __device__ __forceinline__ void CountStep() { steps_ = __shfl_sync(kWholeWarp, steps_ + 1, 0); }
 
-  __device__ __forceinline__ void PackWeights(Scores& scores) {
-    scores.Pin();
-#pragma unroll
-    for (int i = 0; i < kKeySlices * 4; ++i) {
-      weights_[i / 4].words[i % 4] =
-          Pack<typename L::Weight>(scores.values[2 * i], scores.values[2 * i + 1]);
-    }
+  // Three consumers start their products in turn, or they would drift into doing their softmax at
+  // the same time. Two keep apart by themselves.
+  __device__ __forceinline__ void AwaitTurn() const {
+    if (L::kConsumers > 2) SyncThreads(L::kFirstTurnBarrier + Index(), 2 * kGroupThreads);
+  }
+  __device__ __forceinline__ void PassTurn() const {
+    if (L::kConsumers > 2)
+      ArriveAt(L::kFirstTurnBarrier + (Index() + 1) % L::kConsumers, 2 * kGroupThreads);
   }
 
   // False if there are no more.
@@ -215,7 +214,7 @@ class Consumer {
     return result;
   }
 
-  __device__ __forceinline__ void StorePreviousTile(const Softmax::Row (&rows)[2]) {
+  __device__ __forceinline__ void StorePreviousTile(const RowSoFar (&rows)[2]) {
     Epilogue<L>(p_, L::WorkAt(works_ - 1), warp_).Store(out_, rows);
   }
 
@@ -226,7 +225,7 @@ class Consumer {
   int flags_ = 0;  // Of the latest scores.
   Fragment queries_[kQueriesInRegisters ? kDotSlices : 1];
   Fragment weights_[kKeySlices];
-  Softmax softmax_;
+  Softmax<typename L::Weight, L::kKeys> softmax_;
   Out out_;
 };
 

@@ -15,7 +15,7 @@ class Epilogue {
   __device__ __forceinline__ Epilogue(const AttentionParams& p, const Work& work, int warp)
       : p_(p), work_(work), warp_(warp) {}
 
-  __device__ __forceinline__ void Store(Out& out, const Softmax::Row (&rows)[2]) const {
+  __device__ __forceinline__ void Store(Out& out, const RowSoFar (&rows)[2]) const {
     const float factors[2] = {Finish(rows[0], LaneRow(0)), Finish(rows[1], LaneRow(1))};
     out.ForEach([&](float& value, int row, int) { value *= factors[row]; });
     if (__any_sync(kWholeWarp, factors[0] == 0 || factors[1] == 0))  // They may have met NaN.
@@ -36,7 +36,7 @@ class Epilogue {
   }
 
   // Writes the row's LSE, and returns what multiplies its output.
-  __device__ __forceinline__ float Finish(Softmax::Row partial, int row) const {
+  __device__ __forceinline__ float Finish(RowSoFar partial, int row) const {
     const bool used = row < work_.used_rows;
     const float keys_sum = SumOverLanes<4>(partial.sum);
     float sum = used ? keys_sum : 0, key_share = 1;

@@ -8,7 +8,7 @@ namespace {
 // After a change here, look for "Performance Loss" in what ptxas -v prints: tiles that need too
 // many registers still compile, but their products no longer overlap anything.
 constexpr Tuning k64{.head_dim = 64, .value_dim = 64, .keys = 128, .stages = 4};
-constexpr Tuning k64Tall{.head_dim = 64, .value_dim = 64, .keys = 128, .consumers = 3, .stages = 3};
+constexpr Tuning k64Tall{.head_dim = 64, .value_dim = 64, .keys = 128, .consumers = 3, .stages = 4};
 constexpr Tuning k128{
     .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 3, .queries_in_registers = true};
 constexpr Tuning k128Float8{

@@ -122,8 +122,9 @@ struct Layout {
     return SharedAt<int>(Base() + kClaimsAt + count % 2 * sizeof(int));
   }
 
-  // Numbered barriers: one for the producers, then one for each consumer.
+  // Numbered barriers: one for the producers, then two for each consumer.
   static constexpr int kProducersBarrier = 1, kFirstOwnBarrier = 2;
+  static constexpr int kFirstTurnBarrier = kFirstOwnBarrier + kConsumers;
 
   // The producer fills a buffer; each consumer warp that reads it then frees it.
   struct Handover {

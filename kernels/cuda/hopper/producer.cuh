@@ -75,8 +75,8 @@ class Producer {
           __popc(__ballot_sync(kWholeWarp, turn < p_.batch && a_.turns[turn].tile_end <= index));
     }
     const Turn turn = a_.turns[turn_];
-    const auto order =
-        TileOrder::Of(p_, p_.q_heads, a_.sequences[turn.batch], L::kQueries, gridDim.x);
+    const int idle = max(static_cast<int>(gridDim.x) - (Tiles() - turn.tile_end) / 2, 0);
+    const auto order = TileOrder::Of(p_, p_.q_heads, a_.sequences[turn.batch], L::kQueries, idle);
     const auto [head, tile] = order.Pick(index - (turn.tile_end - order.lanes * order.tiles));
     return {turn.batch, head, tile * L::kQueries};
   }

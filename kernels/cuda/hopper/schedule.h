@@ -19,7 +19,8 @@ struct TileOrder {
     int lane, tile;
   };
 
-  // `blocks` work at once. There are under 2^31 tiles in all, and at least one.
+  // `blocks` will be left with nothing else to do. There are under 2^31 tiles in all, and at least
+  // one.
   static KS_HOST_DEVICE TileOrder Of(const AttentionParams& p, int lanes, const Sequence& s,
                                      int tile_rows, int blocks) {
     const int tiles = CeilDiv(s.q.owned, tile_rows), sharing = p.q_heads / p.kv_heads;
@@ -28,7 +29,8 @@ struct TileOrder {
     const int in_cache = kElementsInCache / (p.head_dim + p.value_dim) / std::max(s.kv.length, 1);
     // With fewer than two tiles for each block, the last group's longest would finish alone.
     const int to_balance = CeilDiv(CeilDiv(2 * blocks, tiles), sharing);
-    return {lanes, tiles, std::min(std::max(in_cache, to_balance), lanes / sharing) * sharing};
+    return {lanes, tiles,
+            std::min(std::max(std::max(in_cache, to_balance), 1), lanes / sharing) * sharing};
   }
 
   // Lanes that are left over join the last group.

@@ -3,110 +3,111 @@
 #include <numbers>
 
 #include "kernels/cuda/flash/mma.cuh"
+#include "kernels/cuda/hopper/async.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
 #include "kernels/cuda/warp.cuh"
 
 namespace kernelserve::hopper {
 
-// Online softmax of a lane's two rows, in base 2. A row's reference point moves only when a score
-// passes it by a factor of 2^kHeadroom, so most tiles need no maximum and no rescaling. What a row
-// gets never depends on its neighbours, which may belong to another sequence.
+// A row's weights are exp((score - reference) * scale), and those in a lane's columns total `sum`.
+struct RowSoFar {
+  float reference, sum;
+};
+
+// Online softmax of a lane's two rows, in base 2. It first weighs a tile against the reference
+// points that it has, and looks for a row's maximum only if those weights come out too large. What
+// a row gets never depends on its neighbours, which may belong to another sequence.
+template <typename Weight, int kKeys>
 class Softmax {
  public:
-  // What a finished row needs: its weights are exp(score * scale - reference) and total `sum`.
-  struct Row {
-    float reference, sum;
-  };
+  using Scores = Sums<kKeys>;
+  using Weights = Fragment[kKeys / 16];
 
-  // `scale` is from 1e-30 to 1e30.
-  __device__ __forceinline__ void Begin(float scale) {
+  // For a row's first tile. `scale` is from 1e-30 to 1e30.
+  __device__ __forceinline__ void Begin(float scale, Scores& scores, Weights& weights) {
     to_log2_ = scale * std::numbers::log2e_v<float>;
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      reference_[row] = -kInf;
-      sum_[row] = 0;
-    }
+    for (int row = 0; row < 2; ++row) rows_[row] = {-kInf, 0};
+    MoveAndWeigh({true, true}, scores, weights, [](const float(&)[2]) {});
   }
 
-  // Comes before Weigh. If it returns true, the output must then be passed to Rescale.
-  template <typename Scores>
-  __device__ __forceinline__ bool MakeRoom(Scores& scores, bool first) {
-    const bool moves = first || __any_sync(kWholeWarp, MayOutgrow(scores));
-    if (moves) MoveReferences(scores);
-    return moves;
-  }
-
-  // Turns scores into weights.
-  template <typename Scores>
-  __device__ __forceinline__ void Weigh(Scores& scores) {
-    scores.ForEach([&](float& score, int row, int) {
-      score = FastExp2(fmaf(score, to_log2_, shift_[row]));
-      sum_[row] += score;
-    });
-  }
-
+  // For its others. `out` holds what the earlier ones gave.
   template <typename Out>
-  __device__ __forceinline__ void Rescale(Out& out) const {
-    out.ForEach([&](float& value, int row, int) { value *= decay_[row]; });
+  __device__ __forceinline__ void Continue(Scores& scores, Weights& weights, Out& out) {
+    const float2 sums = Weigh(scores, shift_, weights);
+    const bool outgrown[2] = {!(sums.x <= kLargestSum), !(sums.y <= kLargestSum)};
+    if (!__any_sync(kWholeWarp, outgrown[0] || outgrown[1])) return Add(sums);
+    scores.Pin();
+    MoveAndWeigh({InAnyLaneOfRow(outgrown[0]), InAnyLaneOfRow(outgrown[1])}, scores, weights,
+                 [&](const float(&decay)[2]) {
+                   out.ForEach([&](float& value, int row, int) { value *= decay[row]; });
+                 });
   }
 
-  // With the sum over this lane's columns only.
-  __device__ __forceinline__ Row Partial(int row) const { return {reference_[row], sum_[row]}; }
+  __device__ __forceinline__ RowSoFar Partial(int row) const { return rows_[row]; }
 
  private:
-  static constexpr float kHeadroom = 8;  // Larger weights could overflow float16.
+  // Of a lane's weights in one row of a tile. It keeps each of them well within float16.
+  static constexpr float kLargestSum = 1024;
 
   // Past this, rounding in reference * to_log2_ would show, so the subtraction comes first.
   static constexpr float kLargestFusedShift = 1024;
 
-  // Floats from 0 up compare as their bits do, and Hopper compares three integers at once.
-  template <typename Scores>
-  __device__ __forceinline__ bool MayOutgrow(Scores& scores) const {
-    int bounds[2][2] = {};
-#pragma unroll
-    for (int i = 0; i < Scores::kLaneColumns; i += 2) {
-#pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        int& bound = bounds[row][i / 2 % 2];
-        bound = __vimax3_s32(bound, __float_as_int(scores.At(row, i)),
-                             __float_as_int(scores.At(row, i + 1)));
-      }
-    }
-    const auto fits = [&](int row) {
-      return __int_as_float(max(bounds[row][0], bounds[row][1])) <= limit_[row];
-    };
-    return !(fits(0) & fits(1));
+  static __device__ __forceinline__ bool InAnyLaneOfRow(bool value) {
+    return (__ballot_sync(kWholeWarp, value) >> (Lane() & ~3) & 0xF) != 0;
   }
 
-  template <typename Scores>
-  __device__ __forceinline__ void MoveReferences(Scores& scores) {
-    const float headroom = __fdividef(kHeadroom, to_log2_);
-    float largest[2][2] = {{-kInf, -kInf}, {-kInf, -kInf}}, taken_first[2];
+  // Returns each row's sum, and leaves the scores as they are.
+  __device__ __forceinline__ float2 Weigh(const Scores& scores, const float (&shift)[2],
+                                          Weights& weights) const {
+    float sums[2];
+#pragma unroll
+    for (int pair = 0; pair < kKeys / 4; ++pair) {
+      const int row = pair % 2;
+      const float low = FastExp2(fmaf(scores.values[2 * pair], to_log2_, shift[row]));
+      const float high = FastExp2(fmaf(scores.values[2 * pair + 1], to_log2_, shift[row]));
+      sums[row] = (pair < 2 ? low : sums[row] + low) + high;
+      weights[pair / 4].words[pair % 4] = Pack<Weight>(low, high);
+    }
+    return {sums[0], sums[1]};
+  }
+
+  __device__ __forceinline__ void Add(float2 sums) {
+    rows_[0].sum = __fadd_rn(rows_[0].sum, sums.x);
+    rows_[1].sum = __fadd_rn(rows_[1].sum, sums.y);
+  }
+
+  // Takes the reference point of each row that `moves` up to its largest score.
+  template <typename Rescale>
+  __device__ __forceinline__ void MoveAndWeigh(const bool (&moves)[2], Scores& scores,
+                                               Weights& weights, Rescale rescale) {
+    float largest[2][2] = {{-kInf, -kInf}, {-kInf, -kInf}}, taken_first[2], shift[2], decay[2];
     scores.ForEach([&](float score, int row, int i) {
       largest[row][i % 2] = fmaxf(largest[row][i % 2], score);
     });
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float old = reference_[row],
-                  top = MaxOverLanes<4>(fmaxf(largest[row][0], largest[row][1]));
-      if (top > __fadd_rd(old, headroom)) reference_[row] = top;
-      const float finite = reference_[row] == -kInf ? 0 : reference_[row];
-      decay_[row] = FastExp2((old - finite) * to_log2_);
-      sum_[row] *= decay_[row];
+      float& reference = rows_[row].reference;
+      const float old = reference, top = MaxOverLanes<4>(fmaxf(largest[row][0], largest[row][1]));
+      if (moves[row]) reference = fmaxf(old, top);
+      const float finite = reference == -kInf ? 0 : reference;
+      decay[row] = FastExp2((old - finite) * to_log2_);
+      rows_[row].sum *= decay[row];
       const bool huge = fabsf(finite) * to_log2_ > kLargestFusedShift;
       taken_first[row] = huge ? finite : 0;
-      shift_[row] = huge ? 0 : -finite * to_log2_;
-      limit_[row] = huge ? -kInf : __fadd_rd(reference_[row], headroom);
+      shift[row] = huge ? 0 : -finite * to_log2_;
+      // A row that has no usable shift comes back here with its next tile.
+      shift_[row] = huge || reference == -kInf ? kInf : shift[row];
     }
+    rescale(decay);
     if (__any_sync(kWholeWarp, taken_first[0] != 0 || taken_first[1] != 0))
       scores.ForEach([&](float& score, int row, int) { score -= taken_first[row]; });
+    Add(Weigh(scores, shift, weights));
   }
 
   float to_log2_;
-  float reference_[2];  // The unscaled score whose weight is 1.
-  float limit_[2];      // Scores up to this need no MoveReferences.
-  float shift_[2], decay_[2];
-  float sum_[2];
+  float shift_[2];
+  RowSoFar rows_[2];
 };
 
 }  // namespace kernelserve::hopper
