@@ -2,8 +2,8 @@
 
 // Attention with every option, on mma.sync. One block computes 64 queries of one head.
 //
-// Tiles    As in plain_forward.cu, but each row is found for itself, through any page table, and
-//          quantised rows are widened on their way in. Tiles that the band, the prefix and the
+// Tiles    As in plain_forward.cu, but paged rows are each found for themselves, and quantised
+//          rows are widened on their way in. Tiles that the band, the prefix and the
 //          block mask hide are never loaded.
 // Warps    Each of 4 owns 16 queries.
 // Turing   has no asynchronous copy, so there the loads go through registers.
@@ -30,7 +30,11 @@ __device__ __forceinline__ uint32_t Widen(DType dtype, uint16_t pair) {
 // Fills `tile` with the rows from `first` on. `row_offset` is called only for rows under `end`.
 template <typename T, typename S, typename Tile, typename RowOffset>
 __device__ __forceinline__ void GatherRows(Tile tile, const HeadsView& view, int channels,
-                                           int first, int end, RowOffset row_offset) {
+                                           int first, int end, bool paged, RowOffset row_offset) {
+  if constexpr (!S::kTuring) {
+    if (!paged && !IsQuantized(view.dtype))
+      return LoaderOf<S::kThreads>(tile, view, row_offset(view, 0), channels).Start(first, end);
+  }
   const int chunk = threadIdx.x % tile.kChunks;
   const int rows = chunk * 8 < channels ? end - first : 0;
   const int64_t channel_offset = view.ChannelOffset(chunk * 8);
@@ -71,6 +75,7 @@ __device__ __forceinline__ void AttendWithOptions(const AttentionHead& head, int
   const typename S::QueryTile q_tile{SharedMemoryAddress()};
   const typename S::KeyTile k_tile{q_tile.address + q_tile.kBytes};
   const typename S::KeyTile v_tile{k_tile.address + k_tile.kBytes};
+  const bool paged = p.paging.present();
   const auto key_row = [&](const HeadsView& view, int key) { return head.KeyRow(view, key); };
   const auto query_row = [&](const HeadsView& view, int query) {
     return head.QueryRow(view, query);
@@ -84,14 +89,14 @@ __device__ __forceinline__ void AttendWithOptions(const AttentionHead& head, int
   const KeyWalk<S::kQueries, S::kKeys> walk(s, first_query);
   int key = walk.template From<true>(head, 0);
   if (key < walk.end()) {
-    GatherRows<T, S>(q_tile, p.q, p.head_dim, first_query, s.q.length, query_row);
-    GatherRows<T, S>(k_tile, p.k, p.head_dim, key, walk.end(), key_row);
+    GatherRows<T, S>(q_tile, p.q, p.head_dim, first_query, s.q.length, /*paged=*/false, query_row);
+    GatherRows<T, S>(k_tile, p.k, p.head_dim, key, walk.end(), paged, key_row);
   }
   while (key < walk.end()) {
     const Fragment<Scores, /*kTransposed=*/false> fragment(warp_query, key);
     const bool has_queries = warp_query < s.q.length;
     WaitForRows<S>();
-    GatherRows<T, S>(v_tile, p.v, p.value_dim, key, walk.end(), key_row);
+    GatherRows<T, S>(v_tile, p.v, p.value_dim, key, walk.end(), paged, key_row);
     Scores scores;
     if (has_queries)
       MultiplyKeys<T, S>(scores, q_tile.DownThenAcross(warp_row, lane),
@@ -99,7 +104,8 @@ __device__ __forceinline__ void AttendWithOptions(const AttentionHead& head, int
 
     WaitForRows<S>();
     key = walk.template From<true>(head, key + S::kKeys);
-    if (key < walk.end()) GatherRows<T, S>(k_tile, p.k, p.head_dim, key, walk.end(), key_row);
+    if (key < walk.end())
+      GatherRows<T, S>(k_tile, p.k, p.head_dim, key, walk.end(), paged, key_row);
     if (!has_queries) continue;
 
     fragment.ForEach([&](int row, int i) { scores.At(row, i) *= scale; });
