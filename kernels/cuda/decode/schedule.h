@@ -106,8 +106,9 @@ inline Schedule MakeSchedule(const AttentionParams& p, int multiprocessors) {
   const int most_rows = p.q_len * s.group;
   const int most_passes = CeilDiv(p.kv_heads * CeilDiv(most_rows, s.tile_rows), s.lanes);
   const int most_shares = CeilDiv(CeilDiv(p.kv_len, s.tile_keys) + 1, kSmallestShare);
+  const int most_teams = blocks / s.lanes;
   s.teams = static_cast<int>(
-      std::min<double>(blocks / s.lanes, static_cast<double>(p.batch) * most_passes * most_shares));
+      std::min<double>(most_teams, static_cast<double>(p.batch) * most_passes * most_shares));
 
   s.region_records = std::min(most_rows, s.tile_rows);
   if (p.batch_invariant) {
