@@ -13,11 +13,9 @@ namespace {
 constexpr int kTuringSm = 75;
 
 Verdict CheckFlashLimits(const AttentionParams& p) {
-  if (Verdict verdict = CheckScaleAndSoftcap(p); !verdict.accepted()) return verdict;
-  constexpr double kFewestRowsInATile = 64;
-  const double tiles = std::max(p.q_len, p.kv_len) / kFewestRowsInATile + 1;
-  const double blocks = p.q_heads * (p.cu_seqlens_q.present() ? tiles + p.batch : tiles * p.batch);
-  return blocks <= INT32_MAX ? Accept() : Decline("needs under 2^31 tiles, got ", blocks);
+  constexpr int kFewestTileRows = 64;
+  return FirstRefusal(
+      {CheckScaleAndSoftcap(p), CheckTileCount(p, std::max(p.q_len, p.kv_len), kFewestTileRows)});
 }
 
 class FlashAttention final : public CudaBackend<Attention> {

@@ -59,12 +59,6 @@ Verdict CheckOptions(const Attention& op, const AttentionParams& p) {
   return Accept();
 }
 
-Verdict CheckTileCount(const AttentionParams& p) {
-  const double tiles = static_cast<double>(p.q_len) / kHopperFewestTileRows + 1;
-  const double all = p.q_heads * (p.cu_seqlens_q.present() ? tiles + p.batch : tiles * p.batch);
-  return all <= INT32_MAX ? Accept() : Decline("needs under 2^31 tiles, got ", all);
-}
-
 int64_t TurnBytes(const Attention& op) {
   return RoundUp(op.batch() * int64_t{sizeof(hopper::Turn)}, kAllocationAlignment);
 }
@@ -81,7 +75,7 @@ class HopperAttention final : public CudaBackend<Attention> {
     return FirstRefusal({CheckTensorCores(op, context.device, kHopperMaxHeadDim),
                          CheckDTypes(op, p), CheckNoPerScoreOptions(p), CheckOptions(op, p),
                          CheckScaleAndSoftcap(p), CheckBoxes("q", op.q), CheckBoxes("k", op.k),
-                         CheckBoxes("v", op.v), CheckTileCount(p)});
+                         CheckBoxes("v", op.v), CheckTileCount(p, p.q_len, kHopperFewestTileRows)});
   }
 
   int64_t WorkspaceFor(const Attention& op) const override {

@@ -66,6 +66,12 @@ Verdict CheckScaleAndSoftcap(const AttentionParams& p) {
   return Accept();
 }
 
+Verdict CheckTileCount(const AttentionParams& p, int rows, int tile_rows) {
+  const double tiles = static_cast<double>(rows) / tile_rows + 1;
+  const double all = p.q_heads * (p.cu_seqlens_q.present() ? tiles + p.batch : tiles * p.batch);
+  return all <= INT32_MAX ? Accept() : Decline("needs under 2^31 tiles, got ", all);
+}
+
 Verdict CheckNoPerScoreOptions(const AttentionParams& p) {
   for (const auto& [name, present] : {std::pair("prefix_lens", p.prefix_lens.present()),
                                       {"alibi_slopes", p.alibi_slopes.present()},

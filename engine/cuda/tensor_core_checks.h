@@ -23,6 +23,9 @@ Verdict CheckTensorCores(const AttentionBackward& op, const DeviceInfo& device, 
 // Within the range of the fast instructions that apply them.
 Verdict CheckScaleAndSoftcap(const AttentionParams& p);
 
+// That a grid can number the tiles of `tile_rows` that each head has along `rows`.
+Verdict CheckTileCount(const AttentionParams& p, int rows, int tile_rows);
+
 // No prefix, ALiBi, bias, mask or dropout.
 Verdict CheckNoPerScoreOptions(const AttentionParams& p);
 

@@ -33,10 +33,7 @@ std::vector<double> Logarithms(std::vector<double> probabilities) {
 
 // `tokens` repeats down the rows.
 Case Giving(const std::vector<double>& tokens, Case test) {
-  test.check = [tokens](const Op& result) {
-    return Holds(std::get<Sample>(result).tokens,
-                 [&](const Dims& index) { return tokens[index[0] % tokens.size()]; });
-  };
+  Require(test, &Sample::tokens, tokens);
   return test;
 }
 

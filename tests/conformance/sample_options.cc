@@ -25,18 +25,6 @@ void Set(const Tensor& tensor, const std::vector<double>& values) {
   Assign(tensor, [&](const Dims& /*index*/) { return values[next++ % values.size()]; });
 }
 
-// `values` repeat through the output.
-void Require(Case& test, Tensor Sample::* output, const std::vector<double>& values) {
-  test.check = [=, earlier = test.check](const Op& result) {
-    size_t next = 0;
-    absl::Status status = Holds(std::get<Sample>(result).*output, [&](const Dims& /*index*/) {
-      return values[next++ % values.size()];
-    });
-    if (earlier) status.Update(earlier(result));
-    return status;
-  };
-}
-
 }  // namespace
 
 Cases SampleAdjustmentCases(DType dtype) {

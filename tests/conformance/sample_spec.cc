@@ -156,6 +156,17 @@ Case Repeated(SampleSpec spec, const std::vector<double>& logits, DType dtype) {
   return test;
 }
 
+void Require(Case& test, Tensor Sample::* output, const std::vector<double>& values) {
+  test.check = [=, earlier = test.check](const Op& result) {
+    size_t next = 0;
+    absl::Status status = Holds(std::get<Sample>(result).*output, [&](const Dims& /*index*/) {
+      return values[next++ % values.size()];
+    });
+    if (earlier) status.Update(earlier(result));
+    return status;
+  };
+}
+
 const Sample& SampleOf(const Case& test) { return std::get<Sample>(test.op); }
 
 }  // namespace kernelserve

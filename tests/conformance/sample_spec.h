@@ -45,4 +45,7 @@ Case Repeated(SampleSpec spec, const std::vector<double>& logits, DType dtype);
 
 const Sample& SampleOf(const Case& test);
 
+// Adds to the case's check that `values` repeat through the output.
+void Require(Case& test, Tensor Sample::* output, const std::vector<double>& values);
+
 }  // namespace kernelserve

@@ -89,12 +89,6 @@ class WarpAttention {
 
   static __device__ __forceinline__ int Lane() { return threadIdx.x % kWarpSize; }
   static __device__ __forceinline__ int Row(int i) { return i / 2 * 8 + Lane() % 4 * 2 + i % 2; }
-  static __device__ __forceinline__ float LowBFloat16(uint32_t pair) {
-    return __uint_as_float(pair << 16);
-  }
-  static __device__ __forceinline__ float HighBFloat16(uint32_t pair) {
-    return __uint_as_float(pair & 0xFFFF0000);
-  }
   static __device__ __forceinline__ float PowerOfTwo(int exponent) {
     return __int_as_float((exponent + 127) << 23);
   }
@@ -145,13 +139,17 @@ class WarpAttention {
     for (int block = 0; block < kBlocks; ++block) {
       float largest = 0x1p-100F;
 #pragma unroll
-      for (const uint32_t pair : q_[block])
-        largest = fmaxf(largest, fmaxf(fabsf(LowBFloat16(pair)), fabsf(HighBFloat16(pair))));
+      for (const uint32_t pair : q_[block]) {
+        const float2 wide = Unpack<__nv_bfloat16>(pair);
+        largest = fmaxf(largest, fmaxf(fabsf(wide.x), fabsf(wide.y)));
+      }
       const int exponent = (__float_as_int(MaxOverLanes<4>(largest)) >> 23) - 127 - 14;
       const float factor = PowerOfTwo(-exponent);
 #pragma unroll
-      for (uint32_t& pair : q_[block])
-        pair = Pack<__half>(LowBFloat16(pair) * factor, HighBFloat16(pair) * factor);
+      for (uint32_t& pair : q_[block]) {
+        const float2 wide = Unpack<__nv_bfloat16>(pair);
+        pair = Pack<__half>(wide.x * factor, wide.y * factor);
+      }
 #pragma unroll
       for (int i = 0; i < 2; ++i)
         scale_[2 * block + i] *= PowerOfTwo(__shfl_sync(kWholeWarp, exponent, 4 * Row(i)));
