@@ -253,7 +253,7 @@ class BackwardBlock {
       const auto pack = [&](int row) { return Pack<T>(scores.At(row, i), scores.At(row, i + 1)); };
       HandedWeights(i) = {pack(0), pack(1), pack(2), pack(3)};
     }
-    ArriveAt(PairBarrier(), 2 * kWarpSize);
+    SyncThreads(PairBarrier(), 2 * kWarpSize);
   }
 
   __device__ __forceinline__ void TakeWeights(int stage, Scores& gradients) const {

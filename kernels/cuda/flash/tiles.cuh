@@ -103,6 +103,7 @@ __device__ __forceinline__ void StoreRows(Accumulator<S::kWarpRows, S::kHeadDim>
                                           typename S::QueryTile tile, const Destination& to) {
   const int lane = threadIdx.x % kWarpSize, warp_row = threadIdx.x / kWarpSize * S::kWarpRows;
   Out* const rows = static_cast<Out*>(to.view.data) + to.offset;
+  __syncwarp();  // Every lane has read the rows for the last time.
 #pragma unroll
   for (int row = 0; row < result.kLaneRows; ++row) {
     const int own_row = row * 8 + lane / 4;
