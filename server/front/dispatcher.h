@@ -1,22 +1,16 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/front/call.h"
 #include "server/front/config.h"
 #include "server/front/devices/fleet.h"
 #include "server/front/memory/leases.h"
 #include "server/front/metrics/op_metrics.h"
 
 namespace kernelserve {
-
-struct Call {
-  Time arrival;
-  absl::string_view lease;  // Empty if the call named none.
-  std::function<bool()> cancelled;
-};
 
 // Whether a step may read what an earlier one writes, and so must not run if that one fails.
 enum class Steps : uint8_t { kIndependent, kChained };

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "absl/strings/string_view.h"
+#include "engine/core/clock.h"
+
+namespace kernelserve {
+
+// What is known of an RPC apart from its request.
+struct Call {
+  Time arrival;
+  absl::string_view lease;  // Empty if the call named none.
+  std::function<bool()> cancelled;
+
+  uint64_t owner = 0;  // Calls with one owner share one turn on a device.
+  int priority = 0;    // Higher goes first.
+
+  // Its share of the admission limits, which each of its jobs holds until the worker lets go.
+  std::shared_ptr<const void> admission;
+};
+
+}  // namespace kernelserve
