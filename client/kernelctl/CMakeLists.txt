@@ -1,19 +1,23 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
 
-# .npy and .safetensors. No protobuf.
+# .npy, .safetensors and .gguf. No protobuf.
 add_library(kernelctl_files STATIC
-  files/file.cc files/npy.cc files/safetensors.cc files/stored_array.cc files/tensor_source.cc)
+  files/file.cc files/gguf.cc files/npy.cc files/safetensors.cc files/stored_array.cc
+  files/tensor_source.cc)
 target_link_libraries(kernelctl_files PUBLIC kernelserve_core PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(kernelctl_commands STATIC
   commands/admin.cc commands/command.cc commands/load.cc commands/run.cc
-  load/answer_pool.cc load/report.cc load/tally.cc
+  load/answer_pool.cc load/built_in_workloads.cc load/generator.cc load/html_report.cc
+  load/json_report.cc load/objective.cc load/options.cc load/plot.cc load/progress.cc
+  load/report.cc load/schedule.cc load/step.cc load/tally.cc load/workload.cc
   ops/host_op.cc ops/op_flags.cc ops/op_guide.cc ops/placed_op.cc
   json.cc text.cc)
 target_link_libraries(kernelctl_commands
   PUBLIC kernelctl_files kernelserve_client
-  PRIVATE kernelserve_wire absl::hash nlohmann_json::nlohmann_json)
+  PRIVATE kernelserve_wire absl::hash absl::time nlohmann_json::nlohmann_json yaml-cpp)
 
 add_executable(kernelctl main.cc)
 target_compile_definitions(kernelctl PRIVATE KERNELSERVE_VERSION="${PROJECT_VERSION}")
@@ -21,5 +25,5 @@ target_link_libraries(kernelctl PRIVATE kernelctl_commands CLI11::CLI11)
 
 # These only parse flags and print reports, and optimising their libraries' templates is slow.
 set_source_files_properties(
-  commands/admin.cc commands/command.cc commands/run.cc json.cc load/report.cc main.cc
+  commands/admin.cc commands/command.cc commands/run.cc json.cc load/json_report.cc main.cc
   PROPERTIES COMPILE_OPTIONS -O0)

@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/kernelctl/commands/admin.h"
 #include "client/kernelctl/commands/load.h"
 #include "client/kernelctl/commands/run.h"
 #include "client/kernelctl/files/tensor_source.h"
+#include "client/kernelctl/flag_values.h"
 #include "client/kernelctl/ops/op_guide.h"
 #include "client/kernelctl/text.h"
 #include "engine/core/status.h"
@@ -24,18 +24,12 @@ namespace kernelserve::ctl {
 namespace {
 
 constexpr int kUsageError = 2;
-constexpr int kMostCallers = 1024;  // Each is a thread.
-constexpr int kMostCount = 1'000'000'000;
 
 constexpr const char* kTensorHelp =
-    "A TENSOR is x.npy, x.safetensors (if it holds one tensor), x.safetensors:NAME, or a dtype "
-    "and\n"
-    "shape such as float16:2x1024x16x128, which stands for seeded random values, or valid "
+    "A TENSOR is x.npy, x.safetensors:NAME or x.gguf:NAME (a file of one tensor needs no NAME),\n"
+    "or a dtype and shape such as float16:2x1024x16x128, for seeded random values or valid "
     "indices.\n"
     "A .npy file of float8 needs its type: x.npy:float8_e4m3fn or x.npy:float8_e5m2.\n\n";
-
-// Takes a flag's text, or says what is wrong with it.
-using Parser = std::function<absl::Status(const std::string&)>;
 
 // CLI11 reports errors by exception.
 std::function<void(const std::string&)> Throwing(const std::string& prefix, const Parser& parse) {
@@ -71,32 +65,13 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& name, const std::string
   });
 }
 
-Parser TextInto(std::string& target) {
-  return [&target](const std::string& text) {
-    target = text;
-    return absl::OkStatus();
-  };
-}
-
-template <typename Target>
-Parser CountInto(Target& target, int most) {
-  return [&target, most](const std::string& text) {
-    int count = 0;
-    if (!absl::SimpleAtoi(text, &count) || count < 1 || count > most) {
-      return Invalid("expected a whole number from 1 to ", most, " but got ", Quoted(text));
-    }
-    target = count;
-    return absl::OkStatus();
-  };
-}
-
-Parser SecondsInto(double& target) {
-  return [&target](const std::string& text) {
-    constexpr int kLongest = 1'000'000;
-    if (absl::SimpleAtod(text, &target) && target > 0 && target <= kLongest)
-      return absl::OkStatus();
-    return Invalid("expected seconds, above 0 and at most ", kLongest, ", but got ", Quoted(text));
-  };
+void AddTransport(CLI::App& app, Placement& placement) {
+  AddChoice<Placement>(app, "--transport", "Default auto: shm if possible, else inline",
+                       {{"auto", Placement::kAuto},
+                        {"shm", Placement::kShm},
+                        {"inline", Placement::kInline},
+                        {"resident", Placement::kResident}},
+                       placement);
 }
 
 std::string Examples(const std::vector<std::string>& commands) {
@@ -122,10 +97,11 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "kernelctl " KERNELSERVE_VERSION);
     app_.get_formatter()->column_width(32);
-    app_.footer(Examples({"info", "run gemm --a=a.npy --b=b.npy --out=c.npy --check",
-                          "load attention --causal --concurrency=8 --duration=10",
-                          "run attention --help"}) +
-                "\n\nExit status: 0 on success, 1 on a failure, 2 on bad usage.");
+    app_.footer(
+        Examples({"info", "run gemm --a=a.npy --b=b.npy --out=c.npy --check",
+                  "load attention --causal --concurrency=8 --duration=10",
+                  "run attention --help"}) +
+        "\n\nExit status: 0 on success, 1 on a failure, 2 on bad usage, 3 on a missed objective.");
     AddCommon(app_);
     AddCommand(app_, "info", "Show the server's limits, devices and chains of backends", [this] {
       return ShowInfo(common_);
@@ -178,7 +154,7 @@ class CommandLine {
               TextInto(common_.server));
     AddOption(app, "--timeout", "SECONDS",
               absl::StrCat("For each call; default ", common_.timeout_seconds),
-              SecondsInto(common_.timeout_seconds));
+              AmountInto(common_.timeout_seconds, "seconds"));
     app.add_flag("--json", common_.json, "Print one JSON object");
   }
 
@@ -257,14 +233,9 @@ class CommandLine {
 
   // Fills in default inputs if `with_defaults` and none is given; otherwise they are required.
   void FinishOp(const std::string& op, bool with_defaults) {
-    const OpGuide guide = GuideFor(OptionsOf(op));
-    if (with_defaults && arguments_.inputs.empty()) {
-      arguments_.inputs = guide.default_inputs;
-      arguments_.inputs.insert(guide.default_offsets.begin(), guide.default_offsets.end());
-    }
-    for (const auto& [name, shape] : guide.default_inputs) {
-      if (!arguments_.inputs.contains(name)) throw CLI::RequiredError("--" + name);
-    }
+    OptionsOf(op);
+    if (with_defaults) UseDefaultInputs(arguments_);
+    if (const auto missing = MissingInput(arguments_)) throw CLI::RequiredError("--" + *missing);
   }
 
   // A subcommand of `parent` for each op.
@@ -287,12 +258,7 @@ class CommandLine {
                         {"float32", DType::kFloat32}},
                        arguments_.cast)
           ->group("Inputs");
-      AddChoice<Placement>(app, "--transport", "Default auto: shm if possible, else inline",
-                           {{"auto", Placement::kAuto},
-                            {"shm", Placement::kShm},
-                            {"inline", Placement::kInline},
-                            {"resident", Placement::kResident}},
-                           for_load ? load_.placement : run_.placement);
+      AddTransport(app, for_load ? load_.placement : run_.placement);
       apps.push_back(&app);
     }
     return apps;
@@ -320,27 +286,55 @@ class CommandLine {
     }
   }
 
-  void AddLoad() {
-    CLI::App& load = AddCommand(app_, "load", "Measure throughput and latency, checking answers");
-    load.footer("With no inputs given, each op has default shapes.\n\n" +
-                Examples({"load attention --causal --concurrency=8 --duration=10",
-                          "load gemm --a=bfloat16:16x4096 --b=bfloat16:4096x4096 "
-                          "--transport=resident"}));
-    for (CLI::App* app :
-         AddOps(load, [this] { return RunLoad(common_, arguments_, load_); }, true)) {
-      AddOption(*app, "--concurrency", "N",
-                absl::StrCat("Calls in flight; default ", load_.concurrency),
-                CountInto(load_.concurrency, kMostCallers));
-      AddOption(*app, "--duration", "SECONDS", absl::StrCat("Default ", load_.duration_seconds),
-                SecondsInto(load_.duration_seconds));
-      CLI::Option* every =
-          AddOption(*app, "--check_every", "N",
-                    absl::StrCat("Check one answer in N; default ", load_.check_every),
-                    CountInto(load_.check_every, kMostCount));
-      app->add_flag_callback(
-             "--check", [this] { load_.check_every = 1; }, "--check_every=1")
-          ->excludes(every);
+  void AddLoadFlags(CLI::App& app) {
+    const std::string group = "The load";
+    for (const LoadFlag& flag : LoadFlags(load_)) {
+      AddOption(app, flag.name, flag.syntax, flag.help, flag.parse)->group(group);
     }
+    AddChoice<Arrivals>(app, "--arrivals", "The gaps between an open loop's calls; default poisson",
+                        {{"poisson", Arrivals::kPoisson}, {"fixed", Arrivals::kFixed}},
+                        load_.arrivals)
+        ->group(group);
+    const auto add_switch = [&](const char* name, const char* help, std::function<void()> set) {
+      return app.add_flag_callback(name, std::move(set), help)->group(group);
+    };
+    add_switch("--sweep", "Find the highest rate that meets --objective",
+               [this] { load_.sweep = true; });
+    add_switch("--check", "--check_every=1", [this] {
+      load_.check_every = 1;
+    })->excludes("--check_every");
+    add_switch("--quiet", "Show no progress", [this] { load_.quiet = true; });
+  }
+
+  void AddLoad() {
+    CLI::App& load =
+        AddCommand(app_, "load", "Measure throughput and latency, checking answers",
+                   [this] { return RunLoad(common_, OpenWorkload(workload_), load_); });
+    load.footer(
+        "Name an op or a --workload. With no inputs given, an op has default shapes.\n"
+        "--server may list several servers, between commas.\n\n" +
+        Examples({"load attention --causal --concurrency=1,2,4,8",
+                  "load --workload=mixed --rate=200 --html=report.html",
+                  "load --workload=decode --sweep --objective=p99:5ms"}));
+    CLI::Option* workload = AddOption(
+        load, "--workload", "NAME|FILE",
+        "prefill, decode, gemm, sampling, mixed, or a YAML or JSON file", TextInto(workload_.name));
+    AddOption(load, "--backend", "NAME", "For the workload's ops that name none",
+              TextInto(workload_.backend))
+        ->needs(workload);
+    AddOption(load, "--device", "NAME", "Likewise", TextInto(workload_.device))->needs(workload);
+    AddTransport(load, load_.placement);
+    AddLoadFlags(load);
+    const Command load_op = [this] { return RunLoad(common_, WorkloadOf(arguments_), load_); };
+    for (CLI::App* app : AddOps(load, load_op, true)) AddLoadFlags(*app);
+    load.callback([this, &load, workload] {
+      if (load.get_subcommands().empty() == workload->empty()) {
+        throw CLI::ValidationError("name one of " + absl::StrJoin(OpNames(), ", ") +
+                                   ", or else a --workload");
+      }
+      const absl::Status status = load_.Validate();
+      if (!status.ok()) throw CLI::ValidationError(std::string(status.message()));
+    });
   }
 
   void AddStats() {
@@ -395,6 +389,7 @@ class CommandLine {
   OpArguments arguments_;
   RunOptions run_;
   LoadOptions load_;
+  WorkloadChoice workload_;
   client::Filter filter_;
   bool reset_ = false;
   v1::Fault fault_ = v1::FAULT_NONE;

@@ -66,6 +66,12 @@ std::string FormatBytes(double bytes) {
   return absl::StrFormat("%.1f TiB", bytes / 1024);
 }
 
+std::string FormatCount(double count) {
+  if (count < 1e9) return absl::StrFormat("%.1f M", count / 1e6);
+  if (count < 1e12) return absl::StrFormat("%.1f G", count / 1e9);
+  return absl::StrFormat("%.1f T", count / 1e12);
+}
+
 void PrintLine(absl::string_view text) { std::cout << Printable(text) << '\n'; }
 
 void PrintTable(const Table& table) {

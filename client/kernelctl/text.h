@@ -27,9 +27,10 @@ std::string ShortName(Enum value) {
   return ShortName(*google::protobuf::GetEnumDescriptor<Enum>(), value);
 }
 
-// "1.25 ms", "64.0 MiB"
+// "1.25 ms", "64.0 MiB", "31.5 T"
 std::string FormatSeconds(double seconds);
 std::string FormatBytes(double bytes);
+std::string FormatCount(double count);
 
 using Table = std::vector<std::vector<std::string>>;
 

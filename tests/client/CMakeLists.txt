@@ -1,7 +1,7 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 
 kernelserve_test(kernelctl_unit_test
-  SOURCES files_test.cc kernelctl_parts_test.cc
+  SOURCES files_test.cc kernelctl_parts_test.cc load_parts_test.cc
   LIBRARIES kernelctl_commands)
 
 kernelserve_test(client_test

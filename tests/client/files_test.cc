@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "client/kernelctl/files/gguf.h"
 #include "client/kernelctl/files/npy.h"
 #include "client/kernelctl/files/tensor_source.h"
 #include "engine/core/status.h"
@@ -54,6 +55,10 @@ class Files : public testing::Test {
   absl::StatusOr<HostTensor> LoadSafetensors(const std::string& bytes,
                                              const std::string& suffix = "") {
     return Load(folder_.Write("x.safetensors", bytes) + suffix);
+  }
+
+  absl::StatusOr<HostTensor> LoadGguf(const std::string& bytes, const std::string& suffix = "") {
+    return Load(folder_.Write("x.gguf", bytes) + suffix);
   }
 
   std::string Written(const HostTensor& tensor) {
@@ -222,6 +227,60 @@ TEST_F(Files, BadSafetensorsNamesItsCause) {
   };
   for (const auto& [bytes, cause] : cases) {
     EXPECT_THAT(LoadSafetensors(bytes).status().ToString(), HasSubstr(cause));
+  }
+}
+
+TEST_F(Files, GgufLoadsByNameWithItsDimensionsReversed) {
+  for (const uint32_t version : {2, 3}) {
+    const std::string file = Gguf({GgufListing("a", {3, 2}, 0, 0), GgufListing("b", {2}, 30, 64),
+                                   GgufListing("c", {1}, 1, 64)},
+                                  kSix + std::string(40, '\0') + Raw<uint16_t>({0x3FC0, 0xC000}),
+                                  version, /*words=*/50000);
+    const auto tensor = LoadGguf(file, ":a");
+    ASSERT_THAT(Values(tensor), ElementsAre(1, 2, 3, 4, 5, 6));
+    EXPECT_EQ(tensor->view().shape, Dims({2, 3}));
+    EXPECT_THAT(Values(LoadGguf(file, ":b")), ElementsAre(1.5, -2));
+    EXPECT_THAT(Values(LoadGguf(file, ":c")), ElementsAre(1.9375));
+    EXPECT_THAT(LoadGguf(file).status().ToString(), HasSubstr("pick one with FILE.gguf:NAME"));
+  }
+}
+
+TEST_F(Files, AQuantisedGgufTensorIsRowsOfBlocks) {
+  const std::string path =
+      folder_.Write("x.gguf", Gguf({GgufListing("w", {512, 3}, 12, 0)}, std::string(864, 'x')));
+  const GgufTensor tensor = ReadGgufHeader(InputFile::Open(path).value(), "w").value();
+  EXPECT_EQ(tensor.format, "gguf_q4_k");
+  EXPECT_EQ(tensor.shape, Dims({3, 512}));
+  EXPECT_EQ(tensor.array.shape, Dims({3, 288}));
+}
+
+TEST_F(Files, BadGgufNamesItsCause) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"version https://git-lfs.github.com/spec/v1", "Git LFS"},
+      {"GGML1234", "does not start as a .gguf"},
+      {Gguf({}, "", 1), "version is 1"},
+      {Gguf({}, "", 3 << 24), "big-endian"},
+      {Gguf({GgufListing("w", {256}, 16, 0)}, kSix), "GGML type is 16"},
+      {Gguf({GgufListing("w", {33}, 2, 0)}, kSix), "whole blocks of 32"},
+      {Gguf({GgufListing("w", {32}, 2, 0)}, kSix), "quantised as gguf_q4_0"},
+      {Gguf({GgufListing("w", {~uint64_t{0}}, 0, 0)}, kSix), "shape"},
+      {Gguf({GgufListing("w", {1}, 0, ~uint64_t{0})}, kSix), "offset"},
+      {Gguf({GgufListing("w", {7}, 0, 0)}, kSix), "truncated"}};
+  for (const auto& [bytes, cause] : cases) {
+    EXPECT_THAT(LoadGguf(bytes).status().ToString(), HasSubstr(cause));
+  }
+}
+
+TEST_F(Files, ADamagedGgufIsRefusedOrFitsItsFile) {
+  const std::string whole = Gguf({GgufListing("w", {3, 2}, 0, 0)}, kSix);
+  for (size_t i = 0; i < whole.size(); ++i) {
+    EXPECT_FALSE(LoadGguf(whole.substr(0, i)).ok()) << i;
+    for (const char byte : {'\x09', '\x7F', '\xFF'}) {
+      std::string damaged = whole;
+      damaged[i] = byte;
+      const auto tensor = LoadGguf(damaged);
+      EXPECT_LE(tensor.ok() ? tensor->view().bytes() : 0, whole.size());
+    }
   }
 }
 

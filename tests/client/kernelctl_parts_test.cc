@@ -99,7 +99,7 @@ class Pool : public testing::Test {
 
 TEST_F(Pool, FindsOneWrongAnswerAmongManyEqualOnes) {
   for (int i = 0; i < 1000; ++i) pool_.Add(AnswerWith(i == 900 ? 1 : 0), "fast");
-  const CheckTally tally = pool_.Check();
+  const CheckTally tally = pool_.Check(/*flop_budget=*/1e9);
   EXPECT_EQ(tally.checked, 1000);
   EXPECT_EQ(tally.wrong, 1);
   EXPECT_THAT(tally.first_wrong, HasSubstr("fast: out holds"));
@@ -107,7 +107,7 @@ TEST_F(Pool, FindsOneWrongAnswerAmongManyEqualOnes) {
 
 TEST_F(Pool, KeepsABoundedSampleThatIncludesLateAnswers) {
   for (int i = 0; i < 1000; ++i) pool_.Add(AnswerWith(i < 500 ? 0 : 1), std::to_string(i));
-  const CheckTally tally = pool_.Check();
+  const CheckTally tally = pool_.Check(/*flop_budget=*/1e9);
   EXPECT_EQ(tally.checked, 64);
   EXPECT_GT(tally.wrong, 16);
   EXPECT_LT(tally.wrong, 48);

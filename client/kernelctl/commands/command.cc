@@ -45,7 +45,7 @@ int RunCommand(const Common& common, const Command& command) {
     PrintNote("cannot write to standard output");
     return EXIT_FAILURE;
   }
-  return *verdict == Verdict::kPassed ? EXIT_SUCCESS : EXIT_FAILURE;
+  return static_cast<int>(*verdict);
 }
 
 }  // namespace kernelserve::ctl

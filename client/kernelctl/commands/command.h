@@ -15,8 +15,9 @@ struct Common {
   bool json = false;
 };
 
-// A command prints its own report. An error means that it has none to print.
-enum class Verdict : uint8_t { kPassed, kFailed };
+// A command prints its own report. An error means that it has none to print. The values are
+// exit statuses.
+enum class Verdict : uint8_t { kPassed = 0, kFailed = 1, kMissedObjective = 3 };
 using Command = std::function<absl::StatusOr<Verdict>()>;
 
 enum class Placement : uint8_t { kAuto, kShm, kInline, kResident };

@@ -1,95 +1,127 @@
 #include "client/kernelctl/commands/load.h"
 
 #include <algorithm>
-#include <chrono>
-#include <future>
-#include <thread>
+#include <atomic>
+#include <csignal>
+#include <set>
 #include <utility>
-#include <vector>
 
+#include "absl/strings/str_join.h"
+#include "client/kernelctl/files/file.h"
+#include "client/kernelctl/load/generator.h"
 #include "client/kernelctl/load/report.h"
-#include "client/kernelctl/ops/placed_op.h"
+#include "client/kernelctl/load/sweep.h"
 #include "client/kernelctl/text.h"
-#include "engine/core/clock.h"
 #include "engine/core/status.h"
 
 namespace kernelserve::ctl {
 namespace {
 
-// Keeps callers from spinning on a server that is gone.
-constexpr std::chrono::milliseconds kPauseAfterError(10);
+std::atomic<bool> interrupted = false;
 
-struct ClosedLoop {
-  Tally RunCaller(int caller) const {
-    Tally tally;
-    do {
-      const bool check = tally.latencies.size() % check_every == 0;
-      if (const absl::Status status = Call(caller, check, tally); !status.ok()) {
-        tally.AddError(status);
-        std::this_thread::sleep_for(kPauseAfterError);
-      }
-    } while (Clock::now() < end);
-    return tally;
+// A second signal kills the process.
+void StopOnFirstSignal() {
+  struct sigaction action = {};
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+std::vector<Step> RunSteps(Generator& generator, const LoadOptions& options) {
+  const auto run = [&](const Pace& pace, const std::string& title) {
+    Progress progress(title, pace, options.quiet);
+    return generator.Run(pace, progress, interrupted);
+  };
+  const std::vector<int> concurrencies = options.Concurrencies();
+  const auto pace_of = [&](int concurrency, double rate) {
+    return Pace{concurrency, rate, options.arrivals, options.duration_seconds};
+  };
+  if (options.warm_up_seconds > 0) {
+    run({.concurrency = concurrencies[0],
+         .rate = options.rates.empty() ? 0 : options.rates[0],
+         .arrivals = options.arrivals,
+         .seconds = options.warm_up_seconds},
+        "warm-up");
   }
 
-  absl::Status Call(int caller, bool check, Tally& tally) const {
-    if (check) KS_RETURN_IF_ERROR(placed.Poison(caller));
-    v1::Op request = placed.Request(caller);
-    const Time start = Clock::now();
-    KS_ASSIGN_OR_RETURN(const v1::Result result, client.Run(std::move(request)));
-    const double latency = ToSeconds(Clock::now() - start);
-    if (check) {
-      KS_ASSIGN_OR_RETURN(Answer answer, placed.Fetch(caller, result));
-      answers.Add(std::move(answer), result.backend());
-    }
-    tally.AddSuccess(result, latency);
-    return absl::OkStatus();
+  std::vector<Step> steps;
+  const auto measure = [&](const Pace& pace) {
+    if (interrupted) return false;
+    Step& step = steps.emplace_back(run(pace, pace.Name()));
+    if (!options.objectives.empty()) step.met = step.Meets(options.objectives);
+    return step.met.value_or(false);
+  };
+  if (options.sweep) {
+    // No rate above a closed loop's can last, whatever a short step makes of it.
+    const Step& probe = steps.emplace_back(run(pace_of(concurrencies[0], 0), "finding capacity"));
+    Sweep(probe.CallsPerSecond(probe.total), options.sweep_steps,
+          [&](double rate) { return measure(pace_of(concurrencies[0], rate)); });
+  } else if (options.rates.empty()) {
+    for (const int concurrency : concurrencies) measure(pace_of(concurrency, 0));
+  } else {
+    for (const double rate : options.rates) measure(pace_of(concurrencies[0], rate));
   }
+  return steps;
+}
 
-  const client::Client& client;
-  const PlacedOp& placed;
-  AnswerPool& answers;
-  int check_every;
-  Time end;
-};
+LoadReport StartReport(const Workload& workload, const Generator& generator,
+                       const LoadOptions& options) {
+  LoadReport report{
+      .workload = workload.name, .objectives = options.objectives, .sweep = options.sweep};
+  for (const auto& [label, share, op] : workload.entries) {
+    report.ops.push_back({label, std::string(Name(op.op())), op.Summary(), share});
+  }
+  std::set<std::string> devices, transports;
+  for (const Generator::Server& server : generator.servers()) {
+    report.servers.push_back(server.address);
+    devices.insert(server.device);
+    for (const PlacedOp& op : server.ops) transports.insert(op.transport());
+  }
+  report.device = absl::StrJoin(devices, ",");
+  report.transport = absl::StrJoin(transports, ",");
+  return report;
+}
+
+// About as much of the reference's time as the test took, from one second to ten.
+double CheckBudget(const LoadReport& report) {
+  constexpr double kReferenceFlopsPerSecond = 1e8;
+  double seconds = 0;
+  for (const Step& step : report.steps) seconds += step.seconds;
+  return kReferenceFlopsPerSecond * std::clamp(seconds, 1.0, 10.0);
+}
+
+absl::Status WritePage(const LoadReport& report, const std::string& path) {
+  KS_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  KS_RETURN_IF_ERROR(file.Append(AsHtml(report)));
+  return file.Commit();
+}
 
 }  // namespace
 
-absl::StatusOr<Verdict> RunLoad(const Common& common, const OpArguments& arguments,
+absl::StatusOr<Verdict> RunLoad(const Common& common, absl::StatusOr<Workload> workload,
                                 const LoadOptions& options) {
-  KS_ASSIGN_OR_RETURN(HostOp op, HostOp::Plan(arguments));
-  KS_ASSIGN_OR_RETURN(const client::Client client, Connect(common, options.placement));
-  const PlacedOp::Options placing{.resident = options.placement == Placement::kResident,
-                                  .callers = options.concurrency};
-  KS_ASSIGN_OR_RETURN(const PlacedOp placed, PlacedOp::Create(client, op, placing));
-  if (!placed.fallback_reason().ok()) PrintNote(placed.fallback_reason().message());
+  KS_RETURN_IF_ERROR(workload.status());
+  const std::string& page = options.html_path;
+  // Before the test, so that a bad path costs nothing.
+  if (!page.empty()) KS_RETURN_IF_ERROR(WithContext(page, OutputFile::Create(page).status()));
+  KS_ASSIGN_OR_RETURN(Generator generator, Generator::Create(common, options, *workload));
 
-  // Not counted: it pays for pinning the buffer, and ends a test that cannot work.
-  KS_ASSIGN_OR_RETURN(const v1::Result first, client.Run(placed.Request(0)));
-  LoadReport report{.op = std::string(Name(op.op())),
-                    .summary = op.Summary(),
-                    .device = first.device(),
-                    .transport = placed.transport(),
-                    .concurrency = options.concurrency,
-                    .flops_per_call = Flops(op.op())};
+  StopOnFirstSignal();
+  LoadReport report = StartReport(*workload, generator, options);
+  report.steps = RunSteps(generator, options);
+  report.interrupted = interrupted;
+  if (report.steps.empty()) return absl::CancelledError("stopped before anything was measured");
+  if (!options.quiet) PrintNote("checking answers");
+  report.checks = generator.Check(CheckBudget(report));
 
-  AnswerPool answers(op);
-  const Time start = Clock::now();
-  const ClosedLoop loop{client, placed, answers, options.check_every,
-                        start + FromSeconds(options.duration_seconds)};
-  std::vector<std::future<Tally>> callers(options.concurrency);
-  for (int caller = 0; caller < options.concurrency; ++caller) {
-    callers[caller] = std::async(std::launch::async, &ClosedLoop::RunCaller, &loop, caller);
-  }
-  for (const std::future<Tally>& caller : callers) caller.wait();
-  report.seconds = ToSeconds(Clock::now() - start);
-
-  for (std::future<Tally>& caller : callers) report.tally.Merge(caller.get());
-  std::ranges::sort(report.tally.latencies);
-  report.checks = answers.Check();
   (common.json ? PrintAsJson : PrintAsText)(report);
-  const bool clean = report.tally.errors.empty() && report.checks.wrong == 0;
-  return clean ? Verdict::kPassed : Verdict::kFailed;
+  if (const absl::Status status = page.empty() ? absl::OkStatus() : WritePage(report, page);
+      !status.ok()) {
+    PrintNote(WithContext(page, status).ToString());
+    return Verdict::kFailed;
+  }
+  return report.Judge();
 }
 
 }  // namespace kernelserve::ctl

@@ -1,20 +1,14 @@
 #pragma once
 
 #include "client/kernelctl/commands/command.h"
-#include "client/kernelctl/ops/op_flags.h"
+#include "client/kernelctl/load/options.h"
+#include "client/kernelctl/load/workload.h"
 
 namespace kernelserve::ctl {
 
-struct LoadOptions {
-  Placement placement = Placement::kAuto;
-  int concurrency = 4;
-  double duration_seconds = 10;
-  int check_every = 50;  // Of each caller's answers, starting with its first.
-};
-
-// A closed loop: each caller sends its next call when its last one ends. Fails on any error or
-// wrong answer.
-absl::StatusOr<Verdict> RunLoad(const Common& common, const OpArguments& arguments,
+// Runs the steps that `options` asks for, and reports them. The first SIGINT or SIGTERM ends the
+// test early, with a report.
+absl::StatusOr<Verdict> RunLoad(const Common& common, absl::StatusOr<Workload> workload,
                                 const LoadOptions& options);
 
 }  // namespace kernelserve::ctl

@@ -30,17 +30,6 @@ absl::StatusOr<json> ParseHeader(const std::string& text) {
   }
 }
 
-std::string ListNames(const json& header) {
-  constexpr int kMostNames = 8;
-  std::string names = absl::StrCat(header.size(), header.size() == 1 ? " tensor" : " tensors");
-  int listed = 0;
-  for (const auto& entry : header.items()) {
-    if (listed == kMostNames) return names + ", ...";
-    absl::StrAppend(&names, listed++ == 0 ? ": " : ", ", Quoted(entry.key()));
-  }
-  return names;
-}
-
 absl::StatusOr<Dims> ReadSizes(const json& entry, const char* key) {
   const auto is_size = [](const json& value) {
     return value.is_number_unsigned() && std::in_range<int64_t>(value.get<uint64_t>());
@@ -94,15 +83,10 @@ absl::StatusOr<StoredArray> ReadSafetensorsHeader(const InputFile& file,
   KS_ASSIGN_OR_RETURN(const std::string text,
                       file.Read("the .safetensors header", kLengthBytes, length));
   KS_ASSIGN_OR_RETURN(const json header, ParseHeader(text));
-  if (!name && header.size() != 1) {
-    return Invalid("it holds ", ListNames(header), "; pick one with FILE.safetensors:NAME");
-  }
-  const auto entry = name ? header.find(*name) : header.begin();
-  if (entry == header.end()) {
-    return absl::NotFoundError(
-        absl::StrCat("no tensor is called ", Quoted(*name), "; it holds ", ListNames(header)));
-  }
-  return ReadEntry(*entry, file, kLengthBytes + std::ssize(text));
+  std::vector<std::string> names;
+  for (const auto& entry : header.items()) names.push_back(entry.key());
+  KS_ASSIGN_OR_RETURN(const size_t picked, PickTensor(names, name, ".safetensors"));
+  return ReadEntry(header[names[picked]], file, kLengthBytes + std::ssize(text));
 }
 
 }  // namespace kernelserve::ctl

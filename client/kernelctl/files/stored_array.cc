@@ -81,6 +81,16 @@ absl::Status ReadInFileOrder(const InputFile& file, const StoredArray& array,
   return absl::OkStatus();
 }
 
+std::string ListNames(const std::vector<std::string>& names) {
+  constexpr size_t kMostNames = 8;
+  std::string list = absl::StrCat(names.size(), names.size() == 1 ? " tensor" : " tensors");
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (i == kMostNames) return list + ", ...";
+    absl::StrAppend(&list, i == 0 ? ": " : ", ", Quoted(names[i]));
+  }
+  return list;
+}
+
 }  // namespace
 
 const StoredType* FindStoredType(absl::string_view StoredType::* key, absl::string_view value) {
@@ -90,6 +100,19 @@ const StoredType* FindStoredType(absl::string_view StoredType::* key, absl::stri
 
 int64_t StoredArray::bytes() const {
   return Tensor::Dense(DType::kNone, shape).elements() * type->bytes;
+}
+
+absl::StatusOr<size_t> PickTensor(const std::vector<std::string>& names,
+                                  const std::optional<std::string>& name,
+                                  absl::string_view suffix) {
+  if (!name) {
+    if (names.size() == 1) return 0;
+    return Invalid("it holds ", ListNames(names), "; pick one with FILE", suffix, ":NAME");
+  }
+  const auto found = std::ranges::find(names, *name);
+  if (found != names.end()) return found - names.begin();
+  return absl::NotFoundError(
+      absl::StrCat("no tensor is called ", Quoted(*name), "; it holds ", ListNames(names)));
 }
 
 absl::Status ReadArray(const InputFile& file, const StoredArray& array, const Tensor& destination) {

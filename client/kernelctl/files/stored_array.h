@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
 #include "client/kernelctl/files/file.h"
@@ -37,6 +40,10 @@ struct StoredArray {
   // The shape must have passed CheckShape.
   int64_t bytes() const;
 };
+
+// Which of a file's tensors `name` means: with no name, its only one. `suffix` is like ".gguf".
+absl::StatusOr<size_t> PickTensor(const std::vector<std::string>& names,
+                                  const std::optional<std::string>& name, absl::string_view suffix);
 
 // Fills a dense host tensor of the array's shape, casting to its dtype: a float one, the array's
 // own, or int32 for integers. An integer that int32 cannot hold is an error.

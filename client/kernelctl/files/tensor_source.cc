@@ -1,10 +1,12 @@
 #include "client/kernelctl/files/tensor_source.h"
 
+#include <filesystem>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "client/kernelctl/files/gguf.h"
 #include "client/kernelctl/files/npy.h"
 #include "client/kernelctl/files/safetensors.h"
 #include "engine/core/status.h"
@@ -34,22 +36,12 @@ absl::StatusOr<Tensor> ParseShape(absl::string_view text) {
   return Tensor::Dense(*dtype, shape);
 }
 
-struct FileName {
-  std::string path;
-  bool safetensors = false;
-  std::optional<std::string> detail;  // A tensor's name, or the float8 type of a .npy file.
-};
-
-FileName ParseFileName(const std::string& text) {
-  const std::string safetensors = ".safetensors";
-  const std::string lower = absl::AsciiStrToLower(text);
-  for (const std::string& suffix : {safetensors, std::string(".npy")}) {
-    const size_t found = lower.find(suffix + ":");
-    if (found == std::string::npos) continue;
-    const size_t colon = found + suffix.size();
-    return {text.substr(0, colon), suffix == safetensors, text.substr(colon + 1)};
-  }
-  return {text, lower.ends_with(safetensors)};
+absl::StatusOr<StoredArray> ReadHeader(const InputFile& file, const FileName& name) {
+  if (name.suffix == ".safetensors") return ReadSafetensorsHeader(file, name.detail);
+  if (name.suffix != ".gguf") return ReadNpyHeader(file, name.detail);
+  KS_ASSIGN_OR_RETURN(const GgufTensor tensor, ReadGgufHeader(file, name.detail));
+  if (tensor.format.empty()) return tensor.array;
+  return Invalid("it is quantised as ", tensor.format, ", which this input cannot be");
 }
 
 bool TakesCast(Content content, DType dtype) {
@@ -86,6 +78,23 @@ absl::StatusOr<DType> DTypeToSend(const StoredType& type, Content content, DType
 
 }  // namespace
 
+FileName ParseFileName(const std::string& text) {
+  const std::string lower = absl::AsciiStrToLower(text);
+  FileName whole{text};
+  for (const std::string suffix : {".safetensors", ".gguf", ".npy"}) {
+    if (lower.ends_with(suffix)) whole.suffix = suffix;
+    const size_t found = lower.find(suffix + ":");
+    if (found == std::string::npos) continue;
+    const size_t colon = found + suffix.size();
+    return {text.substr(0, colon), suffix, text.substr(colon + 1)};
+  }
+  return whole;
+}
+
+std::string TensorSource::InFolder(const std::string& folder, const std::string& text) {
+  return IsShape(text) ? text : (std::filesystem::path(folder) / text).string();
+}
+
 absl::Status TensorSource::CheckSyntax(const std::string& text) {
   if (text.empty()) return Invalid("give a file, or a shape such as float16:2x1024");
   return IsShape(text) ? ParseShape(text).status() : absl::OkStatus();
@@ -103,8 +112,7 @@ absl::StatusOr<TensorSource> TensorSource::Open(const std::string& text, Content
   }
   const FileName name = ParseFileName(text);
   KS_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(name.path));
-  KS_ASSIGN_OR_RETURN(source.array_, name.safetensors ? ReadSafetensorsHeader(file, name.detail)
-                                                      : ReadNpyHeader(file, name.detail));
+  KS_ASSIGN_OR_RETURN(source.array_, ReadHeader(file, name));
   source.file_ = std::move(file);
   KS_ASSIGN_OR_RETURN(const DType dtype, DTypeToSend(*source.array_.type, content, cast));
   source.layout_ = Tensor::Dense(dtype, source.array_.shape);

@@ -21,13 +21,25 @@ enum class Content : uint8_t {
   kMaskOrBits,         // bool, or int32.
 };
 
+// FILE or FILE:DETAIL.
+struct FileName {
+  std::string path;
+  std::string suffix;                 // ".safetensors", ".gguf", ".npy", or empty for any other.
+  std::optional<std::string> detail;  // A tensor's name, or the float8 type of a .npy file.
+};
+
+FileName ParseFileName(const std::string& text);
+
 // Where an input's values come from, as the command line spells it:
 //
-//   x.npy   x.npy:float8_e5m2   x.safetensors   x.safetensors:NAME   float16:2x1024 (random values)
+//   x.npy   x.npy:float8_e5m2   x.safetensors[:NAME]   x.gguf[:NAME]   float16:2x1024 (random)
 class TensorSource {
  public:
   // Refuses a malformed shape. It looks at no file.
   static absl::Status CheckSyntax(const std::string& text);
+
+  // `text`, with a relative path taken to start from `folder`.
+  static std::string InFolder(const std::string& folder, const std::string& text);
 
   // Reads a file's header only. `cast` is a float dtype, or kNone.
   static absl::StatusOr<TensorSource> Open(const std::string& text, Content content, DType cast);

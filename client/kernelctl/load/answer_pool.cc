@@ -13,9 +13,6 @@ namespace {
 constexpr int64_t kMostAnswers = 64;
 constexpr int64_t kMostBytes = int64_t{512} << 20;
 
-// For all answers together: a few seconds of the reference's time.
-constexpr double kCheckFlops = 1e9;
-
 size_t Hash(const Answer& answer, const std::string& backend) {
   size_t hash = absl::HashOf(backend, answer.seeds);
   for (const HostTensor& output : answer.outputs) {
@@ -27,9 +24,10 @@ size_t Hash(const Answer& answer, const std::string& backend) {
 
 }  // namespace
 
-AnswerPool::AnswerPool(const HostOp& op)
+AnswerPool::AnswerPool(const HostOp& op, int64_t pools)
     : op_(&op),
-      capacity_(std::clamp<int64_t>(kMostBytes / (op.Bytes(Role::kOutput) + 1), 2, kMostAnswers)) {}
+      capacity_(std::clamp<int64_t>(kMostBytes / pools / (op.Bytes(Role::kOutput) + 1), 2,
+                                    kMostAnswers)) {}
 
 void AnswerPool::Add(Answer answer, const std::string& backend) {
   Entry entry{Hash(answer, backend), std::move(answer), backend};
@@ -44,12 +42,12 @@ void AnswerPool::Add(Answer answer, const std::string& backend) {
   }
 }
 
-CheckTally AnswerPool::Check() const {
+CheckTally AnswerPool::Check(double flop_budget) const {
   const std::scoped_lock lock(mutex_);
   CheckTally tally;
   for (const Entry& entry : entries_) {
     const absl::Status status =
-        op_->Check(entry.answer, kCheckFlops / static_cast<double>(entries_.size()));
+        op_->Check(entry.answer, flop_budget / static_cast<double>(entries_.size()));
     tally.checked += entry.count;
     if (status.ok()) continue;
     if (tally.wrong == 0) tally.first_wrong = absl::StrCat(entry.backend, ": ", status.message());

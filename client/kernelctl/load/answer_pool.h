@@ -22,11 +22,13 @@ struct CheckTally {
 // the distinct ones. Thread-safe.
 class AnswerPool {
  public:
-  // `op` must outlive the pool.
-  explicit AnswerPool(const HostOp& op);
+  // `op` must outlive the pool. The memory for answers is split among `pools`.
+  explicit AnswerPool(const HostOp& op, int64_t pools = 1);
 
   void Add(Answer answer, const std::string& backend);
-  CheckTally Check() const;
+
+  // Past `flop_budget` for all answers together, on that much of their rows.
+  CheckTally Check(double flop_budget) const;
 
  private:
   struct Entry {

@@ -20,13 +20,15 @@ struct Tally {
   // Of the calls that succeeded, in seconds: each one's latency, and the sums of their parts.
   std::vector<double> latencies;
   double queue = 0, transfer = 0, kernel = 0;
+  double flops = 0;
 
   std::map<std::string, int64_t> backends;
   std::map<std::string, Errors> errors;  // By the code's name.
 
-  void AddSuccess(const v1::Result& result, double latency_seconds);
+  void AddSuccess(const v1::Result& result, double latency_seconds, double call_flops);
   void AddError(const absl::Status& status);
   void Merge(const Tally& other);
+  int64_t ErrorCount() const;
 };
 
 // The least value that `percent` of the values do not exceed; 0 if there are none.

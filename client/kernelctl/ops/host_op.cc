@@ -55,6 +55,7 @@ absl::StatusOr<HostOp> HostOp::Plan(const OpArguments& arguments) {
 }
 
 absl::Status HostOp::LoadInputs() {
+  if (loaded_) return absl::OkStatus();
   uint64_t seed = 0;
   for (Input& input : inputs_) {
     input.values = input.source.Allocate(++seed);
@@ -64,6 +65,7 @@ absl::Status HostOp::LoadInputs() {
   for (const Input& input : inputs_) {
     KS_RETURN_IF_ERROR(WithContext(input.flag, input.source.ReadInto(input.values.view())));
   }
+  loaded_ = true;
   return absl::OkStatus();
 }
 

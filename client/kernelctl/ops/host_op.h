@@ -25,7 +25,7 @@ class HostOp {
   static absl::StatusOr<HostOp> Plan(const OpArguments& arguments);
 
   // Reads the files, and draws the random inputs: the same ones on every run, with valid lengths,
-  // offsets and page ids.
+  // offsets and page ids. A second call does nothing.
   absl::Status LoadInputs();
 
   // The op's options, and its inputs with no place.
@@ -55,6 +55,7 @@ class HostOp {
   Op op_;
   OutputSpecs outputs_;
   std::vector<Input> inputs_;
+  bool loaded_ = false;
 };
 
 }  // namespace kernelserve::ctl

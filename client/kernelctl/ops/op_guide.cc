@@ -155,4 +155,18 @@ OpGuide GuideFor(const v1::Op& op) {
   return guide;
 }
 
+void UseDefaultInputs(OpArguments& arguments) {
+  if (!arguments.inputs.empty()) return;
+  OpGuide guide = GuideFor(arguments.options);
+  arguments.inputs.merge(guide.default_inputs);
+  arguments.inputs.merge(guide.default_offsets);
+}
+
+std::optional<std::string> MissingInput(const OpArguments& arguments) {
+  for (const auto& [name, shape] : GuideFor(arguments.options).default_inputs) {
+    if (!arguments.inputs.contains(name)) return name;
+  }
+  return std::nullopt;
+}
+
 }  // namespace kernelserve::ctl

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
+#include "client/kernelctl/ops/op_flags.h"
 #include "kernelserve/v1/ops.pb.h"
 
 // What the command line needs to know about ops that their messages do not say.
@@ -18,5 +20,11 @@ struct OpGuide {
 
 // `op` must be one of OpNames().
 OpGuide GuideFor(const v1::Op& op);
+
+// Gives the op its default inputs, unless it has any input.
+void UseDefaultInputs(OpArguments& arguments);
+
+// A required input that is not given.
+std::optional<std::string> MissingInput(const OpArguments& arguments);
 
 }  // namespace kernelserve::ctl

@@ -1,0 +1,198 @@
+// The parts of `kernelctl load` that need no server. tests/system/test_load.py runs the whole.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_replace.h"
+#include "client/kernelctl/load/built_in_workloads.h"
+#include "client/kernelctl/load/report.h"
+#include "client/kernelctl/load/sweep.h"
+#include "client/kernelctl/load/workload.h"
+#include "tests/client/scratch_folder.h"
+#include "tests/client/tensor_files.h"
+
+namespace kernelserve::ctl {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+std::vector<double> DueTimes(Schedule& schedule) {
+  std::vector<double> times;
+  while (const std::optional<double> due = schedule.Take()) times.push_back(*due);
+  return times;
+}
+
+TEST(Schedule, FixedArrivalsAreEvenlySpaced) {
+  Schedule schedule(Arrivals::kFixed, /*rate=*/4, /*seconds=*/1.1);
+  EXPECT_EQ(schedule.Take(), 0);
+  EXPECT_EQ(schedule.Left(), 4);
+  EXPECT_THAT(DueTimes(schedule), ElementsAre(0.25, 0.5, 0.75, 1));
+  EXPECT_EQ(schedule.Left(), 0);
+}
+
+TEST(Schedule, PoissonGapsAreExponential) {
+  Schedule schedule(Arrivals::kPoisson, /*rate=*/1000, /*seconds=*/100);
+  std::vector<double> gaps = DueTimes(schedule);
+  std::adjacent_difference(gaps.begin(), gaps.end(), gaps.begin());
+  // Each bound is five standard deviations.
+  EXPECT_NEAR(gaps.size(), 100000, 1600);
+  EXPECT_NEAR(std::ranges::count_if(gaps, [](double gap) { return gap > 1e-3; }), 36788, 960);
+}
+
+TEST(Objective, NeedsAPercentileAndAUnit) {
+  const std::vector<Objective> parsed = ParseObjectives("p99.9:250us,max:1.5s").value();
+  EXPECT_EQ(parsed[0].Name(), "p99.9");
+  EXPECT_DOUBLE_EQ(parsed[0].seconds, 250e-6);
+  EXPECT_EQ(parsed[1].percent, 100);
+  for (const char* text : {"", "p99", "p99:20", "99:1s", "p0:1s", "p101:1s", "pnan:1s", "p9:-1s"}) {
+    EXPECT_THAT(ParseObjectives(text).status().ToString(), HasSubstr("p99:20ms")) << text;
+  }
+}
+
+TEST(Sweep, ClosesInOnTheHighestRateThatPasses) {
+  std::vector<double> tried;
+  Sweep(/*capacity=*/1000, /*steps=*/5,
+        [&](double rate) { return tried.emplace_back(rate) < 700; });
+  EXPECT_THAT(tried, ElementsAre(500, 750, 625, 688, 719));
+  Sweep(0, 5, [](double rate) {
+    ADD_FAILURE() << "tried " << rate << " on a server that answers nothing";
+    return false;
+  });
+}
+
+// 1000 calls that took from 1 ms to 1 s.
+Step StepAt(double rate) {
+  Step step{.pace = {.rate = rate}, .seconds = 1, .strain = {.sent = 1000, .in_call_seconds = 500}};
+  for (int i = 1; i <= 1000; ++i) step.total.latencies.push_back(i / 1000.0);
+  return step;
+}
+
+TEST(Step, MeetsAnObjectiveOnlyIfEveryCallWasAnswered) {
+  Step step = StepAt(10);
+  EXPECT_TRUE(step.Meets({{99.9, 0.999}}));
+  EXPECT_FALSE(step.Meets({{50, 1}, {99.9, 0.998}}));
+  step.strain.unsent = 1;
+  EXPECT_FALSE(step.Meets({{50, 1}}));
+  step.strain.unsent = 0;
+  step.total.AddError(absl::UnavailableError(""));
+  EXPECT_FALSE(step.Meets({{50, 1}}));
+}
+
+TEST(Step, WarnsOfEachLimitOfTheGenerator) {
+  const auto warnings = [](double rate, const Strain& more, double processor_share = 0) {
+    Step step = StepAt(rate);
+    step.strain.Merge(more);
+    step.strain.processor_share = processor_share;
+    return step.Warnings();
+  };
+  EXPECT_THAT(warnings(10, {.overslept_seconds = 1}, 0.5), IsEmpty());
+  EXPECT_THAT(warnings(0, {}, 0.97), ElementsAre(HasSubstr("97% of its processors")));
+  EXPECT_THAT(warnings(0, {.between_calls_seconds = 500}), ElementsAre(HasSubstr("50% of their")));
+  EXPECT_THAT(warnings(10, {.overslept_seconds = 100}), ElementsAre(HasSubstr("100.00 ms late")));
+  EXPECT_THAT(warnings(10, {.found_no_caller = 200}), ElementsAre(HasSubstr("20% of the calls")));
+  EXPECT_THAT(warnings(10, {.unsent = 7}), ElementsAre(HasSubstr("7 calls fell due")));
+}
+
+TEST(Timeline, ShowsAStall) {
+  std::vector<Completion> completions(30, {0.5, 0.25F});
+  completions.resize(60, {3.0});
+  const std::vector<Slice> slices = Timeline(completions, 3);
+  ASSERT_EQ(slices.size(), 3);
+  EXPECT_EQ(slices[0].calls_per_second, 30);
+  EXPECT_EQ(slices[0].p99, 0.25);
+  EXPECT_EQ(slices[1].p50, std::nullopt);
+  EXPECT_EQ(slices[2].errors_per_second, 30);
+}
+
+TEST(LoadReport, AMissFailsAListOfRatesButOnlySteersASweep) {
+  LoadReport report{.steps = {StepAt(10), StepAt(30), StepAt(20)}};
+  for (Step& step : report.steps) step.met = step.pace.rate < 25;
+  EXPECT_EQ(report.Headline().pace.rate, 20);
+  EXPECT_EQ(report.Judge(), Verdict::kMissedObjective);
+  report.sweep = true;
+  EXPECT_EQ(report.Judge(), Verdict::kPassed);
+  report.checks.wrong = 1;
+  EXPECT_EQ(report.Judge(), Verdict::kFailed);
+}
+
+class Workloads : public testing::Test {
+ protected:
+  // Each entry's label, share and options, or the error.
+  std::string Read(const std::string& text) {
+    const absl::StatusOr<Workload> workload = OpenWorkload({folder_.Write("w.yaml", text)});
+    if (!workload.ok()) return std::string(workload.status().message());
+    std::string summary = workload->name;
+    for (const auto& [label, share, op] : workload->entries) {
+      absl::StrAppend(&summary, "; ", label, " ", share, " ", op.Summary());
+    }
+    return summary;
+  }
+
+  ScratchFolder folder_;
+};
+
+TEST_F(Workloads, TheBuiltInOnesAreValid) {
+  for (const auto& [name, text] : BuiltInWorkloads()) {
+    const Workload workload = OpenWorkload({name, "generic", "cuda:1"}).value();
+    EXPECT_EQ(workload.entries.size(), name == "mixed" ? 4 : 1);
+    EXPECT_EQ(RequestedDevice(workload.entries[0].op.message()), "cuda:1");
+  }
+}
+
+TEST_F(Workloads, LoadAsPeopleSaveThem) {
+  folder_.Write("x.npy", NpyWithHeader("{'descr': '<f4', 'fortran_order': False, 'shape': (1, 2)}",
+                                       Raw<float>({1, 2})));
+  const std::string yaml =
+      "# A comment.\nname: chat\ncalls:\n\n  - op: sample  # Another.\n    share: 2.5\n"
+      "    logits: x.npy\n    seed: [7]\n";
+  std::string utf16 = "\xFF\xFE";
+  for (const char c : yaml) utf16 += {c, '\0'};
+  const std::string json =
+      "{\n\t\"name\": \"chat\",\n\t\"calls\": [{\"op\": \"sample\", \"share\": 2.5,\n"
+      "\t\t\"logits\": \"x.npy\"}]\n}";
+  for (const std::string& text :
+       {yaml, "\xEF\xBB\xBF" + yaml, absl::StrReplaceAll(yaml, {{"\n", "\r\n"}}), utf16,
+        absl::StrReplaceAll(yaml, {{"\n", "\r"}}), absl::StrReplaceAll(yaml, {{"\n", " \t\n"}}),
+        "---\n" + yaml + "---\n", json, "\xEF\xBB\xBF" + json}) {
+    EXPECT_EQ(Read(text), "chat; sample 2.5 sample: logits float32 [1, 2]") << text;
+  }
+}
+
+TEST_F(Workloads, AMistakeGetsTheFileLineAndCause) {
+  const std::string start = "# A comment.\r\ncalls:\r\n  - op: gemm\r\n    ";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", ":1: it is empty"},
+      {"- op: gemm", ":1: expected keys and values"},
+      {"name: x", ":1: `calls` is missing"},
+      {"\ncall: []", ":2: unknown key \"call\""},
+      {"\ncalls: []", ":2: calls: expected a list"},
+      {"calls:\n- op: matmul", ":2: op: expected attention|"},
+      {"calls:\n- a: x", ":2: `op` is missing"},
+      {"calls:\n- op: gemm\n---\ncalls:", ":4: a second document"},
+      {start + "causal: true", ":4: gemm takes no \"causal\""},
+      {start + "out: c.npy", ":4: gemm takes no \"out\""},
+      {start + "op: gemm", ":4: \"op\" is given twice"},
+      {start + "share: 0", ":4: share: expected a number, above 0"},
+      {start + "alpha: 0,5", ":4: alpha: expected FLOAT"},
+      {start + "alpha:", ":4: alpha: expected a value"},
+      {start + "dtype: int8", ":4: dtype: expected float16|"},
+      {start + "a: float32:2xx2", ":4: a: \"2xx2\" is not a shape"},
+      {start + "a: float32:2x2", ":3: `b` is missing"},
+      {start + "a: float32:2x2\n    b: float32:3x2", ":3: b"},
+      {start + " alpha: 2", ":4: not valid YAML or JSON"},
+      {"calls:\n\t- op: gemm",
+       R"(:2: not valid YAML or JSON: illegal block entry in "\t- op: gemm"; YAML is indented with spaces)"},
+      {"calls: " + std::string(100000, '['), ":1: not valid YAML or JSON"}};
+  for (const auto& [text, error] : cases) EXPECT_THAT(Read(text), HasSubstr("w.yaml" + error));
+  EXPECT_THAT(OpenWorkload({"prefil"}).status().ToString(), HasSubstr("mixed, prefill, sampling"));
+}
+
+}  // namespace
+}  // namespace kernelserve::ctl
