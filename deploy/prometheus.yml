@@ -8,6 +8,9 @@ global:
   # A breaker stays open for 30 s or more by default, so at least two scrapes see it.
   scrape_interval: 15s
   scrape_timeout: 5s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
 
 scrape_configs:
   - job_name: kernelserve

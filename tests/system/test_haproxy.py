@@ -1,0 +1,126 @@
+"""Three servers behind a real HAProxy, with deploy/haproxy.cfg."""
+
+import contextlib
+import csv
+import signal
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import kernelserve
+import numpy as np
+import programs
+import pytest
+from programs import DEPLOY, SMALL_GEMM
+from support import PATIENCE_SECONDS, eventually, refused
+
+NAMES = ("one", "two", "three")
+STATELESS = (*SMALL_GEMM, "--transport=inline", "--concurrency=6")
+
+
+@dataclass
+class Pool:
+    address: str
+    servers: list[programs.Server]
+    admin_socket: Path
+
+    def command(self, line):
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(self.admin_socket))
+            connection.sendall(f"{line}\n".encode())
+            with connection.makefile() as reply:
+                return reply.read()
+
+    def stat(self, name, column):
+        rows = csv.DictReader(self.command("show stat").splitlines())
+        return next(row[column] for row in rows if row["svname"] == name)
+
+
+@pytest.fixture
+def pool(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lb")  # Short enough for a socket's path.
+    with contextlib.ExitStack() as stack:
+        flags = ("--cpu_threads=1", "--shutdown_delay=1s")
+        servers = [stack.enter_context(programs.server(*flags)) for _ in NAMES]
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        ours = {
+            "127.0.0.1:50050": f"fd@{listener.fileno()}",
+            "/run/haproxy/kernelserve.sock": f"{folder}/admin",
+            "inter 1s": "inter 200ms\n  timeout check 10s",
+        }
+        for i, server in enumerate(servers, 1):
+            ours[f"127.0.0.1:5005{i}"] = server.address
+            ours[f"port 955{i}"] = f"port {server.metrics_address.split(':')[1]}"
+        config = folder / "haproxy.cfg"
+        config.write_text(programs.replaced((DEPLOY / "haproxy.cfg").read_text(), ours))
+        command = (programs.tool("haproxy"), "-db", "-f", config)
+        stack.enter_context(programs.running(*command, pass_fds=[listener.fileno()]))
+        pool = Pool(f"127.0.0.1:{listener.getsockname()[1]}", servers, folder / "admin")
+        eventually(pool.admin_socket.exists)
+        eventually(lambda: all(pool.stat(name, "check_status") == "L7OK" for name in NAMES))
+        yield pool
+
+
+def wait_for_more_answers(*servers):
+    before = np.array([server.answered() for server in servers])
+    eventually(lambda: all(before + 50 < [server.answered() for server in servers]))
+
+
+def test_draining_a_server_under_load_loses_no_call(pool):
+    one, two, three = pool.servers
+    with programs.load(pool.address, *STATELESS) as load:
+        wait_for_more_answers(one, two, three)
+
+        # By HAProxy's own switch.
+        pool.command("set server servers/one state drain")
+        eventually(lambda: pool.stat("one", "scur") == "0")
+        drained_at = one.answered()
+        wait_for_more_answers(two, three)
+        assert one.answered() == drained_at
+
+        # By a signal alone, which HAProxy learns of from /readyz.
+        two.process.send_signal(signal.SIGTERM)
+        assert two.process.wait(PATIENCE_SECONDS) == 0
+        eventually(lambda: pool.stat("two", "status") == "DOWN")
+        wait_for_more_answers(three)
+        report = load.finish()
+    assert (report["errors"], report["wrong"]) == ({}, 0)
+
+
+def test_retries_finish_every_stateless_call_after_a_server_is_killed(pool):
+    one, two, three = pool.servers
+    with programs.load(pool.address, *STATELESS) as load:
+        wait_for_more_answers(one, two, three)
+        # Stopped first, so that it is sure to die with calls in flight.
+        one.process.send_signal(signal.SIGSTOP)
+        eventually(lambda: int(pool.stat("one", "scur")) >= 2)
+        one.process.kill()
+        eventually(lambda: pool.stat("one", "status") == "DOWN")
+        wait_for_more_answers(two, three)
+        report = load.finish()
+    assert int(pool.stat("one", "eresp")) > 0
+    assert (report["errors"], report["wrong"]) == ({}, 0)
+
+
+def test_a_lease_keeps_to_its_server(pool):
+    eye = np.eye(4, dtype=np.float32)
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(kernelserve.connect(pool.address)) for _ in range(6)]
+        weights = [client.upload(i * eye) for i, client in enumerate(clients)]
+        pool.command("set server servers/one state drain")  # Which lets its leases finish.
+        for _ in range(5):
+            for i, client in enumerate(clients):
+                np.testing.assert_array_equal(client.gemm(eye, weights[i]).out, i * eye)
+        assert sum(server.metric("leases") for server in pool.servers) == len(clients)
+
+
+def test_a_client_whose_server_is_gone_is_told_and_can_upload_again(pool):
+    eye = np.eye(4, dtype=np.float32)
+    with kernelserve.connect(pool.address, transport="inline") as client:
+        weight = client.upload(eye)
+        (owner,) = [i for i, server in enumerate(pool.servers) if server.metric("leases") == 1]
+        pool.servers[owner].process.kill()
+        eventually(lambda: pool.stat(NAMES[owner], "status") == "DOWN")
+        with refused("NOT_FOUND", "lease"):
+            client.gemm(eye, weight)
+        np.testing.assert_array_equal(client.gemm(eye, client.upload(eye)).out, eye)
