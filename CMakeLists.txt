@@ -15,6 +15,7 @@ add_subdirectory(engine)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)
+include(Install)
 
 option(KERNELSERVE_TESTS "Build the tests and kernelserve-bench" ON)
 if(KERNELSERVE_TESTS)

@@ -27,7 +27,7 @@ function(kernelserve_proto_library target)
     target_sources(${target} PRIVATE ${outputs})
   endforeach()
 
-  target_include_directories(${target} SYSTEM PUBLIC "${generated}")
+  target_include_directories(${target} SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
   target_compile_options(${target} PRIVATE -w)
   target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
   if(arg_GRPC)
