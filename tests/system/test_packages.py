@@ -12,7 +12,7 @@ import manual
 import programs
 import pytest
 from programs import run
-from support import ROOT
+from support import PROGRAMS, ROOT
 
 # Nothing may lead back to the checkout.
 OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -59,6 +59,15 @@ def test_the_deb_and_the_wheel_run_the_readmes_example(unpacked, python):
         run_readme_example(python, server)
         check = ("run", *programs.SMALL_GEMM, "--check", f"--server={server.address}")
         run(unpacked / "usr/bin/kernelctl", *check)
+
+
+def test_the_debs_programs_need_nothing_from_the_checkout(unpacked):
+    installed = {path.name for path in (unpacked / "usr/bin").iterdir()}
+    assert installed >= {path.name for path in PROGRAMS.glob("kernelserve-worker-*")}
+    for name in installed:
+        libraries = run("ldd", unpacked / "usr/bin" / name)
+        assert not re.search(r"libkernelserve\S* => not found", libraries)
+        assert f"{ROOT}/" not in libraries
 
 
 def test_the_deb_names_its_libraries_and_has_a_valid_unit(unpacked, tmp_path):
