@@ -26,6 +26,7 @@ target_link_libraries(kernelserve_worker PUBLIC kernelserve_link)
 # The front links no CUDA library, so no GPU fault can reach it.
 add_library(kernelserve_front STATIC
   front/config.cc front/dispatcher.cc front/listeners.cc front/log.cc front/planner.cc
+  front/admission.cc front/drain.cc front/rpc/methods.cc
   front/devices/breaker_keeper.cc front/devices/device_name.cc front/devices/fallback_log.cc
   front/devices/fleet.cc front/devices/job_book.cc front/devices/supervisor.cc
   front/devices/worker_process.cc

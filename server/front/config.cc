@@ -32,6 +32,11 @@ ABSL_FLAG(int64_t, max_tensor_bytes, int64_t{64} << 30,
           "The largest tensor, counting broadcast elements as if they were stored.");
 ABSL_FLAG(double, max_op_flops, 1e15, "The most arithmetic in one op.");
 ABSL_FLAG(int64_t, max_calls, 1024, "The most calls that may be queued or running.");
+ABSL_FLAG(int64_t, max_queued_bytes, int64_t{4} << 30, "The most bytes in those calls' requests.");
+ABSL_FLAG(int64_t, max_calls_per_lease, 256,
+          "--max_calls for one lease, or for one connection's calls that have none.");
+ABSL_FLAG(int64_t, max_queued_bytes_per_lease, int64_t{1} << 30,
+          "--max_queued_bytes for one lease, or for one connection's calls that have none.");
 ABSL_FLAG(int64_t, max_leases, 1024, "The most leases.");
 ABSL_FLAG(int64_t, max_buffers, 4096, "The most shared buffers, over all leases.");
 ABSL_FLAG(int64_t, max_tensors, 262144, "The most resident tensors on each device.");
@@ -86,6 +91,9 @@ Limits ReadLimits(FlagReader& flags) {
                 .max_tensor_bytes = flags.Count(FLAGS_max_tensor_bytes),
                 .max_op_flops = flags.InRange(FLAGS_max_op_flops, 1.0, 1e30),
                 .max_calls = flags.Count(FLAGS_max_calls),
+                .max_queued_bytes = flags.Count(FLAGS_max_queued_bytes),
+                .max_calls_per_lease = flags.Count(FLAGS_max_calls_per_lease),
+                .max_queued_bytes_per_lease = flags.Count(FLAGS_max_queued_bytes_per_lease),
                 .max_leases = flags.Count(FLAGS_max_leases),
                 .max_buffers = flags.Count(FLAGS_max_buffers, 0),
                 .max_tensors = flags.Count(FLAGS_max_tensors, 0),

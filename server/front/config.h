@@ -14,7 +14,8 @@ namespace kernelserve {
 struct Limits {
   int64_t max_message_bytes, max_items, max_rank, max_tensor_bytes;
   double max_op_flops;
-  int64_t max_calls, max_leases, max_buffers, max_tensors;
+  int64_t max_calls, max_queued_bytes, max_calls_per_lease, max_queued_bytes_per_lease;
+  int64_t max_leases, max_buffers, max_tensors;
   int64_t max_shared_bytes, max_resident_bytes;
   Duration default_lease_ttl, max_lease_ttl;
 };

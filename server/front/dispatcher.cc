@@ -38,21 +38,11 @@ struct Dispatcher::Item {
 };
 
 Dispatcher::Dispatcher(const Limits& limits, const Fleet& fleet, Leases& leases, OpMetrics& metrics)
-    : limits_(limits),
-      fleet_(fleet),
-      leases_(leases),
-      metrics_(metrics),
-      calls_("max_calls", limits.max_calls) {}
-
-absl::StatusOr<Dispatcher::QueuePlace> Dispatcher::TakePlace() {
-  KS_ASSIGN_OR_RETURN(Quota::Share share, calls_.Take(1));
-  return std::make_shared<const Quota::Share>(std::move(share));
-}
+    : limits_(limits), fleet_(fleet), leases_(leases), metrics_(metrics) {}
 
 absl::StatusOr<std::vector<v1::Result>> Dispatcher::Run(const Call& call,
                                                         std::vector<link::Step> steps,
                                                         Steps relation) {
-  KS_ASSIGN_OR_RETURN(const QueuePlace place, TakePlace());
   std::vector<Item> items(steps.size());
   Planner planner(limits_, fleet_, leases_, call.lease);
   for (size_t i = 0; i < items.size(); ++i) {
@@ -70,8 +60,7 @@ absl::StatusOr<std::vector<v1::Result>> Dispatcher::Run(const Call& call,
   }
 
   absl::Status status;
-  for (size_t next = 0; next < items.size() && status.ok();)
-    status = RunStretch(call, place, items, next);
+  for (size_t next = 0; next < items.size() && status.ok();) status = RunStretch(call, items, next);
   std::vector<v1::Result> results;
   results.reserve(items.size());
   for (Item& item : items) {
@@ -83,10 +72,9 @@ absl::StatusOr<std::vector<v1::Result>> Dispatcher::Run(const Call& call,
   return results;
 }
 
-absl::Status Dispatcher::RunStretch(const Call& call, const QueuePlace& place,
-                                    std::vector<Item>& items, size_t& next) {
+absl::Status Dispatcher::RunStretch(const Call& call, std::vector<Item>& items, size_t& next) {
   const auto job = std::make_shared<Job>(call.arrival);
-  job->place_in_queue = place;
+  job->place_in_queue = call.admission;
   std::vector<Item*> members;
   for (; next < items.size(); ++next) {
     Item& item = items[next];
@@ -124,10 +112,9 @@ absl::StatusOr<v1::Result> Dispatcher::RunOne(const Call& call, link::Step step)
 
 absl::StatusOr<BlockRef> Dispatcher::Allocate(const Call& call, const ServedDevice& device,
                                               int64_t bytes) {
-  KS_ASSIGN_OR_RETURN(const QueuePlace place, TakePlace());
   const auto make_slab = [&](int64_t slab_bytes) -> absl::StatusOr<UniqueFd> {
     const auto job = std::make_shared<Job>(call.arrival);
-    job->place_in_queue = place;
+    job->place_in_queue = call.admission;
     job->AddStep().set_create_slab(slab_bytes);
     KS_RETURN_IF_ERROR(RunOneStepJob(call, device, job));
     if (!job->slab.valid()) return absl::ResourceExhaustedError("out of file descriptors");
@@ -135,7 +122,7 @@ absl::StatusOr<BlockRef> Dispatcher::Allocate(const Call& call, const ServedDevi
   };
   KS_ASSIGN_OR_RETURN(BlockRef block, device.residents->Allocate(bytes, make_slab));
   const auto job = std::make_shared<Job>(call.arrival);
-  job->place_in_queue = place;
+  job->place_in_queue = call.admission;
   job->AddStep().set_zero("new");
   job->Use("new", block);
   KS_RETURN_IF_ERROR(RunOneStepJob(call, device, job));

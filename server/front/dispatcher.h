@@ -31,24 +31,17 @@ class Dispatcher {
   // A resident block of zeros.
   absl::StatusOr<BlockRef> Allocate(const Call& call, const ServedDevice& device, int64_t bytes);
 
-  int64_t calls_in_flight() const { return calls_.used(); }
-
  private:
   struct Item;
-  using QueuePlace = std::shared_ptr<const Quota::Share>;
-
-  absl::StatusOr<QueuePlace> TakePlace();
 
   // Runs the valid items from `next` on, as far as they share a device, and moves `next` past them.
-  absl::Status RunStretch(const Call& call, const QueuePlace& place, std::vector<Item>& items,
-                          size_t& next);
+  absl::Status RunStretch(const Call& call, std::vector<Item>& items, size_t& next);
   void Record(const Call& call, const Item& item);
 
   const Limits& limits_;
   const Fleet& fleet_;
   Leases& leases_;
   OpMetrics& metrics_;
-  Quota calls_;
 };
 
 }  // namespace kernelserve

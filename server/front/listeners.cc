@@ -68,8 +68,9 @@ bool SomeoneListensAt(absl::string_view path) {
 
 }  // namespace
 
-absl::StatusOr<GrpcListener> ListenForGrpc(
-    const Config& config, std::span<const std::unique_ptr<grpc::Service>> services) {
+absl::StatusOr<GrpcListener> ListenForGrpc(const Config& config,
+                                           std::span<const std::unique_ptr<grpc::Service>> services,
+                                           Drain& drain) {
   absl::string_view path = config.listen;
   const bool is_unix = absl::ConsumePrefix(&path, "unix:");
   HostAndPort asked;
@@ -91,6 +92,9 @@ absl::StatusOr<GrpcListener> ListenForGrpc(
   builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(static_cast<int>(config.limits.max_message_bytes));
+  std::vector<decltype(drain.HoldForUnaryCalls())> interceptors;
+  interceptors.push_back(drain.HoldForUnaryCalls());
+  builder.experimental().SetInterceptorCreators(std::move(interceptors));
   for (const std::unique_ptr<grpc::Service>& service : services)
     builder.RegisterService(service.get());
   GrpcListener listener{builder.BuildAndStart(),

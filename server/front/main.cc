@@ -15,6 +15,9 @@
 namespace kernelserve {
 namespace {
 
+// For the last replies to leave their sockets, before idle clients are cut off.
+constexpr std::chrono::milliseconds kTimeToHangUp(250);
+
 // Called before any thread starts, so that all inherit the mask and only sigwait sees these.
 sigset_t BlockStopSignals() {
   sigset_t signals;
@@ -51,16 +54,18 @@ absl::Status Serve(int argc, char** argv) {
   Leases leases(config.limits);
   OpMetrics metrics(*fleet);
   Dispatcher dispatcher(config.limits, *fleet, leases, metrics);
+  Admission admission(config.limits);
+  Drain drain;
 
-  const auto state = std::make_shared<StateCollector>(*fleet, leases, *buffers, dispatcher);
+  const auto state = std::make_shared<StateCollector>(*fleet, leases, *buffers, admission);
   KS_ASSIGN_OR_RETURN(const MetricsListener scrapes, ListenForScrapes(config));
   scrapes.exposer->RegisterCollectable(state);
   scrapes.exposer->RegisterCollectable(metrics.collectable());
 
-  const FrontParts parts{config, *fleet, leases, *buffers, dispatcher, metrics};
+  const FrontParts parts{config, *fleet, leases, *buffers, dispatcher, metrics, admission, drain};
   const std::array services = {MakeKernelsService(parts), MakeMemoryService(parts),
                                MakeAdminService(parts)};
-  KS_ASSIGN_OR_RETURN(const GrpcListener calls, ListenForGrpc(config, services));
+  KS_ASSIGN_OR_RETURN(const GrpcListener calls, ListenForGrpc(config, services, drain));
   fleet->WatchServing([&](bool serving) { ReportHealth(*calls.server, serving); });
   std::cout << "ready grpc=" << calls.address << " metrics=" << scrapes.address << '\n'
             << std::flush;
@@ -70,7 +75,10 @@ absl::Status Serve(int argc, char** argv) {
   Log(Severity::kInfo, "stopping");
   fleet->WatchServing(nullptr);
   calls.server->GetHealthCheckService()->Shutdown();
-  calls.server->Shutdown(std::chrono::system_clock::now() + config.shutdown_grace);
+  if (!drain.Finish(Clock::now() + config.shutdown_grace)) {
+    Log(Severity::kWarning, "cancelling the calls that outlasted --shutdown_grace");
+  }
+  calls.server->Shutdown(std::chrono::system_clock::now() + kTimeToHangUp);
   return absl::OkStatus();
 }
 

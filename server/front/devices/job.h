@@ -42,7 +42,7 @@ struct Job {
   link::ToWorker message;
   int steps = 0;
   std::vector<BlockRef> blocks;
-  std::shared_ptr<const Quota::Share> place_in_queue;  // Held even if the caller has left.
+  std::shared_ptr<const void> place_in_queue;  // Held even if the caller has left.
   bool cancelled = false;
   int deaths_in_next_step = 0;
 

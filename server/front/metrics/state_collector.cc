@@ -58,7 +58,7 @@ std::vector<MetricFamily> StateCollector::Collect() const {
   auto in_flight = Gauge("kernelserve_calls_in_flight", "Calls that are queued or running.");
   Add(shared, {}, buffers_.bytes_in_use());
   Add(leases, {}, leases_.count());
-  Add(in_flight, {}, dispatcher_.calls_in_flight());
+  Add(in_flight, {}, admission_.load().calls);
   return {calls, breaker, trips, enabled, restarts, up, resident, shared, leases, in_flight};
 }
 

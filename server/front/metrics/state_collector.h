@@ -5,8 +5,8 @@
 
 #include <vector>
 
+#include "server/front/admission.h"
 #include "server/front/devices/fleet.h"
-#include "server/front/dispatcher.h"
 #include "server/front/memory/leases.h"
 #include "server/front/memory/shared_buffers.h"
 
@@ -16,8 +16,8 @@ namespace kernelserve {
 class StateCollector final : public prometheus::Collectable {
  public:
   StateCollector(const Fleet& fleet, const Leases& leases, const SharedBuffers& buffers,
-                 const Dispatcher& dispatcher)
-      : fleet_(fleet), leases_(leases), buffers_(buffers), dispatcher_(dispatcher) {}
+                 const Admission& admission)
+      : fleet_(fleet), leases_(leases), buffers_(buffers), admission_(admission) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override;
 
@@ -25,7 +25,7 @@ class StateCollector final : public prometheus::Collectable {
   const Fleet& fleet_;
   const Leases& leases_;
   const SharedBuffers& buffers_;
-  const Dispatcher& dispatcher_;
+  const Admission& admission_;
 };
 
 }  // namespace kernelserve

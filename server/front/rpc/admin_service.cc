@@ -88,9 +88,9 @@ void Describe(const ServedDevice& device, v1::DeviceInfo& info) {
   for (const Match& match : BackendsOf(device)) Describe(match, *info.add_backends());
 }
 
-class AdminService final : public v1::Admin::Service {
+class AdminService final : public v1::Admin::Service, private Handler {
  public:
-  explicit AdminService(const FrontParts& parts) : parts_(parts) {}
+  explicit AdminService(const FrontParts& parts) : Handler(parts), parts_(parts) {}
 
   grpc::Status GetInfo(ServerContext* context, const v1::GetInfoRequest* request,
                        v1::GetInfoResponse* response) override {

@@ -13,9 +13,9 @@ namespace {
 
 using grpc::ServerContext;
 
-class KernelsService final : public v1::Kernels::Service {
+class KernelsService final : public v1::Kernels::Service, private Handler {
  public:
-  explicit KernelsService(const FrontParts& parts) : parts_(parts) {}
+  explicit KernelsService(const FrontParts& parts) : Handler(parts), parts_(parts) {}
 
   grpc::Status Attention(ServerContext* context, const v1::AttentionRequest* request,
                          v1::AttentionResponse* response) override {
@@ -66,7 +66,7 @@ class KernelsService final : public v1::Kernels::Service {
                        const google::protobuf::Message& request,
                        google::protobuf::RepeatedPtrField<Item>& items, Slot slot,
                        google::protobuf::RepeatedPtrField<v1::Result>& results) {
-    return Handle(context, [&](const Call& call) {
+    return HandleUnchecked(context, request, [&](const Call& call) {
       if (items.size() > parts_.config.limits.max_items) {
         return Invalid("the call has ", items.size(), " ops, but --max_items is ",
                        parts_.config.limits.max_items);

@@ -20,9 +20,9 @@ std::optional<Duration> AskedTtl(const Request& request) {
   return milliseconds(request.ttl_ms());
 }
 
-class MemoryService final : public v1::Memory::Service {
+class MemoryService final : public v1::Memory::Service, private Handler {
  public:
-  explicit MemoryService(const FrontParts& parts) : parts_(parts) {}
+  explicit MemoryService(const FrontParts& parts) : Handler(parts), parts_(parts) {}
 
   grpc::Status CreateLease(ServerContext* context, const v1::CreateLeaseRequest* request,
                            v1::CreateLeaseResponse* response) override {

@@ -4,16 +4,18 @@
 
 #include <memory>
 
+#include "server/front/admission.h"
 #include "server/front/config.h"
 #include "server/front/devices/fleet.h"
 #include "server/front/dispatcher.h"
+#include "server/front/drain.h"
 #include "server/front/memory/leases.h"
 #include "server/front/memory/shared_buffers.h"
 #include "server/front/metrics/op_metrics.h"
 
 namespace kernelserve {
 
-// The parts of the front that RPCs act on. All outlive the services.
+// The parts of the front that RPCs act on. They, and this, outlive the services.
 struct FrontParts {
   const Config& config;
   const Fleet& fleet;
@@ -21,6 +23,8 @@ struct FrontParts {
   SharedBuffers& buffers;
   Dispatcher& dispatcher;
   OpMetrics& metrics;
+  Admission& admission;
+  Drain& drain;
 };
 
 std::unique_ptr<grpc::Service> MakeKernelsService(const FrontParts& parts);

@@ -1,7 +1,8 @@
 """Runs attention, GEMM and sampling on a kernelserve server. Start with `connect`."""
 
 from . import admin, ops
-from ._client import Client, connect
+from ._client import Client
+from ._connect import connect
 from ._errors import Error
 from ._op import Op
 from ._resident import ResidentTensor

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "server/front/config.h"
+
+namespace kernelserve {
+
+// Bounds the calls that are queued or running, by count and by the bytes of their requests, for the
+// whole server and for each owner. Thread-safe.
+class Admission {
+ public:
+  explicit Admission(const Limits& limits);
+
+  // A place, which is free again when its last copy is destroyed, and may outlive this object. Or
+  // RESOURCE_EXHAUSTED, naming the flag. A call that is alone fits whatever its size.
+  absl::StatusOr<std::shared_ptr<const void>> Admit(uint64_t owner, int64_t bytes);
+
+  // When a refused caller should come back: about as long as recent calls kept their places.
+  std::chrono::milliseconds RetryHint() const;
+
+  struct Load {
+    int64_t calls = 0;
+    int64_t bytes = 0;
+  };
+  Load load() const;
+
+ private:
+  struct Ledger;
+  class Place;
+
+  const Limits limits_;
+  const std::shared_ptr<Ledger> ledger_;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,47 @@
+#include "server/front/rpc/methods.h"
+
+#include <cstdlib>
+
+#include "kernelserve/v1/admin.pb.h"
+#include "kernelserve/v1/kernels.pb.h"
+#include "kernelserve/v1/memory.pb.h"
+
+namespace kernelserve {
+namespace {
+
+// A new RPC gets the strictest checks of its service.
+Purpose PurposeOf(const google::protobuf::MethodDescriptor& method) {
+  const std::string& name = method.name();
+  if (name == "GetInfo") return Purpose::kUpkeep;  // Every client calls it to connect.
+  if (method.service()->name() == "Admin") return Purpose::kAdmin;
+  if (name == "RenewLease" || name.starts_with("Release")) return Purpose::kUpkeep;
+  return name == "CreateLease" || name == "CreateBuffer" ? Purpose::kSetUp : Purpose::kWork;
+}
+
+}  // namespace
+
+const std::vector<Method>& Methods() {
+  static const std::vector<Method> methods = [] {
+    std::vector<Method> all;
+    for (const auto* message : {v1::GemmRequest::descriptor(), v1::CreateLeaseRequest::descriptor(),
+                                v1::GetInfoRequest::descriptor()}) {
+      const google::protobuf::ServiceDescriptor& service = *message->file()->service(0);
+      for (int i = 0; i < service.method_count(); ++i) {
+        const google::protobuf::MethodDescriptor& method = *service.method(i);
+        all.push_back(
+            {method.name(), method.input_type(), method.client_streaming(), PurposeOf(method)});
+      }
+    }
+    return all;
+  }();
+  return methods;
+}
+
+const Method& MethodOf(const google::protobuf::Descriptor* request, bool streams) {
+  for (const Method& method : Methods()) {
+    if (method.request == request && method.streams == streams) return method;
+  }
+  std::abort();
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <google/protobuf/descriptor.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kernelserve {
+
+// What an RPC does, which decides the checks that it must pass.
+enum class Purpose : uint8_t {
+  kWork,    // Queues on a device, so it needs admission.
+  kSetUp,   // Makes a lease or a buffer, which have limits of their own.
+  kUpkeep,  // Renews, releases or describes, even while the server is full or stopping.
+  kAdmin,   // Like upkeep, but behind the admin token.
+};
+
+struct Method {
+  std::string name;  // Such as "Gemm".
+  const google::protobuf::Descriptor* request;
+  bool streams;
+  Purpose purpose;
+};
+
+// Every RPC of Kernels, Memory and Admin, read from the protos.
+const std::vector<Method>& Methods();
+
+// The RPC that takes this type of request. There must be one.
+const Method& MethodOf(const google::protobuf::Descriptor* request, bool streams);
+
+}  // namespace kernelserve
