@@ -94,7 +94,7 @@ void Supervisor::Cancel(Job& job) {
 
 Supervisor::WorkerStatus Supervisor::worker_status() {
   const std::lock_guard lock(mutex_);
-  return {worker_ != nullptr ? worker_->pid() : 0, restarts_};
+  return {worker_ != nullptr ? worker_->pid() : 0, restarts_, book_.jobs().size(), out_of_service_};
 }
 
 void Supervisor::Supervise(const std::stop_token& stop) {

@@ -45,6 +45,8 @@ class Supervisor {
   struct WorkerStatus {
     pid_t pid = 0;  // 0 while no worker serves.
     uint64_t restarts = 0;
+    size_t jobs = 0;              // Queued or running.
+    absl::Status out_of_service;  // Why workers keep failing to start.
   };
   WorkerStatus worker_status();
 
