@@ -16,6 +16,7 @@
 #include "tests/client/scratch_folder.h"
 #include "tests/client/tampering_proxy.h"
 #include "tests/client/tensor_files.h"
+#include "tests/support/environment.h"
 #include "tests/support/server_process.h"
 
 namespace kernelserve {
@@ -375,6 +376,7 @@ TEST_F(Kernelctl, LoadCatchesAServerThatStopsWriting) {
 }
 
 TEST_F(Kernelctl, LoadCountsErrorsByCode) {
+  const ScopedVariable no_retries("KERNELSERVE_RETRIES", "0");
   std::atomic<int> calls = 0;
   Tamper({.execute_request = [&](auto&) {
     return ++calls == 2 ? absl::UnavailableError("busy") : absl::OkStatus();
