@@ -1,5 +1,7 @@
 include(Protos)
 find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(civetweb CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 
@@ -27,6 +29,9 @@ target_link_libraries(kernelserve_worker PUBLIC kernelserve_link)
 add_library(kernelserve_front STATIC
   front/config.cc front/dispatcher.cc front/listeners.cc front/log.cc front/planner.cc
   front/admission.cc front/drain.cc front/rpc/methods.cc
+  front/health.cc front/metrics/http_pages.cc front/metrics/rpc_metrics.cc
+  front/rpc/call_log.cc front/rpc/trace_parent.cc
+  front/security/access.cc front/security/text_file.cc front/security/tls.cc
   front/devices/breaker_keeper.cc front/devices/device_name.cc front/devices/fallback_log.cc
   front/devices/fleet.cc front/devices/job_book.cc front/devices/supervisor.cc
   front/devices/worker_process.cc
@@ -38,9 +43,9 @@ add_library(kernelserve_front STATIC
 set_source_files_properties(front/config.cc PROPERTIES
   COMPILE_DEFINITIONS KERNELSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kernelserve_front
-  PUBLIC kernelserve_link kernelserve_services absl::synchronization prometheus-cpp::pull
+  PUBLIC kernelserve_link kernelserve_services absl::synchronization prometheus-cpp::core
   PRIVATE kernelserve_health_proto absl::cleanup absl::random_random gRPC::grpc++_reflection
-          spdlog::spdlog)
+          spdlog::spdlog civetweb::civetweb-cpp OpenSSL::Crypto)
 
 add_executable(kernelserve front/main.cc)
 target_link_libraries(kernelserve PRIVATE kernelserve_front)

@@ -75,7 +75,10 @@ class Admission::Place {
   const Time since_ = Clock::now();
 };
 
-Admission::Admission(const Limits& limits) : limits_(limits), ledger_(std::make_shared<Ledger>()) {}
+Admission::Admission(const Limits& limits)
+    : limits_(limits),
+      ledger_(std::make_shared<Ledger>()),
+      streams_("max_streams", limits.max_streams) {}
 
 absl::StatusOr<std::shared_ptr<const void>> Admission::Admit(uint64_t owner, int64_t bytes) {
   const std::lock_guard lock(ledger_->mutex);

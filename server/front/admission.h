@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/front/config.h"
+#include "server/front/memory/quota.h"
 
 namespace kernelserve {
 
@@ -18,6 +19,9 @@ class Admission {
   // A place, which is free again when its last copy is destroyed, and may outlive this object. Or
   // RESOURCE_EXHAUSTED, naming the flag. A call that is alone fits whatever its size.
   absl::StatusOr<std::shared_ptr<const void>> Admit(uint64_t owner, int64_t bytes);
+
+  // An open stream ties up a thread, even while it has no request.
+  absl::StatusOr<Quota::Share> AdmitStream() { return streams_.Take(1); }
 
   // When a refused caller should come back: about as long as recent calls kept their places.
   std::chrono::milliseconds RetryHint() const;
@@ -34,6 +38,7 @@ class Admission {
 
   const Limits limits_;
   const std::shared_ptr<Ledger> ledger_;
+  Quota streams_;
 };
 
 }  // namespace kernelserve

@@ -14,15 +14,31 @@
 ABSL_FLAG(std::string, listen, "127.0.0.1:50051",
           "Where to serve gRPC: HOST:PORT or unix:PATH. Port 0 picks a free port.");
 ABSL_FLAG(std::string, metrics_listen, "127.0.0.1:9551",
-          "Where to serve /metrics: HOST:PORT. Port 0 picks a free port.");
+          "Where to serve /metrics, /healthz and /readyz: HOST:PORT. Port 0 picks a free port.");
 ABSL_FLAG(std::string, devices, "auto",
           "A list such as cuda:0,cuda:1 or cpu; the first is the default device. auto is every "
           "GPU, then the CPU.");
 ABSL_FLAG(bool, allow_fault_injection, false, "Let Admin.InjectFault break backends, for drills.");
 ABSL_FLAG(absl::Duration, watchdog, absl::Seconds(30),
           "Replace a worker that is silent for this long beyond what its op could need.");
+ABSL_FLAG(absl::Duration, shutdown_delay, absl::ZeroDuration(),
+          "How long to go on taking calls after SIGTERM or SIGINT, while health says NOT_SERVING, "
+          "so that a load balancer can notice.");
 ABSL_FLAG(absl::Duration, shutdown_grace, absl::Seconds(5),
-          "How long calls may go on after SIGTERM or SIGINT.");
+          "How long running calls may go on after --shutdown_delay.");
+ABSL_FLAG(std::string, log_format, "text", "text, or json for one object on each line.");
+ABSL_FLAG(bool, log_every_call, false, "Log all calls, not only failed and traced ones.");
+
+ABSL_FLAG(std::string, tls_cert, "",
+          "A PEM file with the server's certificate chain; turns on TLS.");
+ABSL_FLAG(std::string, tls_key, "", "A PEM file with that certificate's private key.");
+ABSL_FLAG(std::string, tls_client_ca, "",
+          "A PEM file of authorities; each client must show a certificate that one has signed.");
+ABSL_FLAG(std::string, token_file, "",
+          "A file of bearer tokens, one on each line; each call must carry one.");
+ABSL_FLAG(std::string, admin_token_file, "", "A file of the tokens that may also call Admin.");
+ABSL_FLAG(bool, allow_insecure, false,
+          "Let --listen go beyond loopback without both TLS and a check of who calls.");
 
 ABSL_FLAG(int64_t, max_message_bytes, int64_t{256} << 20,
           "The largest request, and the most inline output in a reply. At most 1 GiB.");
@@ -37,6 +53,7 @@ ABSL_FLAG(int64_t, max_calls_per_lease, 256,
           "--max_calls for one lease, or for one connection's calls that have none.");
 ABSL_FLAG(int64_t, max_queued_bytes_per_lease, int64_t{1} << 30,
           "--max_queued_bytes for one lease, or for one connection's calls that have none.");
+ABSL_FLAG(int64_t, max_streams, 1024, "The most open streams.");
 ABSL_FLAG(int64_t, max_leases, 1024, "The most leases.");
 ABSL_FLAG(int64_t, max_buffers, 4096, "The most shared buffers, over all leases.");
 ABSL_FLAG(int64_t, max_tensors, 262144, "The most resident tensors on each device.");
@@ -71,8 +88,9 @@ class FlagReader {
   }
 
   // Under 2^32 milliseconds, which is how the wire carries a lease's time.
-  Duration Span(const absl::Flag<absl::Duration>& flag) {
-    return absl::ToChronoNanoseconds(InRange(flag, absl::Milliseconds(1), absl::Hours(1000)));
+  Duration Span(const absl::Flag<absl::Duration>& flag,
+                absl::Duration least = absl::Milliseconds(1)) {
+    return absl::ToChronoNanoseconds(InRange(flag, least, absl::Hours(1000)));
   }
 
   const absl::Status& status() const { return status_; }
@@ -94,6 +112,7 @@ Limits ReadLimits(FlagReader& flags) {
                 .max_queued_bytes = flags.Count(FLAGS_max_queued_bytes),
                 .max_calls_per_lease = flags.Count(FLAGS_max_calls_per_lease),
                 .max_queued_bytes_per_lease = flags.Count(FLAGS_max_queued_bytes_per_lease),
+                .max_streams = flags.Count(FLAGS_max_streams, 0),
                 .max_leases = flags.Count(FLAGS_max_leases),
                 .max_buffers = flags.Count(FLAGS_max_buffers, 0),
                 .max_tensors = flags.Count(FLAGS_max_tensors, 0),
@@ -104,6 +123,22 @@ Limits ReadLimits(FlagReader& flags) {
   if (limits.max_shared_bytes == 0) limits.max_shared_bytes = HostMemoryBytes() / 4;
   limits.default_lease_ttl = std::min(limits.default_lease_ttl, limits.max_lease_ttl);
   return limits;
+}
+
+Security ReadSecurity() {
+  return {.tls_cert = absl::GetFlag(FLAGS_tls_cert),
+          .tls_key = absl::GetFlag(FLAGS_tls_key),
+          .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
+          .token_file = absl::GetFlag(FLAGS_token_file),
+          .admin_token_file = absl::GetFlag(FLAGS_admin_token_file),
+          .allow_insecure = absl::GetFlag(FLAGS_allow_insecure)};
+}
+
+absl::StatusOr<LogFormat> ReadLogFormat() {
+  const std::string name = absl::GetFlag(FLAGS_log_format);
+  if (name == "text") return LogFormat::kText;
+  if (name == "json") return LogFormat::kJson;
+  return Invalid("--log_format is ", Quoted(name), "; the choices are text, json");
 }
 
 }  // namespace
@@ -124,13 +159,18 @@ absl::StatusOr<Config> ParseConfig(int argc, char** argv) {
   }
 
   KS_ASSIGN_OR_RETURN(const EngineOptions engine, EngineOptionsFromFlags());
+  KS_ASSIGN_OR_RETURN(const LogFormat log_format, ReadLogFormat());
   FlagReader flags;
   Config config{.listen = absl::GetFlag(FLAGS_listen),
                 .metrics_listen = absl::GetFlag(FLAGS_metrics_listen),
                 .devices = absl::GetFlag(FLAGS_devices),
                 .allow_fault_injection = absl::GetFlag(FLAGS_allow_fault_injection),
                 .watchdog = flags.Span(FLAGS_watchdog),
+                .shutdown_delay = flags.Span(FLAGS_shutdown_delay, absl::ZeroDuration()),
                 .shutdown_grace = flags.Span(FLAGS_shutdown_grace),
+                .log_format = log_format,
+                .log_every_call = absl::GetFlag(FLAGS_log_every_call),
+                .security = ReadSecurity(),
                 .limits = ReadLimits(flags),
                 .breaker = engine.breaker,
                 .worker_arguments = WorkerArguments()};

@@ -9,12 +9,15 @@
 #include <sys/un.h>
 
 #include <array>
-#include <exception>
+#include <utility>
+#include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "engine/core/status.h"
 #include "engine/core/unique_fd.h"
+#include "server/front/security/tls.h"
 
 namespace kernelserve {
 namespace {
@@ -66,21 +69,33 @@ bool SomeoneListensAt(absl::string_view path) {
   return connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
 }
 
+// `target` is from Resolve.
+bool IsLoopback(absl::string_view target) {
+  return absl::StartsWith(target, "127.") || absl::StartsWith(target, "[::1]:");
+}
+
 }  // namespace
 
-absl::StatusOr<GrpcListener> ListenForGrpc(const Config& config,
+absl::StatusOr<GrpcEndpoint> PlanGrpcEndpoint(const std::string& listen, const Security& security) {
+  GrpcEndpoint endpoint{.target = listen};
+  KS_ASSIGN_OR_RETURN(endpoint.credentials, LoadCredentials(security));
+  if (absl::StartsWith(listen, "unix:")) return endpoint;
+  KS_ASSIGN_OR_RETURN(const HostAndPort asked, SplitAddress("--listen", listen));
+  KS_ASSIGN_OR_RETURN(endpoint.target, Resolve("--listen", asked));
+  endpoint.host = asked.host;
+  const bool is_protected = !security.tls_cert.empty() && security.authenticates_clients();
+  if (IsLoopback(endpoint.target) || is_protected || security.allow_insecure) return endpoint;
+  return Invalid("--listen is ", listen,
+                 ", which other machines can reach; give --tls_cert and --tls_key with "
+                 "--token_file or --tls_client_ca, or else --allow_insecure");
+}
+
+absl::StatusOr<GrpcListener> ListenForGrpc(const Config& config, const GrpcEndpoint& endpoint,
                                            std::span<const std::unique_ptr<grpc::Service>> services,
                                            Drain& drain) {
   absl::string_view path = config.listen;
   const bool is_unix = absl::ConsumePrefix(&path, "unix:");
-  HostAndPort asked;
-  std::string target = config.listen;
-  if (is_unix) {
-    if (SomeoneListensAt(path)) return CannotListen("--listen", config.listen);
-  } else {
-    KS_ASSIGN_OR_RETURN(asked, SplitAddress("--listen", config.listen));
-    KS_ASSIGN_OR_RETURN(target, Resolve("--listen", asked));
-  }
+  if (is_unix && SomeoneListensAt(path)) return CannotListen("--listen", config.listen);
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -89,31 +104,30 @@ absl::StatusOr<GrpcListener> ListenForGrpc(const Config& config,
 
   grpc::ServerBuilder builder;
   int port = 0;
-  builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(endpoint.target, endpoint.credentials, &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(static_cast<int>(config.limits.max_message_bytes));
+  // By default only two threads outlive their calls, and a crowd of callers starts one each time.
+  constexpr int kMostIdleThreads = 128;
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
   std::vector<decltype(drain.HoldForUnaryCalls())> interceptors;
   interceptors.push_back(drain.HoldForUnaryCalls());
   builder.experimental().SetInterceptorCreators(std::move(interceptors));
   for (const std::unique_ptr<grpc::Service>& service : services)
     builder.RegisterService(service.get());
   GrpcListener listener{builder.BuildAndStart(),
-                        is_unix ? config.listen : absl::StrCat(asked.host, ":", port)};
+                        is_unix ? config.listen : absl::StrCat(endpoint.host, ":", port)};
   if (listener.server == nullptr) return CannotListen("--listen", config.listen);
   return listener;
 }
 
-absl::StatusOr<MetricsListener> ListenForScrapes(const Config& config) {
+absl::StatusOr<HttpListener> ListenForHttp(const Config& config, HttpPages::Sources sources) {
   KS_ASSIGN_OR_RETURN(const HostAndPort asked,
                       SplitAddress("--metrics_listen", config.metrics_listen));
   KS_ASSIGN_OR_RETURN(const std::string target, Resolve("--metrics_listen", asked));
-  MetricsListener listener;
-  try {
-    listener.exposer = std::make_unique<prometheus::Exposer>(target);
-  } catch (const std::exception&) {
-    return CannotListen("--metrics_listen", config.metrics_listen);
-  }
-  listener.address = absl::StrCat(asked.host, ":", listener.exposer->GetListeningPorts().front());
+  HttpListener listener{HttpPages::Start(target, std::move(sources))};
+  if (listener.pages == nullptr) return CannotListen("--metrics_listen", config.metrics_listen);
+  listener.address = absl::StrCat(asked.host, ":", listener.pages->port());
   return listener;
 }
 

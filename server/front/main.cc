@@ -1,9 +1,9 @@
-#include <grpcpp/health_check_service_interface.h>
 #include <sys/resource.h>
 
 #include <array>
 #include <csignal>
 #include <iostream>
+#include <thread>
 
 #include "engine/core/status.h"
 #include "server/front/config.h"
@@ -18,7 +18,7 @@ namespace {
 // For the last replies to leave their sockets, before idle clients are cut off.
 constexpr std::chrono::milliseconds kTimeToHangUp(250);
 
-// Called before any thread starts, so that all inherit the mask and only sigwait sees these.
+// Called before any thread starts, so that all inherit the mask and only the main one sees these.
 sigset_t BlockStopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -36,18 +36,32 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void ReportHealth(grpc::Server& server, bool serving) {
-  for (const char* service : {"", "kernelserve.v1.Kernels", "kernelserve.v1.Memory"}) {
-    server.GetHealthCheckService()->SetServingStatus(service, serving);
+void WatchHealthUntilSignal(const sigset_t& signals, Health& health) {
+  constexpr timespec kTick{.tv_nsec = 100'000'000};
+  while (sigtimedwait(&signals, nullptr, &kTick) < 0) health.Refresh();
+}
+
+void Stop(const Config& config, Health& health, Drain& drain, grpc::Server& server) {
+  Log(Severity::kInfo, "stopping");
+  health.MarkStopping();
+  std::this_thread::sleep_for(config.shutdown_delay);
+  if (!drain.Finish(Clock::now() + config.shutdown_grace)) {
+    Log(Severity::kWarning, "cancelling the calls that outlasted --shutdown_grace");
   }
-  server.GetHealthCheckService()->SetServingStatus("kernelserve.v1.Admin", true);
+  server.Shutdown(std::chrono::system_clock::now() + kTimeToHangUp);
 }
 
 absl::Status Serve(int argc, char** argv) {
   KS_ASSIGN_OR_RETURN(const Config config, ParseConfig(argc, argv));
+  SetUpLog(config.log_format);
   const sigset_t stop_signals = BlockStopSignals();
   (void)std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
+
+  // Before the devices, which are slow to start, so that a mistake here shows at once.
+  KS_ASSIGN_OR_RETURN(const Access access, Access::Load(config.security));
+  KS_ASSIGN_OR_RETURN(const GrpcEndpoint endpoint,
+                      PlanGrpcEndpoint(config.listen, config.security));
 
   KS_ASSIGN_OR_RETURN(const std::unique_ptr<Fleet> fleet, Fleet::Start(config));
   KS_ASSIGN_OR_RETURN(const auto buffers, SharedBuffers::Start(config.limits));
@@ -56,29 +70,26 @@ absl::Status Serve(int argc, char** argv) {
   Dispatcher dispatcher(config.limits, *fleet, leases, metrics);
   Admission admission(config.limits);
   Drain drain;
+  Health health(*fleet);
+  CallLog call_log(config.log_every_call);
+  RpcMetrics rpc_metrics;
 
-  const auto state = std::make_shared<StateCollector>(*fleet, leases, *buffers, admission);
-  KS_ASSIGN_OR_RETURN(const MetricsListener scrapes, ListenForScrapes(config));
-  scrapes.exposer->RegisterCollectable(state);
-  scrapes.exposer->RegisterCollectable(metrics.collectable());
+  const HttpPages::Sources sources{
+      .metrics = {std::make_shared<StateCollector>(*fleet, leases, *buffers, admission),
+                  metrics.collectable(), rpc_metrics.collectable()},
+      .readiness = [&] { return health.Readiness(); }};
+  KS_ASSIGN_OR_RETURN(const HttpListener http, ListenForHttp(config, sources));
 
-  const FrontParts parts{config, *fleet, leases, *buffers, dispatcher, metrics, admission, drain};
+  const FrontParts parts{config,    *fleet, leases, *buffers, dispatcher, metrics,
+                         admission, drain,  access, health,   call_log,   rpc_metrics};
   const std::array services = {MakeKernelsService(parts), MakeMemoryService(parts),
                                MakeAdminService(parts)};
-  KS_ASSIGN_OR_RETURN(const GrpcListener calls, ListenForGrpc(config, services, drain));
-  fleet->WatchServing([&](bool serving) { ReportHealth(*calls.server, serving); });
-  std::cout << "ready grpc=" << calls.address << " metrics=" << scrapes.address << '\n'
-            << std::flush;
+  KS_ASSIGN_OR_RETURN(const GrpcListener calls, ListenForGrpc(config, endpoint, services, drain));
+  health.MarkStarted(*calls.server->GetHealthCheckService());
+  std::cout << "ready grpc=" << calls.address << " metrics=" << http.address << '\n' << std::flush;
 
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
-  Log(Severity::kInfo, "stopping");
-  fleet->WatchServing(nullptr);
-  calls.server->GetHealthCheckService()->Shutdown();
-  if (!drain.Finish(Clock::now() + config.shutdown_grace)) {
-    Log(Severity::kWarning, "cancelling the calls that outlasted --shutdown_grace");
-  }
-  calls.server->Shutdown(std::chrono::system_clock::now() + kTimeToHangUp);
+  WatchHealthUntilSignal(stop_signals, health);
+  Stop(config, health, drain, *calls.server);
   return absl::OkStatus();
 }
 

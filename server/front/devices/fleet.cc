@@ -1,5 +1,8 @@
 #include "server/front/devices/fleet.h"
 
+#include <glob.h>
+
+#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -28,6 +31,16 @@ int64_t DefaultResidentLimit(const DeviceName& name, int64_t memory_bytes) {
   return name.kind == "cpu" ? memory_bytes / 2 : memory_bytes / 10 * 9;
 }
 
+// Only a worker that has started knows the true count. Until then the driver's device files are
+// the guide; where there are none, as under WSL, a second GPU still gets its try.
+int MostGpusLikely() {
+  glob_t files{};
+  glob("/dev/nvidia[0-9]*", GLOB_NOSORT, nullptr, &files);
+  const int count = static_cast<int>(files.gl_pathc);
+  globfree(&files);
+  return std::max(count, 2);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Start(const Config& config) {
@@ -42,15 +55,15 @@ absl::StatusOr<std::unique_ptr<Fleet>> Fleet::Start(const Config& config) {
 }
 
 absl::Status Fleet::AddEveryDevice() {
-  if (const absl::Status first = Add({"cuda", 0}); !first.ok()) {
-    Log(Severity::kWarning, "serving without a GPU: ", first.message());
-  } else {
-    const int gpus = devices_.front().supervisor->hello().devices_of_this_kind();
-    for (int index = 1; index < gpus; ++index) {
-      const absl::Status added = Add({"cuda", index});
-      if (!added.ok()) Log(Severity::kWarning, "leaving out ", added.message());
+  int gpus = MostGpusLikely();
+  for (int index = 0; index < gpus; ++index) {
+    if (const absl::Status added = Add({"cuda", index}); added.ok()) {
+      gpus = devices_.back().supervisor->hello().devices_of_this_kind();
+    } else {
+      Log(Severity::kWarning, "leaving out ", added.message());
     }
   }
+  if (devices_.empty()) Log(Severity::kWarning, "serving without a GPU");
   return Add({"cpu", 0});
 }
 

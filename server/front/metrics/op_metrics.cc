@@ -55,6 +55,8 @@ void OpMetrics::AddBackendSeries(const Fleet& fleet) {
                            "From a call's arrival until its op's result is ready to send.");
   auto& flops = Counters(*registry_, "kernelserve_flops_total",
                          "Floating-point operations in ops that succeeded.");
+  auto& fallbacks = Counters(*registry_, "kernelserve_fallbacks_total",
+                             "Ops that a backend passed on to the next, by cause.");
   const Histogram::BucketBoundaries seconds = {1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4,
                                                1e-3, 2.5e-3, 5e-3, 1e-2, 2.5e-2, 5e-2,
                                                0.1,  0.25,   0.5,  1,    2.5,    10};
@@ -68,8 +70,21 @@ void OpMetrics::AddBackendSeries(const Fleet& fleet) {
       backends_.push_back({op, backend, device.name(), &queue.Add(by_op, seconds),
                            &transfer.Add(by_op, seconds), &kernel.Add(by_backend, seconds),
                            &total.Add(by_op, seconds), &flops.Add(by_backend)});
+      for (size_t i = 0; i < kFallbackCauseNames.size(); ++i) {
+        prometheus::Labels by_cause = by_backend;
+        by_cause["cause"] = kFallbackCauseNames[i];
+        backends_.back().fallbacks[i] = &fallbacks.Add(by_cause);
+      }
     }
   }
+}
+
+const OpMetrics::BackendSeries* OpMetrics::Find(absl::string_view op, absl::string_view backend,
+                                                absl::string_view device) const {
+  const auto found = std::ranges::find_if(backends_, [&](const BackendSeries& series) {
+    return series.op == op && series.backend == backend && series.device == device;
+  });
+  return found == backends_.end() ? nullptr : &*found;
 }
 
 void OpMetrics::RecordOp(absl::string_view op, const v1::Result& result, const Usage& usage,
@@ -78,16 +93,18 @@ void OpMetrics::RecordOp(absl::string_view op, const v1::Result& result, const U
   if (const auto counters = ops_by_code_.find(op); counters != ops_by_code_.end()) {
     counters->second.at(code)->Increment();
   }
+  for (const v1::Fallback& fallback : result.fallbacks()) {
+    if (const BackendSeries* series = Find(op, fallback.backend(), result.device())) {
+      series->fallbacks[static_cast<size_t>(CauseOf(fallback))]->Increment();
+    }
+  }
   if (code != 0) return;
   for (size_t i = 0; i < kTransportNames.size(); ++i) {
     input_bytes_[i]->Increment(static_cast<double>(usage.input_bytes[i]));
     output_bytes_[i]->Increment(static_cast<double>(usage.output_bytes[i]));
   }
-  const auto series = std::ranges::find_if(backends_, [&](const BackendSeries& candidate) {
-    return candidate.op == op && candidate.backend == result.backend() &&
-           candidate.device == result.device();
-  });
-  if (series == backends_.end()) return;
+  const BackendSeries* series = Find(op, result.backend(), result.device());
+  if (series == nullptr) return;
   series->queue->Observe(result.timing().queue_seconds());
   series->transfer->Observe(result.timing().transfer_seconds());
   series->kernel->Observe(result.timing().kernel_seconds());

@@ -13,6 +13,7 @@
 #include "engine/core/clock.h"
 #include "kernelserve/v1/result.pb.h"
 #include "server/front/devices/fleet.h"
+#include "server/front/metrics/fallback_cause.h"
 #include "server/front/usage.h"
 
 namespace kernelserve {
@@ -38,10 +39,15 @@ class OpMetrics {
     std::string op, backend, device;
     prometheus::Histogram *queue, *transfer, *kernel, *total;
     prometheus::Counter* flops;
+    std::array<prometheus::Counter*, kFallbackCauseNames.size()> fallbacks;
   };
   using ByTransport = std::array<prometheus::Counter*, kTransportNames.size()>;
 
   void AddBackendSeries(const Fleet& fleet);
+
+  // Null if there is no such backend.
+  const BackendSeries* Find(absl::string_view op, absl::string_view backend,
+                            absl::string_view device) const;
 
   std::shared_ptr<prometheus::Registry> registry_ = std::make_shared<prometheus::Registry>();
   std::vector<BackendSeries> backends_;

@@ -85,6 +85,7 @@ void Describe(const ServedDevice& device, v1::DeviceInfo& info) {
   info.set_serving(worker.pid != 0);
   info.set_worker_pid(worker.pid);
   info.set_worker_restarts(worker.restarts);
+  info.set_out_of_service(std::string(worker.out_of_service.message()));
   for (const Match& match : BackendsOf(device)) Describe(match, *info.add_backends());
 }
 

@@ -35,6 +35,13 @@ absl::Status WithRetryHint(const absl::Status& refusal, std::chrono::millisecond
   return {refusal.code(), absl::StrCat(refusal.message(), "; retry in ", wait.count(), " ms")};
 }
 
+grpc::Status Conclude(const FrontParts& front, const Method& method, CallLog::Entry& entry,
+                      const absl::Status& status) {
+  front.rpc_metrics.Record(method, status.code());
+  entry.Finish(status);
+  return {static_cast<grpc::StatusCode>(status.code()), CappedMessage(status)};
+}
+
 }  // namespace
 
 grpc::Status Handler::Handle(grpc::ServerContext& context, const Message& request,
@@ -52,18 +59,39 @@ grpc::Status Handler::HandleUnchecked(grpc::ServerContext& context, const Messag
 
 grpc::Status Handler::Serve(grpc::ServerContext& context, const Method& method,
                             const Message& request, Body body) const {
+  CallLog::Entry entry(front_.call_log, context, method);
   const absl::StatusOr<Call> call = Admit(context, method, request);
-  const absl::Status status = call.ok() ? body(*call) : call.status();
-  return {static_cast<grpc::StatusCode>(status.code()), CappedMessage(status)};
+  return Conclude(front_, method, entry, call.ok() ? body(*call) : call.status());
+}
+
+grpc::Status Handler::OpenStream(grpc::ServerContext& context, const Method& method,
+                                 Quota::Share& share) const {
+  CallLog::Entry entry(front_.call_log, context, method);
+  const absl::Status status = [&] {
+    KS_RETURN_IF_ERROR(CheckCaller(context, method));
+    absl::StatusOr<Quota::Share> taken = front_.admission.AdmitStream();
+    if (!taken.ok()) return WithRetryHint(taken.status(), front_.admission.RetryHint(), context);
+    share = *std::move(taken);
+    return absl::OkStatus();
+  }();
+  return status.ok() ? grpc::Status::OK : Conclude(front_, method, entry, status);
+}
+
+absl::Status Handler::CheckCaller(const grpc::ServerContext& context, const Method& method) const {
+  const absl::string_view authorization = Metadata(context, "authorization");
+  return method.purpose == Purpose::kAdmin ? front_.access.CheckAdmin(authorization)
+                                           : front_.access.CheckClient(authorization);
 }
 
 absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& method,
                                     const Message& request) const {
+  KS_RETURN_IF_ERROR(CheckCaller(context, method));
   Call call{.arrival = Clock::now(),
             .lease = Metadata(context, kLeaseMetadataKey),
             .cancelled = [&context] { return context.IsCancelled(); }};
   if (method.purpose == Purpose::kUpkeep || method.purpose == Purpose::kAdmin) return call;
   if (front_.drain.begun()) return absl::UnavailableError("the server is stopping");
+  KS_RETURN_IF_ERROR(front_.health.CheckSomeDeviceIsLeft());
   if (method.purpose == Purpose::kSetUp) return call;
 
   KS_ASSIGN_OR_RETURN(call.priority, PriorityOf(context));

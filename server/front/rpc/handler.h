@@ -8,14 +8,15 @@
 #include "absl/status/statusor.h"
 #include "server/front/call.h"
 #include "server/front/drain.h"
+#include "server/front/memory/quota.h"
 #include "server/front/rpc/methods.h"
 
 namespace kernelserve {
 
 struct FrontParts;
 
-// The frame of every RPC, and a base of each service. It admits a call, runs its body, and turns
-// the body's status into gRPC's. Thread-safe.
+// The frame of every RPC, and a base of each service. It checks the caller, admits the call, runs
+// its body, and counts and logs how it ended. Thread-safe.
 class Handler {
  protected:
   using Message = google::protobuf::Message;
@@ -39,6 +40,8 @@ class Handler {
                             grpc::ServerReaderWriter<Response, Request>& stream,
                             StreamBody body) const {
     const Method& method = MethodOf(Request::descriptor(), /*streams=*/true);
+    Quota::Share open;
+    if (grpc::Status refusal = OpenStream(context, method, open); !refusal.ok()) return refusal;
     while (true) {
       Request request;
       if (!stream.Read(&request)) return grpc::Status::OK;
@@ -56,6 +59,9 @@ class Handler {
                      Body body) const;
   absl::StatusOr<Call> Admit(grpc::ServerContext& context, const Method& method,
                              const Message& request) const;
+  grpc::Status OpenStream(grpc::ServerContext& context, const Method& method,
+                          Quota::Share& share) const;
+  absl::Status CheckCaller(const grpc::ServerContext& context, const Method& method) const;
   Drain& drain() const;
 
   const FrontParts& front_;

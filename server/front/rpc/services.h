@@ -9,9 +9,13 @@
 #include "server/front/devices/fleet.h"
 #include "server/front/dispatcher.h"
 #include "server/front/drain.h"
+#include "server/front/health.h"
 #include "server/front/memory/leases.h"
 #include "server/front/memory/shared_buffers.h"
 #include "server/front/metrics/op_metrics.h"
+#include "server/front/metrics/rpc_metrics.h"
+#include "server/front/rpc/call_log.h"
+#include "server/front/security/access.h"
 
 namespace kernelserve {
 
@@ -25,6 +29,10 @@ struct FrontParts {
   OpMetrics& metrics;
   Admission& admission;
   Drain& drain;
+  const Access& access;
+  const Health& health;
+  CallLog& call_log;
+  RpcMetrics& rpc_metrics;
 };
 
 std::unique_ptr<grpc::Service> MakeKernelsService(const FrontParts& parts);

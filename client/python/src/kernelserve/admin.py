@@ -50,6 +50,7 @@ class Device:
     worker_pid: int
     worker_restarts: int
     backends: tuple[Backend, ...]  # Each op's, in the order in which they are tried.
+    out_of_service: str  # Why workers keep failing to start; empty unless they do.
 
 
 @dataclass(frozen=True)

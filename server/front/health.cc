@@ -1,0 +1,70 @@
+#include "server/front/health.h"
+
+namespace kernelserve {
+
+Health::Health(Fleet& fleet) : fleet_(fleet) {
+  fleet_.WatchServing([this](bool serving) {
+    const std::lock_guard lock(mutex_);
+    some_worker_serves_ = serving;
+    Publish();
+  });
+}
+
+Health::~Health() { fleet_.WatchServing(nullptr); }
+
+void Health::MarkStarted(grpc::HealthCheckServiceInterface& service) {
+  const std::lock_guard lock(mutex_);
+  service_ = &service;
+  service_->SetServingStatus("kernelserve.v1.Admin", true);
+  phase_ = absl::OkStatus();
+  published_serving_ = !Judge().ok();  // So that the first verdict is news.
+  Publish();
+}
+
+void Health::MarkStopping() {
+  const std::lock_guard lock(mutex_);
+  phase_ = absl::UnavailableError("the server is stopping");
+  service_->Shutdown();
+  service_ = nullptr;
+}
+
+void Health::Refresh() {
+  absl::Status first_lost;
+  bool every_one_lost = true;
+  for (const ServedDevice& device : fleet_.devices()) {
+    const absl::Status lost = device.supervisor->worker_status().out_of_service;
+    first_lost.Update(lost);
+    every_one_lost &= !lost.ok();
+  }
+  const std::lock_guard lock(mutex_);
+  lost_device_ = first_lost;
+  every_device_lost_ = every_one_lost;
+  Publish();
+}
+
+absl::Status Health::Readiness() const {
+  const std::lock_guard lock(mutex_);
+  return Judge();
+}
+
+absl::Status Health::CheckSomeDeviceIsLeft() const {
+  const std::lock_guard lock(mutex_);
+  return every_device_lost_ && !some_worker_serves_ ? lost_device_ : absl::OkStatus();
+}
+
+absl::Status Health::Judge() const {
+  if (!phase_.ok()) return phase_;
+  if (!lost_device_.ok() || some_worker_serves_) return lost_device_;
+  return absl::UnavailableError("every device's worker is being replaced");
+}
+
+void Health::Publish() {
+  const bool serving = Judge().ok();
+  if (service_ == nullptr || serving == published_serving_) return;
+  published_serving_ = serving;
+  for (const char* name : {"", "kernelserve.v1.Kernels", "kernelserve.v1.Memory"}) {
+    service_->SetServingStatus(name, serving);
+  }
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <grpcpp/health_check_service_interface.h>
+
+#include <mutex>
+
+#include "absl/status/status.h"
+#include "server/front/devices/fleet.h"
+
+namespace kernelserve {
+
+// Whether callers should be sent to this server, and if not, why. Thread-safe.
+class Health {
+ public:
+  explicit Health(Fleet& fleet);
+  Health(const Health&) = delete;
+  Health& operator=(const Health&) = delete;
+  ~Health();
+
+  // Keeps `service` up to date until MarkStopping, which must come before its end.
+  void MarkStarted(grpc::HealthCheckServiceInterface& service);
+  void MarkStopping();
+
+  // Looks for devices whose workers keep failing to start. Call it often.
+  void Refresh();
+
+  absl::Status Readiness() const;
+
+  // An error if every device is out of service, so that a client can go to another server.
+  absl::Status CheckSomeDeviceIsLeft() const;
+
+ private:
+  // These need the mutex held.
+  absl::Status Judge() const;
+  void Publish();
+
+  Fleet& fleet_;
+  mutable std::mutex mutex_;
+  grpc::HealthCheckServiceInterface* service_ = nullptr;
+  bool published_serving_ = false;
+  absl::Status phase_ = absl::UnavailableError("the server is starting");
+  bool some_worker_serves_ = false;
+  absl::Status lost_device_;
+  bool every_device_lost_ = false;
+};
+
+}  // namespace kernelserve
