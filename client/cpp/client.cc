@@ -1,6 +1,7 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 #include <mutex>
 
@@ -80,7 +81,14 @@ struct Client::State {
   CallOptions LeaseFor(const google::protobuf::Message& request) {
     if (!NamesLeasedMemory(request)) return {};
     const std::scoped_lock lock(mutex);
-    return {.lease_id = lease ? lease->id() : ""};
+    return lease ? lease->call_options() : CallOptions();
+  }
+
+  // The server knows only the newest lease, and so can only say that old memory is not in it.
+  void BlameLostLease(v1::Result& result) const {
+    if (!replaced_a_lease || !absl::IsNotFound(ToStatus(result))) return;
+    absl::StrAppend(result.mutable_status()->mutable_message(),
+                    "; this client's earlier lease has ended, and all its memory is gone");
   }
 
   template <typename Request, typename Response, typename Item>
@@ -95,6 +103,7 @@ struct Client::State {
       return absl::InternalError(absl::StrCat("the server sent ", response->results_size(),
                                               " results for ", items.size(), " ops"));
     }
+    for (v1::Result& result : *response->mutable_results()) BlameLostLease(result);
     return Take(*response->mutable_results());
   }
 
@@ -107,6 +116,7 @@ struct Client::State {
     std::shared_ptr<Lease> previous;  // Destroyed after the lock, as it joins a thread.
     const std::scoped_lock lock(mutex);
     previous = std::exchange(lease, *opened);
+    if (previous) replaced_a_lease = true;
     return opened;
   }
 
@@ -130,6 +140,7 @@ struct Client::State {
   }
 
   std::shared_ptr<const Connection> connection;
+  std::atomic<bool> replaced_a_lease = false;
   std::mutex opening_mutex;
   std::mutex mutex;
   std::shared_ptr<Lease> lease;  // Written under both mutexes; read under either.
@@ -194,6 +205,10 @@ absl::StatusOr<Workspace> Client::CreateWorkspace(size_t size_bytes) const {
   const Transport transport = state_->connection->options().transport;
   if (transport == Transport::kInline) return Workspace(absl::OkStatus());
   if (transport == Transport::kAuto) {
+    if (state_->connection->has_several_servers()) {
+      return Workspace(
+          absl::FailedPreconditionError("shared memory would tie calls to one server"));
+    }
     if (absl::Status reason = state_->UnmappableReason(); !reason.ok()) return Workspace(reason);
   }
   absl::StatusOr<SharedBuffer> buffer = CreateBuffer(std::max<size_t>(size_bytes, 1));

@@ -31,7 +31,7 @@ struct Filter {
   std::string device;
 };
 
-// A connection to one server. Thread-safe; copies share the connection.
+// A connection to one server, or to several alike. Thread-safe; copies share the connection.
 //
 // The first buffer or resident tensor opens a lease, which a background thread renews. It is
 // released once the client and all its memory are destroyed, in any order. If the server loses the
@@ -40,6 +40,9 @@ struct Filter {
 class Client {
  public:
   // `address` is HOST:PORT or unix:PATH. UNAVAILABLE, at once, if nothing listens there.
+  //
+  // Given several, with commas between, calls that name no shared or resident memory take turns
+  // among them. The lease and its calls stay on one, and Admin calls go to the first that answered.
   static absl::StatusOr<Client> Connect(const std::string& address, const Options& options = {});
 
   // Batches. An error means that the whole call failed; otherwise there is one result for each

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace kernelserve::client {
 
@@ -13,10 +14,12 @@ enum class Transport : uint8_t {
   kInline,  // In the messages themselves.
 };
 
+enum class Priority : uint8_t { kLow, kNormal, kHigh };
+
 struct Options {
   Transport transport = Transport::kAuto;
 
-  // For each call. Unset waits as long as the work takes.
+  // For each call, retries included. Unset waits as long as the work takes.
   std::optional<std::chrono::milliseconds> timeout;
 
   // For Connect, and for mapping or releasing memory.
@@ -25,6 +28,23 @@ struct Options {
   // How long the server keeps this client's memory once it stops hearing from it. Unset means the
   // server's default.
   std::optional<std::chrono::milliseconds> lease_ttl;
+
+  // Each of the rest, if unset or empty, is read from the environment: tls_ca from
+  // KERNELSERVE_TLS_CA, and so on.
+
+  // Any of these turns on TLS.
+  std::string tls_ca;             // A PEM file of the authorities to trust, or "system".
+  std::string tls_cert, tls_key;  // PEM files, for a server that asks for a certificate.
+  std::string tls_server_name;    // The name in the server's certificate, if not the address's.
+
+  // A file whose first token goes with every call.
+  std::string token_file;
+
+  std::optional<Priority> priority;
+
+  // How often to try again, after a pause, a call that the server had no room for, or a stateless
+  // one that reached no server. The default is 4.
+  std::optional<int> retries;
 };
 
 }  // namespace kernelserve::client

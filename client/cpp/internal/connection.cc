@@ -1,56 +1,104 @@
 #include "client/cpp/internal/connection.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-
 #include <algorithm>
+#include <cstdint>
+#include <random>
+#include <thread>
+#include <utility>
+#include <vector>
 
-#include "absl/strings/match.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace kernelserve::client {
 namespace {
 
-bool IsLoopback(const std::string& address) {
-  return absl::StartsWith(address, "127.") || absl::StartsWith(address, "localhost:") ||
-         absl::StartsWith(address, "[::1]");
+using std::chrono::milliseconds;
+using std::chrono::system_clock;
+
+constexpr milliseconds kFirstPause(100);
+constexpr milliseconds kLongestPause(2000);
+constexpr milliseconds kTimeToReconnect(20);
+
+std::minstd_rand& Random() {
+  thread_local std::minstd_rand generator(std::random_device{}());
+  return generator;
 }
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);  // The default is 4 MiB.
-  // Otherwise a new client shares an old one's socket, or its wait after a failed attempt.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // The default grows to two minutes, long after a restarted server is back.
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
-  // gRPC would send even these to $http_proxy.
-  if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+// Up to half as long again, so that refused callers do not all come back at once.
+milliseconds Jittered(milliseconds pause) {
+  return pause + milliseconds(Random()() % (pause.count() / 2 + 1));
+}
+
+// Only a call that was refused before any of it ran has one.
+std::optional<milliseconds> RetryHint(const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto hint = trailers.find("grpc-retry-pushback-ms");
+  uint32_t wait = 0;
+  if (hint == trailers.end() ||
+      !absl::SimpleAtoi({hint->second.data(), hint->second.size()}, &wait)) {
+    return std::nullopt;
+  }
+  return milliseconds(wait);
+}
+
+// This library cancels nothing, so CANCELLED is from a server that was just closing.
+bool IsOutOfReach(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsCancelled(status);
+}
+
+system_clock::time_point DeadlineAfter(std::optional<milliseconds> timeout) {
+  // Longer ones would overflow the clock's nanoseconds.
+  constexpr milliseconds kLongest = std::chrono::years(10);
+  if (!timeout) return system_clock::time_point::max();
+  return system_clock::now() + std::min(*timeout, kLongest);
+}
+
+std::vector<std::string> SplitAddresses(const std::string& list) {
+  if (list.starts_with("ipv4:") || list.starts_with("ipv6:")) return {list};  // gRPC's own lists.
+  std::vector<std::string> addresses = absl::StrSplit(list, ',');
+  for (std::string& address : addresses) absl::StripAsciiWhitespace(&address);
+  return addresses;
 }
 
 }  // namespace
 
-Connection::Connection(const std::shared_ptr<grpc::Channel>& channel, const Options& options)
-    : options_(options),
-      stubs_(v1::Admin::NewStub(channel), v1::Kernels::NewStub(channel),
-             v1::Memory::NewStub(channel)) {}
+Connection::Connection(Options options, Settings settings)
+    : options_(std::move(options)), settings_(std::move(settings)), turn_(Random()()) {}
 
-absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(const std::string& address,
+absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(const std::string& addresses,
                                                                    const Options& options) {
-  if (address.empty()) {
-    return absl::InvalidArgumentError("the server's address is empty; give HOST:PORT or unix:PATH");
+  absl::StatusOr<Settings> settings = Settings::From(options);
+  if (!settings.ok()) return settings.status();
+  std::shared_ptr<Connection> connection(new Connection(options, *settings));
+  for (const std::string& address : SplitAddresses(addresses)) {
+    if (address.empty()) {
+      return absl::InvalidArgumentError("a server's address is empty; give HOST:PORT or unix:PATH");
+    }
+    connection->servers_.emplace_back(settings->OpenChannel(address));
   }
-  std::shared_ptr<Connection> connection(new Connection(MakeChannel(address), options));
-  const auto info = connection->Call(&v1::Admin::Stub::GetInfo, v1::GetInfoRequest(),
-                                     {.timeout = options.connect_timeout});
-  if (!info.ok()) {
-    return absl::Status(info.status().code(), absl::StrCat("no kernelserve server answers at ",
-                                                           address, ": ", info.status().message()));
+  absl::Status failure;
+  for (const Server& server : connection->servers_) {
+    connection->home_ = &server;
+    const auto info = connection->Call(&v1::Admin::Stub::GetInfo, v1::GetInfoRequest(),
+                                       {.timeout = options.connect_timeout});
+    if (info.ok()) {
+      if (const size_t limit = info->limits().max_message_bytes(); limit > 0) {
+        connection->max_message_bytes_ = std::min(connection->max_message_bytes_, limit);
+      }
+      return connection;
+    }
+    server.Rest();
+    failure = info.status();
+    if (absl::IsUnauthenticated(failure)) {
+      return absl::UnauthenticatedError(absl::StrCat(addresses, ": ", failure.message(),
+                                                     "; set token_file or KERNELSERVE_TOKEN_FILE"));
+    }
   }
-  if (const size_t limit = info->limits().max_message_bytes(); limit > 0) {
-    connection->max_message_bytes_ = std::min(connection->max_message_bytes_, limit);
-  }
-  return connection;
+  return absl::Status(failure.code(), absl::StrCat("no kernelserve server answers at ", addresses,
+                                                   ": ", failure.message()));
 }
 
 absl::Status Connection::CheckSize(size_t request_bytes) const {
@@ -60,12 +108,50 @@ absl::Status Connection::CheckSize(size_t request_bytes) const {
       max_message_bytes_, "; send large tensors through shared memory"));
 }
 
-void Connection::Prepare(const CallOptions& call, grpc::ClientContext& context) const {
+void Connection::AddMetadata(const CallOptions& call, grpc::ClientContext& context) const {
   if (!call.lease_id.empty()) context.AddMetadata("kernelserve-lease", call.lease_id);
-  if (const auto timeout = call.timeout ? call.timeout : options_.timeout) {
-    // Longer ones would overflow the clock's nanoseconds.
-    constexpr std::chrono::milliseconds kLongest = std::chrono::years(10);
-    context.set_deadline(std::chrono::system_clock::now() + std::min(*timeout, kLongest));
+  for (const auto& [key, value] : settings_.metadata) context.AddMetadata(key, value);
+}
+
+size_t Connection::NextServer() const {
+  size_t index = turn_++ % servers_.size();
+  for (size_t left = servers_.size() - 1; left > 0 && servers_[index].resting(); --left) {
+    index = turn_++ % servers_.size();
+  }
+  return index;
+}
+
+absl::Status Connection::Persist(const CallOptions& call, Attempt attempt) const {
+  const system_clock::time_point deadline =
+      DeadlineAfter(call.timeout ? call.timeout : options_.timeout);
+  const bool stateless = call.server == nullptr;
+  const size_t first = stateless ? NextServer() : 0;
+  const size_t choices = stateless ? servers_.size() : 1;
+  milliseconds pause = kFirstPause;
+  for (size_t tries = 0;; ++tries) {
+    const Server& server = stateless ? servers_[(first + tries) % choices] : *call.server;
+    if (choices == 1 && server.has_failed()) {
+      server.HelpReconnect(std::min(deadline, system_clock::now() + kTimeToReconnect));
+    }
+    grpc::ClientContext context;
+    AddMetadata(call, context);
+    context.set_deadline(deadline);
+    const grpc::Status reply = attempt(server, context);
+    if (reply.ok()) return absl::OkStatus();
+
+    absl::Status status(static_cast<absl::StatusCode>(reply.error_code()), reply.error_message());
+    const std::optional<milliseconds> hint = RetryHint(context);
+    if (IsOutOfReach(status)) server.Rest();
+    if (settings_.retries == 0 || !(hint || (stateless && IsOutOfReach(status)))) return status;
+    if ((tries + 1) % choices != 0) continue;  // Each server gets a try before any pause.
+
+    const milliseconds wait = Jittered(hint.value_or(pause));
+    const bool retries_left = std::cmp_less(tries / choices, settings_.retries);
+    if (!retries_left || wait >= deadline - system_clock::now()) return status;
+    const system_clock::time_point next_try = system_clock::now() + wait;
+    server.HelpReconnect(next_try);
+    std::this_thread::sleep_until(next_try);
+    pause = std::min(pause * 2, kLongestPause);
   }
 }
 

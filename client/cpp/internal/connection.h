@@ -1,14 +1,19 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <deque>
 #include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 #include <tuple>
+#include <type_traits>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "client/cpp/internal/settings.h"
 #include "client/cpp/options.h"
 #include "kernelserve/v1/admin.grpc.pb.h"
 #include "kernelserve/v1/kernels.grpc.pb.h"
@@ -19,43 +24,91 @@ namespace kernelserve::client {
 template <typename Stub, typename Request, typename Response>
 using Rpc = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
-struct CallOptions {
-  std::string lease_id;                              // Empty for none.
-  std::optional<std::chrono::milliseconds> timeout;  // Options::timeout if unset.
-};
-
-// The channel to one server, and the one path that every RPC takes. Thread-safe.
-class Connection {
+// The channel to one address.
+class Server {
  public:
-  // Asks for the server's limits, which also shows that it is there.
-  static absl::StatusOr<std::shared_ptr<const Connection>> Open(const std::string& address,
-                                                                const Options& options);
+  explicit Server(const std::shared_ptr<grpc::Channel>& channel)
+      : channel_(channel),
+        stubs_(v1::Admin::NewStub(channel), v1::Kernels::NewStub(channel),
+               v1::Memory::NewStub(channel)) {}
 
-  const Options& options() const { return options_; }
+  template <typename Stub>
+  Stub& stub() const {
+    return *std::get<std::unique_ptr<Stub>>(stubs_);
+  }
 
-  template <typename Stub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(Rpc<Stub, Request, Response> rpc, const Request& request,
-                                const CallOptions& call = {}) const {
-    if (absl::Status size = CheckSize(request.ByteSizeLong()); !size.ok()) return size;
-    grpc::ClientContext context;
-    Prepare(call, context);
-    Response response;
-    Stub& stub = *std::get<std::unique_ptr<Stub>>(stubs_);
-    const grpc::Status status = (stub.*rpc)(&context, request, &response);
-    if (status.ok()) return response;
-    return absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+  // After a failure, the others get its share of calls for a while.
+  void Rest() const { rests_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(1); }
+  bool has_failed() const { return rests_until_.load() != std::chrono::steady_clock::time_point(); }
+  bool resting() const { return std::chrono::steady_clock::now() < rests_until_.load(); }
+
+  // gRPC reconnects only while some thread waits on it, or else in steps five seconds apart.
+  void HelpReconnect(std::chrono::system_clock::time_point until) const {
+    if (channel_->GetState(/*try_to_connect=*/true) != GRPC_CHANNEL_READY)
+      channel_->WaitForConnected(until);
   }
 
  private:
-  Connection(const std::shared_ptr<grpc::Channel>& channel, const Options& options);
-
-  absl::Status CheckSize(size_t request_bytes) const;
-  void Prepare(const CallOptions& call, grpc::ClientContext& context) const;
-
-  Options options_;
+  std::shared_ptr<grpc::Channel> channel_;
   std::tuple<std::unique_ptr<v1::Admin::Stub>, std::unique_ptr<v1::Kernels::Stub>,
              std::unique_ptr<v1::Memory::Stub>>
       stubs_;
+  mutable std::atomic<std::chrono::steady_clock::time_point> rests_until_;
+};
+
+struct CallOptions {
+  std::string lease_id;                              // Empty for none.
+  std::optional<std::chrono::milliseconds> timeout;  // Options::timeout if unset.
+
+  // The one that must answer. With none the call is stateless: any may, and it is safe to repeat.
+  const Server* server = nullptr;
+};
+
+// The channels to a list of servers, and the one path that every RPC takes. Thread-safe.
+class Connection {
+ public:
+  // Asks for the limits of the first server that answers.
+  static absl::StatusOr<std::shared_ptr<const Connection>> Open(const std::string& addresses,
+                                                                const Options& options);
+
+  const Options& options() const { return options_; }
+  size_t max_message_bytes() const { return max_message_bytes_; }
+  bool has_several_servers() const { return servers_.size() > 1; }
+
+  // Admin calls go to the server that answered Open.
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Call(Rpc<Stub, Request, Response> rpc, const Request& request,
+                                CallOptions call = {}, const Server** answerer = nullptr) const {
+    if (absl::Status size = CheckSize(request.ByteSizeLong()); !size.ok()) return size;
+    if (std::is_same_v<Stub, v1::Admin::Stub>) call.server = home_;
+    Response response;
+    absl::Status status = Persist(call, [&](const Server& server, grpc::ClientContext& context) {
+      if (answerer != nullptr) *answerer = &server;
+      return (server.stub<Stub>().*rpc)(&context, request, &response);
+    });
+    if (!status.ok()) return status;
+    return response;
+  }
+
+  // Adds the lease, the token and the priority.
+  void AddMetadata(const CallOptions& call, grpc::ClientContext& context) const;
+
+ private:
+  using Attempt = absl::FunctionRef<grpc::Status(const Server&, grpc::ClientContext&)>;
+
+  Connection(Options options, Settings settings);
+
+  absl::Status CheckSize(size_t request_bytes) const;
+  size_t NextServer() const;
+
+  // Makes attempts until one ends for good, or the retries or the time run out.
+  absl::Status Persist(const CallOptions& call, Attempt attempt) const;
+
+  Options options_;
+  Settings settings_;
+  std::deque<Server> servers_;
+  const Server* home_ = nullptr;
+  mutable std::atomic<size_t> turn_;
   size_t max_message_bytes_ = std::numeric_limits<int>::max();  // Protobuf's own limit.
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <thread>
@@ -23,14 +24,23 @@ class Lease {
   ~Lease();
 
   const std::string& id() const { return id_; }
+  const Connection& connection() const { return *connection_; }
+
+  // For a call under this lease, which only its own server can answer. Once it has ended, any can
+  // say so.
+  CallOptions call_options(std::optional<std::chrono::milliseconds> timeout = {}) const {
+    return {.lease_id = id_, .timeout = timeout, .server = ended() ? nullptr : server_};
+  }
 
   // Whether the server is known to have lost the lease.
   bool ended() const { return ended_; }
   void MarkEnded() { ended_ = true; }
+  static absl::Status EndedError();
 
   template <typename Stub, typename Request, typename Response>
   absl::StatusOr<Response> Call(Rpc<Stub, Request, Response> rpc, const Request& request) const {
-    return connection_->Call(rpc, request, {.lease_id = id_});
+    if (ended()) return EndedError();
+    return connection_->Call(rpc, request, call_options());
   }
 
   // For destructors, which must not wait for ever and have nobody to tell. What a failed call
@@ -38,17 +48,18 @@ class Lease {
   template <typename Stub, typename Request, typename Response>
   void Release(Rpc<Stub, Request, Response> rpc, const Request& request) const {
     if (ended()) return;
-    const CallOptions call{.lease_id = id_, .timeout = connection_->options().connect_timeout};
-    connection_->Call(rpc, request, call).IgnoreError();
+    connection_->Call(rpc, request, call_options(connection_->options().connect_timeout))
+        .IgnoreError();
   }
 
  private:
-  Lease(std::shared_ptr<const Connection> connection, std::string id,
+  Lease(std::shared_ptr<const Connection> connection, const Server* server, std::string id,
         std::chrono::milliseconds ttl);
 
   void KeepRenewing(const std::stop_token& stop, std::chrono::milliseconds ttl);
 
   std::shared_ptr<const Connection> connection_;
+  const Server* server_;
   std::string id_;
   std::atomic<bool> ended_ = false;
   std::jthread renewer_;

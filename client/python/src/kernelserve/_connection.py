@@ -1,8 +1,11 @@
-"""One gRPC channel, and the calls made on it."""
+"""The gRPC channels to a list of servers, and the calls made on them."""
 
+import itertools
 import math
 import os
+import random
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import grpc
@@ -10,12 +13,25 @@ import grpc
 from . import _wire
 from ._errors import Error
 from ._scalars import as_float, refusal
+from ._settings import Settings
 
 # For connecting, mapping a buffer, and the calls that keep or release memory.
 HOUSEKEEPING_SECONDS = 5.0
 
 # gRPC takes a timeout that overflows its clock for one that has passed.
 _LONGEST_SECONDS = 1e8
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 2.0
+
+# After a server fails, the others get its share of calls for this long.
+_REST_SECONDS = 1.0
+
+# Apart from the program's own generator, whose sequence it may rely on.
+_RANDOM = random.SystemRandom()
+
+# CANCELLED is from a server that was just closing.
+_OUT_OF_REACH = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class Deadline:
@@ -32,38 +48,68 @@ class Deadline:
         return seconds if seconds < _LONGEST_SECONDS else None
 
 
-def _open_channel(address: str) -> grpc.Channel:
-    options = [
-        ("grpc.max_receive_message_length", -1),  # The default is 4 MiB.
-        # Otherwise a new client shares an old one's socket, or its wait after a failed attempt.
-        ("grpc.use_local_subchannel_pool", 1),
-        # The default grows to two minutes, long after a restarted server is back.
-        ("grpc.max_reconnect_backoff_ms", 2000),
-    ]
-    if address.startswith(("127.", "localhost:", "[::1]")):
-        options.append(("grpc.enable_http_proxy", 0))  # gRPC would send even these to $http_proxy.
-    return grpc.insecure_channel(address, options)
+class _Server:
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.channel = channel
+        self.rests_until = 0.0
+        self._methods: dict[str, Any] = {}
+
+    def method(self, rpc: str) -> Any:
+        if rpc not in self._methods:
+            response = _wire.message_class(rpc.partition("/")[2] + "Response")
+            self._methods[rpc] = self.channel.unary_unary(
+                f"/kernelserve.v1.{rpc}", response_deserializer=response.FromString
+            )
+        return self._methods[rpc]
+
+
+def _split_addresses(address: object) -> list[str]:
+    parts = address
+    if isinstance(address, str):  # gRPC has lists of its own.
+        parts = [address] if address.startswith(("ipv4:", "ipv6:")) else address.split(",")
+    if isinstance(parts, list | tuple) and all(isinstance(part, str) for part in parts):
+        addresses = [part.strip() for part in parts]
+        if addresses and all(addresses):
+            return addresses
+    raise refusal("address", address, "HOST:PORT or unix:PATH, or a list of them")
+
+
+def _retry_hint(error: grpc.RpcError) -> float | None:
+    """In seconds. Only a call that was refused before any of it ran has one."""
+    trailers: Any = error.trailing_metadata() or ()
+    hint = dict(trailers).get("grpc-retry-pushback-ms", "")
+    return int(hint) / 1000 if hint.isdecimal() else None
 
 
 class Connection:
-    """Thread-safe."""
+    """Thread-safe. A lease's calls go to its server, and Admin's to the first that answered.
 
-    def __init__(self, address: str, timeout: float | None) -> None:
-        if not isinstance(address, str) or not address:
-            raise refusal("address", address, "HOST:PORT or unix:PATH")
+    Any other call is stateless: the servers take turns at those, and they are safe to repeat.
+    """
+
+    def __init__(
+        self, address: str | Sequence[str], timeout: float | None, settings: Settings | None = None
+    ) -> None:
+        addresses = _split_addresses(address)
         Deadline(timeout)  # Refuses a bad one now.
         self._timeout = timeout
+        self._settings = settings or Settings()
         self._process = os.getpid()
         self._closed = False
-        self._methods: dict[str, Any] = {}
-        self._channel = _open_channel(address)
+        self._servers = [_Server(self._settings.open_channel(one)) for one in addresses]
+        self._home = self._servers[0]
+        self._lease_servers: dict[str, _Server] = {}
+        self._turns = itertools.count(_RANDOM.randrange(len(addresses)))
+        self.has_several_servers = len(addresses) > 1
         self.max_message_bytes = 2**31 - 1  # Protobuf's own limit.
         try:
-            request = _wire.new("GetInfoRequest")
-            limits = self.call("Admin/GetInfo", request, Deadline(HOUSEKEEPING_SECONDS)).limits
+            limits = self._find_home().limits
         except Error as error:
             self.close()
-            message = f"no kernelserve server answers at {address}: {error.message}"
+            listed = ",".join(addresses)
+            message = f"no kernelserve server answers at {listed}: {error.message}"
+            if error.code == grpc.StatusCode.UNAUTHENTICATED:
+                message = f"{listed}: {error.message}; set token_file or KERNELSERVE_TOKEN_FILE"
             raise Error(error.code, message) from None
         self.max_message_bytes = limits.max_message_bytes
         self.max_tensor_bytes: int = limits.max_tensor_bytes
@@ -98,25 +144,71 @@ class Connection:
         self.check_open()
         serialised = request.SerializeToString()
         self.check_size(len(serialised))
-        metadata = [("kernelserve-lease", lease_id)] if lease_id else None
-        if (seconds := deadline.remaining()) == 0:  # gRPC might still send it.
-            raise Error(grpc.StatusCode.DEADLINE_EXCEEDED, "the timeout ran out before the call")
-        try:
-            return self._method(rpc)(serialised, timeout=seconds, metadata=metadata)
-        except grpc.RpcError as error:
-            raise Error(error.code(), error.details() or "") from None
-        except ValueError:  # How gRPC says that another thread has just closed the channel.
-            self.check_open()
-            raise
+        stateless = not lease_id and not rpc.startswith("Admin/")
+        servers = self._in_turn() if stateless else [self._server_of(lease_id)]
+        retries, pause = self._settings.retries, _FIRST_PAUSE_SECONDS
+        while True:
+            for server in servers:  # Each gets a try before any pause.
+                try:
+                    return self._attempt(server, rpc, serialised, deadline, lease_id)
+                except grpc.RpcError as error:
+                    failure, hint = Error(error.code(), error.details() or ""), _retry_hint(error)
+                if out_of_reach := failure.code in _OUT_OF_REACH:
+                    server.rests_until = time.monotonic() + _REST_SECONDS
+                if not self._settings.retries or not (hint or (stateless and out_of_reach)):
+                    raise failure
+            # The spread keeps refused callers from all coming back at once.
+            wait, left = (hint or pause) * _RANDOM.uniform(1, 1.5), deadline.remaining()
+            if retries == 0 or (left is not None and wait >= left):
+                raise failure
+            time.sleep(wait)
+            retries, pause = retries - 1, min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+    def channel(self, lease_id: str | None) -> grpc.Channel:
+        return self._server_of(lease_id).channel
+
+    def metadata(self, lease_id: str | None) -> tuple[tuple[str, str], ...]:
+        """The lease, the token and the priority."""
+        lease = [("kernelserve-lease", lease_id)] if lease_id else []
+        return (*lease, *self._settings.metadata)
 
     def close(self) -> None:
         self._closed = True
-        self._channel.close()
+        for server in self._servers:
+            server.channel.close()
 
-    def _method(self, rpc: str) -> Any:
-        if rpc not in self._methods:
-            response = _wire.message_class(rpc.partition("/")[2] + "Response")
-            self._methods[rpc] = self._channel.unary_unary(
-                f"/kernelserve.v1.{rpc}", response_deserializer=response.FromString
-            )
-        return self._methods[rpc]
+    def _find_home(self) -> _wire.Message:
+        request = _wire.new("GetInfoRequest")
+        others = self._servers[1:]
+        while True:
+            try:
+                return self.call("Admin/GetInfo", request, Deadline(HOUSEKEEPING_SECONDS))
+            except Error as error:
+                if not others or error.code == grpc.StatusCode.UNAUTHENTICATED:
+                    raise
+            self._home = others.pop(0)
+
+    def _server_of(self, lease_id: str | None) -> _Server:
+        return self._lease_servers.get(lease_id or "", self._home)
+
+    def _in_turn(self) -> list[_Server]:
+        """Every server, from the one whose turn it is, with those that rest last."""
+        now = time.monotonic()
+        ready = [server for server in self._servers if server.rests_until <= now]
+        first = next(self._turns) % max(len(ready), 1)
+        return ready[first:] + ready[:first] + [s for s in self._servers if s not in ready]
+
+    def _attempt(
+        self, server: _Server, rpc: str, request: bytes, deadline: Deadline, lease_id: str | None
+    ) -> _wire.Message:
+        self.check_open()
+        if (seconds := deadline.remaining()) == 0:  # gRPC might still send it.
+            raise Error(grpc.StatusCode.DEADLINE_EXCEEDED, "the timeout ran out before the call")
+        try:
+            reply = server.method(rpc)(request, timeout=seconds, metadata=self.metadata(lease_id))
+        except ValueError:  # How gRPC says that another thread has just closed the channel.
+            self.check_open()
+            raise
+        if rpc == "Memory/CreateLease":
+            self._lease_servers[reply.lease_id] = server
+        return reply

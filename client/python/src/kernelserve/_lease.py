@@ -26,6 +26,7 @@ class Lease:
         self.id: str = granted.lease_id
         self.ended = False
         self._ttl: float = granted.ttl_ms / 1000
+        self._renewed_at = time.monotonic()
         self._connection = connection
         self._dropped: collections.deque[tuple[str, str]] = collections.deque()
         self._releasing = threading.Lock()
@@ -39,12 +40,17 @@ class Lease:
         return self._connection.call(f"Memory/{rpc}", request, deadline, self.id)
 
     def renew(self) -> bool:
-        """False once the lease is known to have ended. A server out of reach proves nothing."""
+        """False once the lease is known to have ended."""
         try:
             if not self.ended:
                 self.call("RenewLease", Deadline(min(self._ttl / 2, HOUSEKEEPING_SECONDS)))
+                self._renewed_at = time.monotonic()
         except Error as error:
-            if error.code == grpc.StatusCode.NOT_FOUND:
+            # A server that is gone never says NOT_FOUND, and would keep new memory from the others.
+            ran_out = time.monotonic() - self._renewed_at > self._ttl
+            if error.code == grpc.StatusCode.NOT_FOUND or (
+                ran_out and self._connection.has_several_servers
+            ):
                 self.stop()
         return not self.ended
 
