@@ -85,6 +85,26 @@ TEST_P(OnDevice, ResidentTensorsStartAtZeroEvenInReusedMemory) {
   EXPECT_THAT(FloatsOf(Must(reused.Read())), ElementsAre(0, 0, 0, 0));
 }
 
+TEST_P(OnDevice, ALeaseNeverSeesTheBytesOfOneThatHasEnded) {
+  const auto keeps_the_slab = Must(client().CreateTensor(v1::DTYPE_FLOAT32, {1}));
+  for (const int64_t rows : {64, 8192}) {  // In a shared slab, and in one of its own.
+    v1::GemmOp op;
+    *op.mutable_a() = Floats({rows, 1}, std::vector<float>(rows, 3));
+    *op.mutable_b() = Floats({1, 1024}, std::vector<float>(1024, 5));
+    {
+      const client::Client earlier = Connect();
+      Must(earlier.Upload(Must(earlier.Run(op)).outputs().at("out")));
+    }
+    const std::vector<float> zeros(rows * 1024);
+    const auto reused = Must(client().CreateTensor(v1::DTYPE_FLOAT32, {rows, 1024}));
+    // A sum of no terms, made in the scratch memory that held the other's answer.
+    *op.mutable_a() = Floats({rows, 0}, {});
+    *op.mutable_b() = Floats({0, 1024}, {});
+    EXPECT_TRUE(FloatsOf(Must(client().Run(op)).outputs().at("out")) == zeros);
+    EXPECT_TRUE(FloatsOf(Must(reused.Read())) == zeros);
+  }
+}
+
 TEST_P(OnDevice, LargeResidentTensorsRoundTripThroughSharedMemory) {
   std::vector<float> values(5 << 20);
   std::iota(values.begin(), values.end(), 0.0F);

@@ -5,14 +5,15 @@
 #include <csignal>
 #include <cstddef>
 #include <deque>
-#include <fstream>
 #include <future>
-#include <sstream>
+#include <numeric>
 
 #include "kernelserve/v1/kernels.grpc.pb.h"
 #include "kernelserve/v1/memory.grpc.pb.h"
 #include "server/link/descriptors.h"
 #include "tests/end_to_end/served.h"
+#include "tests/support/environment.h"
+#include "tests/support/process_facts.h"
 
 namespace kernelserve {
 namespace {
@@ -71,10 +72,16 @@ class Leased : public Served {
     return fds.empty() ? UniqueFd() : std::move(fds.front());
   }
 
-  bool WorkerMapsABuffer() {
-    std::stringstream maps;
-    maps << std::ifstream("/proc/" + std::to_string(WorkerPid()) + "/maps").rdbuf();
-    return maps.str().find("kernelserve-buffer") != std::string::npos;
+  bool WorkerMapsABuffer() { return Maps(WorkerPid(), "kernelserve-buffer"); }
+
+  absl::Status RunGemm(const std::string& lease, const v1::GemmOp& op) {
+    grpc::ClientContext context;
+    context.AddMetadata("kernelserve-lease", lease);
+    v1::GemmRequest request;
+    *request.add_items() = op;
+    v1::GemmResponse response;
+    Must(StatusOf(v1::Kernels::NewStub(Channel())->Gemm(&context, request, &response)));
+    return client::ToStatus(response.results(0));
   }
 };
 
@@ -110,6 +117,107 @@ TEST_F(Leased, OneLeaseCannotTouchAnothersMemory) {
               Fails(StatusCode::kInvalidArgument, "holds 400"));
 }
 
+TEST_F(Leased, NoFieldOfAnyCallReachesAnotherLeasesMemory) {
+  Start();
+  const auto secret = Must(client().Upload(Floats({1, 2}, {7, 8})));
+  client::SharedBuffer buffer = Must(client().CreateBuffer(8));
+  const v1::Tensor shared =
+      Must(buffer.Put(v1::DTYPE_FLOAT32, {1, 2}, client::AsBytes(std::vector{7.0F, 8.0F})));
+  const std::string intruder = Must(CreateLease()).lease_id();
+  v1::Tensor own = CreateTensor(intruder);  // Next to `secret`, in the same slab.
+  *own.mutable_shape() = shared.shape();
+  v1::Tensor before_own = own;
+  for (const int stride : {0, -64}) before_own.add_strides(stride);
+  v1::Tensor wrapped_around = own;
+  wrapped_around.set_offset(-uint64_t{256});
+
+  for (const auto& [theirs, code] :
+       {std::pair{secret.tensor(), StatusCode::kNotFound}, std::pair{shared, StatusCode::kNotFound},
+        std::pair{before_own, StatusCode::kInvalidArgument},
+        std::pair{wrapped_around, StatusCode::kInvalidArgument}}) {
+    for (const auto field :
+         {&v1::GemmOp::mutable_a, &v1::GemmOp::mutable_c, &v1::GemmOp::mutable_out}) {
+      v1::GemmOp op = SmallGemm();
+      *(op.*field)() = theirs;
+      EXPECT_THAT(RunGemm(intruder, op), Fails(code));
+    }
+    v1::WriteTensorRequest write;
+    v1::ReadTensorRequest read;
+    *write.mutable_source() = *read.mutable_destination() = theirs;
+    *write.mutable_destination() = *read.mutable_source() = own;
+    EXPECT_THAT(Call(&Stub::WriteTensor, intruder, write).status(), Fails(code));
+    EXPECT_THAT(Call(&Stub::ReadTensor, intruder, read).status(), Fails(code));
+    write.mutable_source()->Swap(write.mutable_destination());
+    EXPECT_FALSE(Call(&Stub::WriteTensor, intruder, write).ok());
+  }
+  v1::ReleaseBufferRequest release;
+  release.set_buffer_id(buffer.id());
+  EXPECT_THAT(Call(&Stub::ReleaseBuffer, intruder, release).status(), Fails(StatusCode::kNotFound));
+  Must(Call(&Stub::ReleaseLease, intruder));
+
+  EXPECT_THAT(client::ToVector<float>(buffer.bytes()), testing::ElementsAre(7, 8));
+  Must(secret.Write(shared));
+  EXPECT_THAT(FloatsOf(Must(secret.Read())), testing::ElementsAre(7, 8));
+}
+
+TEST_F(Leased, AReleasedBufferIsNeverHandedToAnotherLease) {
+  Start();
+  const std::string earlier = Must(CreateLease()).lease_id();
+  const v1::CreateBufferResponse old = Must(CreateBuffer(earlier, 4));
+  const UniqueFd kept = Redeem(old, old.ticket());
+  const v1::CreateBufferResponse unclaimed = Must(CreateBuffer(earlier, 4));
+  ASSERT_EQ(pwrite(kept.get(), "mine", 4, 0), 4);
+  Must(Call(&Stub::ReleaseLease, earlier));
+
+  const client::SharedBuffer fresh = Must(client().CreateBuffer(4));
+  EXPECT_THAT(client::ToVector<char>(fresh.bytes()), testing::Each(0));
+  fresh.bytes()[0] = std::byte{'!'};
+  char seen = 0;
+  ASSERT_EQ(pread(kept.get(), &seen, 1, 0), 1);
+  EXPECT_EQ(seen, 'm');
+  EXPECT_FALSE(Redeem(unclaimed, unclaimed.ticket()).valid());
+}
+
+TEST_F(Leased, ATensorLargerThanAMessageTravelsInPieces) {
+  Start({"--max_message_bytes=1027"});
+  std::vector<float> values(size_t{3} * 1001);
+  std::iota(values.begin(), values.end(), 0.0F);
+  const auto tensor = Must(client().Upload(Floats({3, 1001}, values)));
+  const v1::Tensor back = Must(tensor.Read());
+  EXPECT_THAT(back.shape(), testing::ElementsAre(3, 1001));
+  EXPECT_EQ(FloatsOf(back), values);
+
+  std::vector<float> part = {-1, -2};
+  Must(tensor.WriteBytes(4000, client::AsBytes(part)));
+  Must(tensor.ReadBytes(4004, std::as_writable_bytes(std::span(part))));
+  EXPECT_THAT(part, testing::ElementsAre(-2, 1002));
+  for (const size_t offset : {size_t{2}, size_t{3002} * 4, ~size_t{3}}) {
+    EXPECT_THAT(tensor.WriteBytes(offset, client::AsBytes(part)),
+                Fails(StatusCode::kInvalidArgument, "within the tensor's 12012 bytes"));
+  }
+}
+
+// KERNELSERVE_TRANSFER_MIB=4096 tries one past 2^32 bytes.
+TEST_F(Leased, AHugeTensorGoesUpAndDownInBoundedMemory) {
+  Start();
+  constexpr int64_t kStretch = 4 << 20;  // Elements that this client holds at once.
+  const int64_t stretches = NumberFromEnvironment("KERNELSERVE_TRANSFER_MIB", 256) / 16 + 1;
+  const auto tensor = Must(client().CreateTensor(v1::DTYPE_INT32, {stretches, kStretch}));
+  const int64_t before = PeakResidentBytes(server().pid());
+  std::vector<int32_t> values(kStretch);
+  std::vector<int32_t> back(kStretch);
+  for (const bool reading : {false, true}) {
+    for (int64_t first = 0; first < stretches * kStretch; first += kStretch) {
+      std::iota(values.begin(), values.end(), static_cast<int32_t>(first));
+      Must(reading ? tensor.ReadBytes(first * 4, std::as_writable_bytes(std::span(back)))
+                   : tensor.WriteBytes(first * 4, client::AsBytes(values)));
+      ASSERT_TRUE(!reading || back == values) << "from element " << first;
+    }
+  }
+  const int64_t growth = PeakResidentBytes(server().pid()) - before;
+  EXPECT_TRUE(!kMemoryIsMeasurable || growth < 128 << 20) << growth << " bytes";
+}
+
 TEST_F(Leased, ALeaseThatRunsOutFreesItsMemory) {
   Start();
   const std::string lease = Must(CreateLease()).lease_id();
@@ -134,17 +242,10 @@ TEST_F(Leased, ABufferReleasedInFlightLastsUntilItsOpEnds) {
   const std::string lease = Must(CreateLease()).lease_id();
   const v1::CreateBufferResponse buffer = Must(CreateBuffer(lease, 4096));
   const UniqueFd fd = Redeem(buffer, buffer.ticket());
-  v1::GemmRequest request;
-  v1::GemmOp& op = *request.add_items() = SlowGemm();
+  v1::GemmOp op = SlowGemm();
   *op.mutable_out() = client::TensorSpec(v1::DTYPE_FLOAT32, {16, 8});
   op.mutable_out()->set_buffer_id(buffer.buffer_id());
-  auto call = std::async(std::launch::async, [&] {
-    grpc::ClientContext context;
-    context.AddMetadata("kernelserve-lease", lease);
-    v1::GemmResponse response;
-    EXPECT_TRUE(v1::Kernels::NewStub(Channel())->Gemm(&context, request, &response).ok());
-    return client::ToStatus(response.results(0));
-  });
+  auto call = std::async(std::launch::async, [&] { return RunGemm(lease, op); });
   EXPECT_TRUE(Eventually([&] { return WorkerMapsABuffer(); }));
   Must(Call(&Stub::ReleaseLease, lease));
 
@@ -160,8 +261,7 @@ TEST_F(Leased, ACallPastItsDeadlineIsNotRunAndHoldsItsPlaceUntilTheWorkerDropsIt
   Start({"--max_calls=1"});
   const pid_t worker = WorkerPid();
   kill(worker, SIGSTOP);
-  const auto hasty =
-      Must(client::Client::Connect(server().address(), {.timeout = std::chrono::seconds(1)}));
+  const client::Client hasty = Connect({.timeout = std::chrono::seconds(1)});
   auto call = std::async(std::launch::async, [&] { return hasty.Run(SmallGemm()).status(); });
   EXPECT_TRUE(Eventually([&] { return Metric("kernelserve_calls_in_flight") == 1; }));
   EXPECT_THAT(hasty.Run(SmallGemm()).status(),

@@ -1,5 +1,6 @@
 #include "tests/end_to_end/served.h"
 
+#include <grpc/health/v1/health.grpc.pb.h>
 #include <grpcpp/create_channel.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -14,6 +15,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "kernelserve/v1/kernels.grpc.pb.h"
 
 namespace kernelserve {
 
@@ -71,9 +73,19 @@ v1::Op AsOp(v1::GemmOp gemm) {
   return op;
 }
 
-void Served::Start(const std::vector<std::string>& flags) {
-  server_ = Must(ServerProcess::Start(flags));
-  client_ = Must(client::Client::Connect(server_->address(), {.timeout = std::chrono::minutes(2)}));
+void Served::Start(const std::vector<std::string>& flags, client::Options options) {
+  server_ = Must(ServerProcess::Start(flags, Programs()));
+  client_ = Connect(std::move(options));
+  grpc::ChannelArguments arguments;  // Or it would share an earlier server's failed connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  channel_ =
+      grpc::CreateCustomChannel(server_->address(), grpc::InsecureChannelCredentials(), arguments);
+}
+
+client::Client Served::Connect(client::Options options) {
+  options.timeout = options.timeout.value_or(std::chrono::minutes(2));
+  options.retries = options.retries.value_or(0);
+  return Must(client::Client::Connect(server_->address(), options));
 }
 
 void Served::StartOn(const std::string& device, std::vector<std::string> flags) {
@@ -91,27 +103,52 @@ void Served::TearDown() {
   if (HasFailure() && server_ != nullptr) std::cerr << "The server's log:\n" << server_->Log();
 }
 
-std::shared_ptr<grpc::Channel> Served::Channel() {
-  return grpc::CreateChannel(server_->address(), grpc::InsecureChannelCredentials());
+std::shared_ptr<grpc::Channel> Served::Channel() { return channel_; }
+
+Served::RawReply Served::RawGemm(const std::map<std::string, std::string>& metadata,
+                                 grpc::ClientContext* context) {
+  grpc::ClientContext own_context;
+  if (context == nullptr) context = &own_context;
+  for (const auto& [key, value] : metadata) context->AddMetadata(key, value);
+  v1::GemmRequest request;
+  *request.add_items() = SmallGemm();
+  v1::GemmResponse response;
+  RawReply reply{StatusOf(v1::Kernels::NewStub(Channel())->Gemm(context, request, &response))};
+  for (const auto& [key, value] : context->GetServerTrailingMetadata()) {
+    reply.trailers[{key.begin(), key.end()}].assign(value.begin(), value.end());
+  }
+  return reply;
+}
+
+bool Served::Serving() {
+  grpc::ClientContext context;
+  grpc::health::v1::HealthCheckResponse health;
+  Must(StatusOf(grpc::health::v1::Health::NewStub(Channel())->Check(&context, {}, &health)));
+  return health.status() == grpc::health::v1::HealthCheckResponse::SERVING;
 }
 
 // By hand, since an HTTP library would add 12 MB to the bundle.
-std::string Served::Scrape() {
+Served::Page Served::Get(const std::string& path) {
   const std::string& address = server_->metrics_address();
   const sockaddr_in loopback{.sin_family = AF_INET,
                              .sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1))),
                              .sin_addr = {htonl(INADDR_LOOPBACK)}};
   const UniqueFd http(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   EXPECT_EQ(connect(http.get(), reinterpret_cast<const sockaddr*>(&loopback), sizeof(loopback)), 0);
-  const std::string request = "GET /metrics HTTP/1.0\r\n\r\n";
+  const std::string request = "GET " + path + " HTTP/1.0\r\n\r\n";
   EXPECT_EQ(send(http.get(), request.data(), request.size(), MSG_NOSIGNAL), request.size());
   std::string reply;
   std::array<char, 1 << 16> chunk{};
   for (ssize_t size = 0; (size = read(http.get(), chunk.data(), chunk.size())) > 0;) {
     reply.append(chunk.data(), size);
   }
-  EXPECT_THAT(reply, testing::StartsWith("HTTP/1.1 200"));
-  return reply.substr(reply.find("\r\n\r\n") + 4);
+  return {std::stoi(reply.substr(reply.find(' '))), reply.substr(reply.find("\r\n\r\n") + 4)};
+}
+
+std::string Served::Scrape() {
+  Page page = Get("/metrics");
+  EXPECT_EQ(page.status, 200);
+  return std::move(page.body);
 }
 
 double Served::Metric(const std::string& name, const std::vector<std::string>& labels) {
@@ -133,6 +170,10 @@ double Served::Calls(const std::string& op, const std::string& backend,
   return Metric("kernelserve_backend_calls_total",
                 {absl::StrCat("op=\"", op, "\""), absl::StrCat("backend=\"", backend, "\""),
                  absl::StrCat("outcome=\"", outcome, "\"")});
+}
+
+double Served::Rpcs(const std::string& rpc, const std::string& code) {
+  return Metric("kernelserve_rpcs_total", {"rpc=\"" + rpc + "\"", "code=\"" + code + "\""});
 }
 
 pid_t Served::WorkerPid() {

@@ -2,26 +2,22 @@
 
 #include <gmock/gmock.h>
 #include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
 #include <gtest/gtest.h>
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "client/cpp/client.h"
+#include "tests/support/must.h"
 #include "tests/support/server_process.h"
 
 namespace kernelserve {
-
-// The value, or an exception, which GoogleTest reports as the test's failure.
-template <typename T>
-T Must(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(result.status().ToString());
-  return *std::move(result);
-}
 
 // Matches a status with this code whose message holds `text`.
 testing::Matcher<absl::Status> Fails(absl::StatusCode code, const std::string& text = "");
@@ -46,7 +42,9 @@ v1::Op AsOp(v1::GemmOp gemm);
 // A test with a real server and a client of it.
 class Served : public testing::Test {
  protected:
-  void Start(const std::vector<std::string>& flags = {});
+  // `options` are for client().
+  void Start(const std::vector<std::string>& flags = {}, client::Options options = {});
+  virtual std::filesystem::path Programs() const { return ProgramFolder(); }
 
   // Skips the test where there is no GPU, unless KERNELSERVE_REQUIRE_GPU is 1.
   void StartOn(const std::string& device, std::vector<std::string> flags = {});
@@ -55,15 +53,36 @@ class Served : public testing::Test {
   ServerProcess& server() { return *server_; }
   const client::Client& client() { return *client_; }
 
+  // Another client, on a connection of its own. Unless told to, it hides no error by retrying.
+  client::Client Connect(client::Options options = {});
+
   // For requests that the client library would not send.
   std::shared_ptr<grpc::Channel> Channel();
 
+  // One Gemm call, with any metadata. All share a connection.
+  struct RawReply {
+    absl::Status status;
+    std::map<std::string, std::string> trailers;
+  };
+  RawReply RawGemm(const std::map<std::string, std::string>& metadata,
+                   grpc::ClientContext* context = nullptr);
+
+  // What gRPC's health check says.
+  bool Serving();
+
+  // A page from the metrics port.
+  struct Page {
+    int status;
+    std::string body;
+  };
+  Page Get(const std::string& path);
   std::string Scrape();
 
   // The sum of the series with this name and these labels, such as R"(op="gemm")". There must be
   // one.
   double Metric(const std::string& name, const std::vector<std::string>& labels = {});
   double Calls(const std::string& op, const std::string& backend, const std::string& outcome);
+  double Rpcs(const std::string& rpc, const std::string& code);
 
   // The first device's, once it serves.
   pid_t WorkerPid();
@@ -73,6 +92,7 @@ class Served : public testing::Test {
  private:
   std::unique_ptr<ServerProcess> server_;
   std::optional<client::Client> client_;
+  std::shared_ptr<grpc::Channel> channel_;
 };
 
 }  // namespace kernelserve

@@ -29,8 +29,8 @@ std::filesystem::path ProgramFolder() {
 }
 
 absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
-    const std::vector<std::string>& flags) {
-  std::vector<std::string> command = {ProgramFolder() / "kernelserve", "--listen=127.0.0.1:0",
+    const std::vector<std::string>& flags, const std::filesystem::path& programs) {
+  std::vector<std::string> command = {programs / "kernelserve", "--listen=127.0.0.1:0",
                                       "--metrics_listen=127.0.0.1:0", "--devices=cpu",
                                       "--allow_fault_injection"};
   command.insert(command.end(), flags.begin(), flags.end());

@@ -21,7 +21,8 @@ class ServerProcess {
   // `flags` follow, and so override, --devices=cpu and --allow_fault_injection. Waits for the ready
   // line; if the server exits instead, the error holds its exit status and its log.
   static absl::StatusOr<std::unique_ptr<ServerProcess>> Start(
-      const std::vector<std::string>& flags = {});
+      const std::vector<std::string>& flags = {},
+      const std::filesystem::path& programs = ProgramFolder());
   ~ServerProcess();
 
   const std::string& address() const { return address_; }

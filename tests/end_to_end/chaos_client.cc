@@ -1,0 +1,150 @@
+#include "tests/end_to_end/chaos_client.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <stdexcept>
+
+#include "tests/end_to_end/served.h"
+
+namespace kernelserve {
+namespace {
+
+constexpr int64_t kWidth = 64;  // Of the weight, a head, and the vocabulary.
+
+template <typename T>
+void Check(const std::string& what, client::ConstBytes bytes, const std::vector<T>& expected) {
+  if (client::ToVector<T>(bytes) != expected) throw std::runtime_error(what + " is wrong");
+}
+
+template <typename T>
+void Check(const std::string& what, const v1::Tensor& tensor, const std::vector<T>& expected) {
+  Check(what, client::AsBytes(tensor.data()), expected);
+}
+
+// Exact for small integers.
+std::vector<uint16_t> ToBfloat16(const std::vector<float>& values) {
+  std::vector<uint16_t> halves(values.size());
+  std::ranges::transform(values, halves.begin(),
+                         [](float value) { return std::bit_cast<uint32_t>(value) >> 16; });
+  return halves;
+}
+
+}  // namespace
+
+void RunChaosClient(const std::string& address, uint64_t seed) {
+  ChaosClient client(address, seed, std::chrono::seconds(5));
+  client.Round();
+  if (write(STDOUT_FILENO, "!", 1) != 1) _exit(EXIT_FAILURE);
+  while (true) client.Round();
+}
+
+ChaosClient::ChaosClient(const std::string& address, uint64_t seed, std::chrono::seconds lease_ttl)
+    : random_(seed),
+      client_(Must(client::Client::Connect(
+          address, {.timeout = std::chrono::minutes(1), .lease_ttl = lease_ttl, .retries = 0}))),
+      buffer_(Must(client_.CreateBuffer(1 << 16))),
+      weight_values_(SmallIntegers(kWidth * kWidth)),
+      sum_values_(kWidth),
+      weight_(Must(client_.Upload(Floats({kWidth, kWidth}, weight_values_)))),
+      sum_(Must(client_.CreateTensor(v1::DTYPE_FLOAT32, {1, kWidth}))),
+      zeros_(Must(client_.CreateTensor(v1::DTYPE_BFLOAT16, {1, 2, 1, kWidth}))),
+      cache_(Must(client_.CreateTensor(v1::DTYPE_BFLOAT16, {1, 2, 1, kWidth}))) {}
+
+void ChaosClient::Round() {
+  Multiply();
+  Accumulate();
+  Attend();
+  Sample();
+  Check("the weight", Must(weight_.Read()), weight_values_);
+  if (random_() % 8 == 0) ReplaceWeight();
+}
+
+std::vector<client::Filter> ChaosClient::Backends() const {
+  return {{"gemm", gemm_backend_}, {"attention", attention_backend_}, {"sample", sample_backend_}};
+}
+
+std::vector<float> ChaosClient::SmallIntegers(int64_t count) {
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(random_() % 9) - 4;
+  return values;
+}
+
+std::vector<float> ChaosClient::Product(const std::vector<float>& x) const {
+  std::vector<float> product(kWidth);
+  for (int64_t k = 0; k < kWidth; ++k) {
+    for (int64_t n = 0; n < kWidth; ++n) product[n] += x[k] * weight_values_[k * kWidth + n];
+  }
+  return product;
+}
+
+void ChaosClient::Multiply() {
+  const std::vector<float> x = SmallIntegers(kWidth);
+  buffer_.Reset();
+  v1::GemmOp op;
+  *op.mutable_a() = Must(buffer_.Put(v1::DTYPE_FLOAT32, {1, kWidth}, client::AsBytes(x)));
+  *op.mutable_b() = weight_.tensor();
+  *op.mutable_out() = Must(buffer_.Allocate(v1::DTYPE_FLOAT32, {1, kWidth}));
+  gemm_backend_ = Must(client_.Run(op)).backend();
+  Check("a product from " + gemm_backend_, Must(buffer_.Bytes(op.out())), Product(x));
+}
+
+// An op that ran twice, or not at all, would show in the sum.
+void ChaosClient::Accumulate() {
+  const std::vector<float> x = SmallIntegers(kWidth);
+  v1::GemmOp op;
+  *op.mutable_a() = Floats({1, kWidth}, x);
+  *op.mutable_b() = weight_.tensor();
+  *op.mutable_c() = *op.mutable_out() = sum_.tensor();
+  const absl::Status status = client_.Run(op).status();
+  if (absl::IsAborted(status)) {  // The one loss that the server may report.
+    Must(sum_.Write(Floats({1, kWidth}, sum_values_)));
+    return;
+  }
+  Must(status);
+  std::ranges::transform(sum_values_, Product(x), sum_values_.begin(), std::plus());
+  Check("the running sum", Must(sum_.Read()), sum_values_);
+}
+
+// Both keys weigh the same, and their values lie either side of the answer.
+void ChaosClient::Attend() {
+  const std::vector<float> mean = SmallIntegers(kWidth);
+  std::vector<float> values;
+  std::vector<float> expected;
+  for (const float side : {-1.0F, 1.0F}) {
+    for (const float middle : mean) {
+      values.push_back(middle + 8 + side);
+      expected.push_back(middle + 8);
+    }
+  }
+  Must(cache_.Write(client::InlineTensor(v1::DTYPE_BFLOAT16, cache_.tensor().shape(),
+                                         client::AsBytes(ToBfloat16(values)))));
+  v1::AttentionOp op;
+  *op.mutable_q() = *op.mutable_k() = zeros_.tensor();
+  *op.mutable_v() = cache_.tensor();
+  const v1::Result result = Must(client_.Run(op));
+  attention_backend_ = result.backend();
+  Check("attention from " + attention_backend_, result.outputs().at("out"), ToBfloat16(expected));
+}
+
+void ChaosClient::Sample() {
+  std::vector<float> logits = SmallIntegers(kWidth);
+  const auto likeliest = static_cast<int32_t>(random_() % kWidth);
+  logits[likeliest] = 9;
+  v1::SampleOp op;
+  *op.mutable_logits() = Floats({1, kWidth}, logits);
+  op.add_top_k(1);
+  const v1::Result result = Must(client_.Run(op));
+  sample_backend_ = result.backend();
+  Check("a token from " + sample_backend_, result.outputs().at("tokens"), std::vector{likeliest});
+}
+
+void ChaosClient::ReplaceWeight() {
+  weight_ = Must(client_.CreateTensor(v1::DTYPE_FLOAT32, {kWidth, kWidth}));
+  Check("a new tensor", Must(weight_.Read()), std::vector<float>(kWidth * kWidth));
+  weight_values_ = SmallIntegers(kWidth * kWidth);
+  Must(weight_.Write(Floats({kWidth, kWidth}, weight_values_)));
+}
+
+}  // namespace kernelserve

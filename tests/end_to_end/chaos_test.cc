@@ -1,0 +1,207 @@
+// Sixteen clients check every answer while faults of every kind strike, in a seeded order.
+// KERNELSERVE_CHAOS_FAULTS says how many, and KERNELSERVE_CHAOS_SEED picks another order.
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <iostream>
+#include <list>
+#include <random>
+#include <thread>
+
+#include "tests/end_to_end/chaos_client.h"
+#include "tests/end_to_end/served.h"
+#include "tests/support/environment.h"
+#include "tests/support/process_facts.h"
+
+namespace kernelserve {
+namespace {
+
+constexpr int kClients = 16;
+constexpr std::chrono::minutes kLongLease(5);
+
+enum class Strike : uint8_t {
+  kKillWorker,
+  kStopWorker,
+  kFail,
+  kCrash,
+  kCrashTwice,
+  kHang,
+  kKillClient
+};
+constexpr std::array kStrikeNames = {"worker killed",   "worker stopped",        "backend failed",
+                                     "backend crashed", "backend crashed twice", "backend hung",
+                                     "client killed"};
+
+// A ChaosClient on a thread of its own, which ends with one more round.
+class BusyClient {
+ public:
+  BusyClient(const std::string& address, uint64_t seed)
+      : thread_([=, this](const std::stop_token& stop) {
+          try {
+            ChaosClient client(address, seed, kLongLease);
+            for (; !stop.stop_requested(); ++rounds_) client.Round();
+            client.Round();
+          } catch (const std::exception& error) {
+            ADD_FAILURE() << "the client with seed " << seed << ": " << error.what();
+          }
+        }) {}
+
+  int64_t rounds() const { return rounds_; }
+
+ private:
+  std::atomic<int64_t> rounds_ = 0;
+  std::jthread thread_;
+};
+
+class Chaos : public Served, public testing::WithParamInterface<const char*> {
+ protected:
+  void SetUp() override {
+    StartOn(GetParam(), {"--watchdog=2s", "--breaker_delay=100ms", "--breaker_max_delay=200ms"});
+  }
+
+  // Waits until each client has done a round that began after now.
+  static bool AllCarryOn(const std::list<BusyClient>& clients) {
+    std::vector<int64_t> goals;
+    for (const BusyClient& busy : clients) goals.push_back(busy.rounds() + 2);
+    const auto arrived = [](const BusyClient& busy, int64_t goal) { return busy.rounds() >= goal; };
+    return Eventually(
+               [&] { return HasFailure() || std::ranges::equal(clients, goals, arrived); }) &&
+           !HasFailure();
+  }
+
+  void Land(Strike strike, const client::Filter& backend) {
+    switch (strike) {
+      case Strike::kKillWorker:
+        return SignalWorker(SIGKILL);
+      case Strike::kStopWorker:
+        return SignalWorker(SIGSTOP);
+      case Strike::kFail:
+        return Inject(backend, v1::FAULT_FAIL, 1);
+      case Strike::kCrash:
+        return Inject(backend, v1::FAULT_CRASH, 1);
+      case Strike::kCrashTwice:
+        return Inject(backend, v1::FAULT_CRASH, 2);
+      case Strike::kHang:
+        return Inject(backend, v1::FAULT_HANG, 1);
+      case Strike::kKillClient:
+        return KillAClient();
+    }
+  }
+
+  bool HoldsNothing() {
+    return std::ranges::all_of(
+        std::array{"leases", "resident_bytes", "shared_bytes", "calls_in_flight", "queued_bytes",
+                   "queue_depth"},
+        [&](const std::string& name) { return Metric("kernelserve_" + name) == 0; });
+  }
+
+  // A scrape's socket may still be open, so the least of several counts.
+  int64_t FrontDescriptors() {
+    int64_t least = OpenDescriptors(server().pid());
+    for (int i = 0; i < 10; ++i) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      least = std::min(least, OpenDescriptors(server().pid()));
+    }
+    return least;
+  }
+
+  const int64_t seed_ = NumberFromEnvironment("KERNELSERVE_CHAOS_SEED", 1);
+  std::mt19937_64 random_{static_cast<uint64_t>(seed_)};
+
+ private:
+  void SignalWorker(int signal) {
+    const pid_t worker = WorkerPid();
+    kill(worker, signal);
+    EXPECT_TRUE(Eventually([&] { return WorkerPid() != worker; }));
+  }
+
+  // Waits until the fault has struck.
+  void Inject(const client::Filter& backend, v1::Fault fault, uint32_t count) {
+    Must(client().InjectFault(backend, fault, count));
+    EXPECT_TRUE(Eventually([&] {
+      const v1::GetInfoResponse info = Must(client().GetInfo());
+      return std::ranges::all_of(info.devices(0).backends(), [](const v1::BackendInfo& one) {
+        return one.fault() == v1::FAULT_NONE;
+      });
+    }));
+  }
+
+  void KillAClient() {
+    const std::string seed = std::to_string(random_());
+    const char* address = server().address().c_str();
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+    const UniqueFd output(ends[0]);
+    const pid_t pid = fork();
+    if (pid == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      dup2(ends[1], STDOUT_FILENO);
+      execl("/proc/self/exe", "end_to_end_test", kChaosClientFlag, address, seed.c_str(), nullptr);
+      _exit(127);
+    }
+    close(ends[1]);
+    ASSERT_GT(pid, 0);
+    char busy = 0;
+    EXPECT_EQ(read(output.get(), &busy, 1), 1);
+    std::this_thread::sleep_for(std::chrono::microseconds(random_() % 20'000));
+    kill(pid, SIGKILL);
+    int status = 0;
+    waitpid(pid, &status, 0);
+    EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) << "it failed by itself";
+  }
+};
+
+TEST_P(Chaos, NoAnswerIsWrongNoTensorIsLostAndNothingLeaks) {
+  const int64_t faults = NumberFromEnvironment("KERNELSERVE_CHAOS_FAULTS", 2 * kStrikeNames.size());
+  SCOPED_TRACE(absl::StrCat("KERNELSERVE_CHAOS_SEED=", seed_));
+  const int64_t descriptors_at_start = FrontDescriptors();
+  const int64_t memory_at_start = ResidentBytes(server().pid());
+  const std::vector<client::Filter> backends = [&] {
+    ChaosClient scout(server().address(), random_(), kLongLease);
+    scout.Round();
+    return scout.Backends();
+  }();
+
+  std::vector<int> strikes(faults);
+  for (int64_t i = 0; i < faults; ++i) strikes[i] = static_cast<int>(i % kStrikeNames.size());
+  std::ranges::shuffle(strikes, random_);
+  std::list<BusyClient> clients;
+  for (int i = 0; i < kClients; ++i) clients.emplace_back(server().address(), random_());
+  ASSERT_TRUE(AllCarryOn(clients));
+  for (const int strike : strikes) {
+    const client::Filter& backend = backends[random_() % backends.size()];
+    Land(static_cast<Strike>(strike), backend);
+    ASSERT_TRUE(AllCarryOn(clients)) << "after: " << kStrikeNames[strike] << ", " << backend.op;
+  }
+  clients.clear();
+
+  EXPECT_TRUE(Eventually([&] { return HoldsNothing(); }));
+  EXPECT_TRUE(Eventually([&] { return Metric("kernelserve_breaker_state") == 0; }));
+  EXPECT_TRUE(Eventually([&] {
+    return !Maps(WorkerPid(), "kernelserve-buffer") && !Maps(WorkerPid(), "kernelserve-slab");
+  }));
+  EXPECT_TRUE(Eventually([&] { return FrontDescriptors() == descriptors_at_start; }))
+      << FrontDescriptors() << " are open, and at the start " << descriptors_at_start;
+  const int64_t growth = ResidentBytes(server().pid()) - memory_at_start;
+  // The allowance is for the idle threads that gRPC keeps, and their heaps.
+  EXPECT_TRUE(!kMemoryIsMeasurable || growth < 32 << 20) << growth << " bytes";
+
+  std::cout << faults << " faults, "
+            << static_cast<int64_t>(Metric("kernelserve_ops_total", {R"(code="OK")"})) << " ops, "
+            << Metric("kernelserve_ops_total", {R"(code="ABORTED")"}) << " aborted, "
+            << Metric("kernelserve_worker_restarts_total") << " restarts, "
+            << Metric("kernelserve_breaker_trips_total") << " trips; the front grew by "
+            << growth / 1000 << " kB\n";
+  EXPECT_EQ(server().Stop(SIGTERM), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Chaos, testing::Values("cpu", "cuda"),
+                         [](const auto& info) { return std::string(info.param); });
+
+}  // namespace
+}  // namespace kernelserve
