@@ -1,29 +1,107 @@
 #include "server/front/rpc/handler.h"
 
 #include <string>
+#include <utility>
 
+#include "absl/hash/hash.h"
 #include "engine/core/status.h"
+#include "server/front/rpc/metadata.h"
+#include "server/front/rpc/services.h"
 #include "server/wire/known_fields.h"
 #include "server/wire/status.h"
 
 namespace kernelserve {
+namespace {
 
-grpc::Status Handle(grpc::ServerContext& context,
-                    absl::FunctionRef<absl::Status(const Call&)> body) {
-  Call call{.arrival = Clock::now(), .cancelled = [&context] { return context.IsCancelled(); }};
-  const auto& metadata = context.client_metadata();
-  const auto lease = metadata.find({kLeaseMetadataKey.data(), kLeaseMetadataKey.size()});
-  if (lease != metadata.end()) call.lease = {lease->second.data(), lease->second.size()};
-  const absl::Status status = body(call);
+absl::StatusOr<int> PriorityOf(const grpc::ServerContext& context) {
+  constexpr absl::string_view kKey = "kernelserve-priority";
+  const absl::string_view name = Metadata(context, kKey);
+  if (name.empty() || name == "normal") return 0;
+  if (name == "high") return 1;
+  if (name == "low") return -1;
+  return Invalid(kKey, " is ", Quoted(name), "; the choices are low, normal, high");
+}
+
+// Only a live lease counts, or a caller could make up a new owner for each call.
+uint64_t OwnerOf(const grpc::ServerContext& context, absl::string_view lease, Leases& leases) {
+  const absl::Hash<absl::string_view> hash;
+  return !lease.empty() && leases.CheckAlive(lease).ok() ? hash(lease) : hash(context.peer());
+}
+
+// The hint also tells a client that nothing of the call has run.
+absl::Status WithRetryHint(const absl::Status& refusal, std::chrono::milliseconds wait,
+                           grpc::ServerContext& context) {
+  context.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(wait.count()));
+  return {refusal.code(), absl::StrCat(refusal.message(), "; retry in ", wait.count(), " ms")};
+}
+
+grpc::Status Conclude(const FrontParts& front, const Method& method, CallLog::Entry& entry,
+                      const absl::Status& status) {
+  front.rpc_metrics.Record(method, status.code());
+  entry.Finish(status);
   return {static_cast<grpc::StatusCode>(status.code()), CappedMessage(status)};
 }
 
-grpc::Status Handle(grpc::ServerContext& context, const google::protobuf::Message& request,
-                    absl::FunctionRef<absl::Status(const Call&)> body) {
-  return Handle(context, [&](const Call& call) {
+}  // namespace
+
+grpc::Status Handler::Handle(grpc::ServerContext& context, const Message& request,
+                             Body body) const {
+  return HandleUnchecked(context, request, [&](const Call& call) {
     KS_RETURN_IF_ERROR(CheckKnownFields(request));
     return body(call);
   });
 }
+
+grpc::Status Handler::HandleUnchecked(grpc::ServerContext& context, const Message& request,
+                                      Body body) const {
+  return Serve(context, MethodOf(request.GetDescriptor(), /*streams=*/false), request, body);
+}
+
+grpc::Status Handler::Serve(grpc::ServerContext& context, const Method& method,
+                            const Message& request, Body body) const {
+  CallLog::Entry entry(front_.call_log, context, method);
+  const absl::StatusOr<Call> call = Admit(context, method, request);
+  return Conclude(front_, method, entry, call.ok() ? body(*call) : call.status());
+}
+
+grpc::Status Handler::OpenStream(grpc::ServerContext& context, const Method& method,
+                                 Quota::Share& share) const {
+  CallLog::Entry entry(front_.call_log, context, method);
+  const absl::Status status = [&] {
+    KS_RETURN_IF_ERROR(CheckCaller(context, method));
+    absl::StatusOr<Quota::Share> taken = front_.admission.AdmitStream();
+    if (!taken.ok()) return WithRetryHint(taken.status(), front_.admission.RetryHint(), context);
+    share = *std::move(taken);
+    return absl::OkStatus();
+  }();
+  return status.ok() ? grpc::Status::OK : Conclude(front_, method, entry, status);
+}
+
+absl::Status Handler::CheckCaller(const grpc::ServerContext& context, const Method& method) const {
+  const absl::string_view authorization = Metadata(context, "authorization");
+  return method.purpose == Purpose::kAdmin ? front_.access.CheckAdmin(authorization)
+                                           : front_.access.CheckClient(authorization);
+}
+
+absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& method,
+                                    const Message& request) const {
+  KS_RETURN_IF_ERROR(CheckCaller(context, method));
+  Call call{.arrival = Clock::now(),
+            .lease = Metadata(context, kLeaseMetadataKey),
+            .cancelled = [&context] { return context.IsCancelled(); }};
+  if (method.purpose == Purpose::kUpkeep || method.purpose == Purpose::kAdmin) return call;
+  if (front_.drain.begun()) return absl::UnavailableError("the server is stopping");
+  KS_RETURN_IF_ERROR(front_.health.CheckSomeDeviceIsLeft());
+  if (method.purpose == Purpose::kSetUp) return call;
+
+  KS_ASSIGN_OR_RETURN(call.priority, PriorityOf(context));
+  call.owner = OwnerOf(context, call.lease, front_.leases);
+  auto place = front_.admission.Admit(call.owner, static_cast<int64_t>(request.ByteSizeLong()));
+  if (!place.ok()) return WithRetryHint(place.status(), front_.admission.RetryHint(), context);
+  call.admission = *std::move(place);
+  return call;
+}
+
+Drain& Handler::drain() const { return front_.drain; }
 
 }  // namespace kernelserve
