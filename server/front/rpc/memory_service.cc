@@ -29,6 +29,7 @@ class MemoryService final : public v1::Memory::Service, private Handler {
     return Handle(*context, *request, [&](const Call& /*call*/) {
       KS_ASSIGN_OR_RETURN(const Leases::Grant grant, parts_.leases.Create(AskedTtl(*request)));
       response->set_lease_id(grant.id);
+      context->AddInitialMetadata(std::string(kLeaseMetadataKey), grant.id);  // For proxies.
       response->set_ttl_ms(grant.ttl / milliseconds(1));
       return absl::OkStatus();
     });
