@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import select
 import shutil
@@ -17,6 +18,7 @@ from support import PATIENCE_SECONDS, PROGRAMS, ROOT, skip_outside_ci
 
 DEPLOY = ROOT / "deploy"
 SMALL_GEMM = ("gemm", "--a=float32:4x8", "--b=float32:8x4")
+NO_RETRIES = os.environ | {"KERNELSERVE_RETRIES": "0"}
 
 Json = dict[str, Any]
 

@@ -46,7 +46,7 @@ def pool(tmp_path_factory):
         ours = {
             "127.0.0.1:50050": f"fd@{listener.fileno()}",
             "/run/haproxy/kernelserve.sock": f"{folder}/admin",
-            "inter 1s": "inter 200ms\n  timeout check 10s",
+            "inter 1s": "inter 200ms",
         }
         for i, server in enumerate(servers, 1):
             ours[f"127.0.0.1:5005{i}"] = server.address
@@ -54,6 +54,7 @@ def pool(tmp_path_factory):
         config = folder / "haproxy.cfg"
         config.write_text(programs.replaced((DEPLOY / "haproxy.cfg").read_text(), ours))
         command = (programs.tool("haproxy"), "-db", "-f", config)
+        programs.run(*command, "-c", pass_fds=[listener.fileno()])
         stack.enter_context(programs.running(*command, pass_fds=[listener.fileno()]))
         pool = Pool(f"127.0.0.1:{listener.getsockname()[1]}", servers, folder / "admin")
         eventually(pool.admin_socket.exists)
@@ -66,23 +67,32 @@ def wait_for_more_answers(*servers):
     eventually(lambda: all(before + 50 < [server.answered() for server in servers]))
 
 
-def test_draining_a_server_under_load_loses_no_call(pool):
-    one, two, three = pool.servers
-    with programs.load(pool.address, *STATELESS) as load:
-        wait_for_more_answers(one, two, three)
+def stop(pool, index):
+    pool.servers[index].process.send_signal(signal.SIGTERM)
+    assert pool.servers[index].process.wait(PATIENCE_SECONDS) == 0
+    eventually(lambda: pool.stat(NAMES[index], "status") == "DOWN")
 
-        # By HAProxy's own switch.
+
+def test_draining_a_server_under_load_loses_no_call_even_without_retries(pool):
+    one, two, three = pool.servers
+    with programs.load(pool.address, *STATELESS, env=programs.NO_RETRIES) as load:
+        wait_for_more_answers(one, two, three)
         pool.command("set server servers/one state drain")
         eventually(lambda: pool.stat("one", "scur") == "0")
         drained_at = one.answered()
         wait_for_more_answers(two, three)
         assert one.answered() == drained_at
+        stop(pool, 0)
+        wait_for_more_answers(two, three)
+        report = load.finish()
+    assert (report["errors"], report["wrong"]) == ({}, 0)
 
-        # By a signal alone, which HAProxy learns of from /readyz.
-        two.process.send_signal(signal.SIGTERM)
-        assert two.process.wait(PATIENCE_SECONDS) == 0
-        eventually(lambda: pool.stat("two", "status") == "DOWN")
-        wait_for_more_answers(three)
+
+def test_a_signal_alone_loses_no_call(pool):
+    with programs.load(pool.address, *STATELESS) as load:
+        wait_for_more_answers(*pool.servers)
+        stop(pool, 0)
+        wait_for_more_answers(*pool.servers[1:])
         report = load.finish()
     assert (report["errors"], report["wrong"]) == ({}, 0)
 

@@ -11,7 +11,7 @@ import time
 
 import programs
 import pytest
-from programs import SMALL_GEMM, kernelctl
+from programs import NO_RETRIES, SMALL_GEMM, kernelctl
 from support import PATIENCE_SECONDS, PROGRAMS, eventually
 
 TWO_OPS = """
@@ -92,10 +92,9 @@ def test_a_workload_is_mixed_by_its_shares_over_several_servers(server, tmp_path
 
 
 def test_losing_a_server_shows_in_its_own_row(server):
-    no_retries = os.environ | {"KERNELSERVE_RETRIES": "0"}
     with (
         programs.server() as doomed,
-        programs.load(f"{server.address},{doomed.address}", *SMALL_GEMM, env=no_retries) as load,
+        programs.load(f"{server.address},{doomed.address}", *SMALL_GEMM, env=NO_RETRIES) as load,
     ):
         eventually(lambda: doomed.answered() > 10)
         doomed.process.kill()
