@@ -1,3 +1,4 @@
+#include <grpc/grpc.h>
 #include <sys/resource.h>
 
 #include <array>
@@ -57,6 +58,7 @@ absl::Status Serve(int argc, char** argv) {
   const sigset_t stop_signals = BlockStopSignals();
   (void)std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
+  grpc_init();  // Never undone: after a large reply, gRPC takes ten seconds to shut down.
 
   // Before the devices, which are slow to start, so that a mistake here shows at once.
   KS_ASSIGN_OR_RETURN(const Access access, Access::Load(config.security));

@@ -1,11 +1,13 @@
 #include "client/cpp/internal/settings.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <fstream>
+#include <mutex>
 #include <tuple>
 
 #include "absl/strings/ascii.h"
@@ -134,6 +136,10 @@ absl::StatusOr<Settings> Settings::From(const Options& options) {
 }
 
 std::shared_ptr<grpc::Channel> Settings::OpenChannel(const std::string& address) const {
+  // Never undone: after a large request, gRPC takes ten seconds to shut down with its last channel.
+  static std::once_flag once;
+  std::call_once(once, grpc_init);
+
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // The default is 4 MiB.
   // Otherwise a new client shares an old one's socket, or its wait after a failed attempt.
