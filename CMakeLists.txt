@@ -4,6 +4,7 @@ project(kernelserve VERSION 0.1.0 LANGUAGES C CXX)
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/scripts/cmake")
 include(BuildSettings)
 include(Cuda)
+include(Sanitizers)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)

@@ -1,0 +1,288 @@
+// Sends a real server generated ops and requests. Any may be refused, but none may end a process,
+// break a backend, get an unclear error, or touch another lease's memory.
+#include <gmock/gmock.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+
+#include <csignal>
+#include <deque>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "client/cpp/client.h"
+#include "kernelserve/v1/memory.pb.h"
+#include "tests/fuzz/message_mutator.h"
+#include "tests/support/must.h"
+#include "tests/support/server_process.h"
+
+namespace kernelserve {
+namespace {
+
+using absl::StatusCode;
+using google::protobuf::Descriptor;
+using google::protobuf::Message;
+using google::protobuf::MethodDescriptor;
+
+constexpr int kGenerations = 150;
+constexpr int kOpsOfEachKind = 32;
+constexpr int64_t kLeasedBytes = 1 << 19;
+
+std::unique_ptr<Message> New(const Descriptor* type) {
+  return std::unique_ptr<Message>(
+      google::protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
+}
+
+// The messages of one type that have each ended in a new way. They stand in for coverage, which a
+// server in another process does not give.
+class Corpus {
+ public:
+  explicit Corpus(const Descriptor* type) { refused_.push_back({New(type)}); }
+
+  std::unique_ptr<Message> Breed(Dice& dice, MessageMutator& mutator) const {
+    const Entry& parent = PickParent(dice);
+    std::unique_ptr<Message> child = New(parent.message->GetDescriptor());
+    child->CopyFrom(*parent.message);
+    mutator.Repair(*child, parent.error);
+    while (dice.OneIn(accepted_.empty() ? 20 : 4)) mutator.Mutate(*child);
+    return child;
+  }
+
+  void Learn(std::unique_ptr<Message> message, const absl::Status& status) {
+    std::string ending(status.message().substr(0, status.message().find('"')));
+    std::erase_if(ending, [](char letter) { return !absl::ascii_isalpha(letter); });
+    std::vector<const google::protobuf::FieldDescriptor*> fields;
+    message->GetReflection()->ListFields(*message, &fields);
+    if (status.ok()) {
+      for (const auto* field : fields) ending += field->name() + " ";
+      ++successes_;
+    }
+    Entry fresh{std::move(message), std::string(status.message()), fields.size()};
+    if (!status.ok()) recent_.push_back(fresh);
+    if (recent_.size() > kOpsOfEachKind) recent_.pop_front();
+
+    auto& pool = status.ok() ? accepted_ : refused_;
+    const auto [known, is_new] = endings_.try_emplace(ending, pool.size());
+    if (is_new) pool.emplace_back();
+    // Of two that end alike, the smaller has less else wrong with it.
+    Entry& entry = pool[known->second];
+    if (is_new || fresh.fields <= entry.fields) entry = std::move(fresh);
+  }
+
+  int successes() const { return successes_; }
+  size_t endings() const { return endings_.size(); }
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Message> message;
+    std::string error;
+    size_t fields = 0;
+  };
+
+  const Entry& PickParent(Dice& dice) const {
+    if (!accepted_.empty() && dice.OneIn(2)) return accepted_[dice.Below(std::ssize(accepted_))];
+    // A run of repairs gets further than any one, though most of its steps end in no new way.
+    if (!recent_.empty() && !dice.OneIn(accepted_.empty() ? 30 : 2)) {
+      return recent_[dice.Below(std::ssize(recent_))];
+    }
+    return refused_[dice.Below(std::ssize(refused_))];
+  }
+
+  std::vector<Entry> accepted_, refused_;
+  std::deque<Entry> recent_;               // Refused.
+  std::map<std::string, size_t> endings_;  // Each one's place in its pool.
+  int successes_ = 0;
+};
+
+// Each unary RPC, but for those that would take away the fuzzer's own lease, memory or backends.
+std::vector<const MethodDescriptor*> MethodsToFuzz() {
+  const std::set<std::string> left_out = {"InjectFault",  "SetBackendEnabled", "RenewLease",
+                                          "ReleaseLease", "ReleaseBuffer",     "ReleaseTensor"};
+  std::vector<const MethodDescriptor*> methods;
+  for (const Descriptor* message :
+       {v1::GemmRequest::descriptor(), v1::CreateLeaseRequest::descriptor(),
+        v1::GetInfoRequest::descriptor()}) {
+    const google::protobuf::ServiceDescriptor& service = *message->file()->service(0);
+    for (int i = 0; i < service.method_count(); ++i) {
+      const MethodDescriptor* method = service.method(i);
+      if (!method->client_streaming() && !left_out.contains(method->name()))
+        methods.push_back(method);
+    }
+  }
+  return methods;
+}
+
+// A new server, with a lease for the fuzzer and a bystander's tensors on both sides of its memory.
+class Target {
+ public:
+  Target() {
+    v1::CreateLeaseResponse lease;
+    Must(Call("kernelserve.v1.Memory/CreateLease", v1::CreateLeaseRequest(), lease));
+    lease_ = lease.lease_id();
+    AddCanary();
+    v1::CreateTensorRequest tensor_request;
+    tensor_request.set_dtype(v1::DTYPE_INT8);
+    tensor_request.add_shape(kLeasedBytes);
+    Must(Call("kernelserve.v1.Memory/CreateTensor", tensor_request, tensor_));
+    AddCanary();
+    v1::CreateBufferRequest buffer_request;
+    buffer_request.set_size_bytes(kLeasedBytes);
+    Must(Call("kernelserve.v1.Memory/CreateBuffer", buffer_request, buffer_));
+  }
+
+  MessageMutator::Vocabulary Vocabulary() const {
+    const std::string& resident = tensor_.tensor().resident_id();
+    return {buffer_.buffer_id(),
+            resident,
+            {"", "", "cpu", "cpu", "reference", "reference", "cpu:0", "cuda", "gemm", "%n\n\u202e",
+             std::string(9000, 'x'), buffer_.buffer_id(), resident,
+             canaries_[0].tensor().resident_id()}};
+  }
+
+  absl::Status Call(const std::string& rpc, const Message& request, Message& response) {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(2));
+    if (!lease_.empty()) context.AddMetadata("kernelserve-lease", lease_);
+    const grpc::Slice bytes(request.SerializeAsString());
+    const auto call =
+        stub_.PrepareUnaryCall(&context, "/" + rpc, grpc::ByteBuffer(&bytes, 1), &queue_);
+    grpc::ByteBuffer reply;
+    grpc::Status status;
+    call->StartCall();
+    call->Finish(&reply, &status, this);
+    void* tag = nullptr;
+    bool ok = false;
+    queue_.Next(&tag, &ok);
+    if (grpc::Slice whole; status.ok() && reply.DumpToSingleSlice(&whole).ok()) {
+      EXPECT_TRUE(response.ParseFromArray(whole.begin(), static_cast<int>(whole.size())));
+    }
+    return {static_cast<StatusCode>(status.error_code()), status.error_message()};
+  }
+
+  void ExpectUnharmed() {
+    EXPECT_EQ(Must(bystander_.GetInfo()).devices(0).worker_restarts(), 0);
+    for (const v1::Breaker& breaker : Must(bystander_.GetBreakers())) {
+      EXPECT_EQ(breaker.trips(), 0) << breaker.ShortDebugString();
+    }
+    for (const client::ResidentTensor& canary : canaries_) {
+      EXPECT_TRUE(Must(canary.Read()).data() == canary_bytes_);
+    }
+  }
+
+  void Stop() {
+    EXPECT_EQ(server_->Stop(SIGTERM), 0);
+    if (testing::Test::HasFailure()) std::cerr << "The server's log:\n" << server_->Log();
+  }
+
+ private:
+  void AddCanary() {
+    canaries_.push_back(Must(bystander_.Upload(client::InlineTensor(
+        v1::DTYPE_INT8, {std::ssize(canary_bytes_)}, client::AsBytes(canary_bytes_)))));
+  }
+
+  static std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(-1);
+    return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  }
+
+  const std::unique_ptr<ServerProcess> server_ = Must(ServerProcess::Start(
+      {"--max_op_flops=1e7", "--max_tensor_bytes=1000000", "--max_shared_bytes=100000000",
+       "--max_resident_bytes=100000000", "--max_scratch_bytes=100000000", "--default_lease_ttl=1h",
+       "--cpu_threads=2"}));
+  const client::Client bystander_ = Must(client::Client::Connect(server_->address()));
+  const std::string canary_bytes_ = std::string(4096, 'c');
+  std::vector<client::ResidentTensor> canaries_;
+  grpc::GenericStub stub_{OpenChannel(server_->address())};
+  grpc::CompletionQueue queue_;
+  std::string lease_;
+  v1::CreateTensorResponse tensor_;
+  v1::CreateBufferResponse buffer_;
+};
+
+void ExpectAFairEnding(const Message& request, const absl::Status& status) {
+  const std::set refusals = {StatusCode::kInvalidArgument, StatusCode::kNotFound,
+                             StatusCode::kFailedPrecondition, StatusCode::kResourceExhausted,
+                             StatusCode::kUnimplemented};
+  EXPECT_TRUE(status.ok() || (refusals.contains(status.code()) && !status.message().empty() &&
+                              status.message().size() < 1000))
+      << status << "\nfor " << request.GetTypeName() << " "
+      << request.ShortDebugString().substr(0, 4000);
+}
+
+class Fuzzer {
+ public:
+  explicit Fuzzer(Dice& dice) : dice_(dice), mutator_(dice, target_.Vocabulary()) {}
+
+  void Run() {
+    for (int i = 0; i < kGenerations && !testing::Test::HasFailure(); ++i) {
+      for (int kind = 0; kind < v1::Op::descriptor()->field_count(); ++kind) {
+        SendOps(*v1::Op::descriptor()->field(kind));
+      }
+      for (const MethodDescriptor* method : MethodsToFuzz()) SendRequest(*method);
+      target_.ExpectUnharmed();
+    }
+    target_.Stop();
+    for (int kind = 0; kind < v1::Op::descriptor()->field_count(); ++kind) {
+      const auto& field = *v1::Op::descriptor()->field(kind);
+      const Corpus& corpus = CorpusOf(field.message_type());
+      std::cout << "  " << field.name() << ": " << corpus.successes() << " of "
+                << kGenerations * kOpsOfEachKind << " ran, " << corpus.endings() << " endings\n";
+    }
+  }
+
+  Corpus& CorpusOf(const Descriptor* type) {
+    return corpora_.try_emplace(type, type).first->second;
+  }
+
+ private:
+  void SendOps(const google::protobuf::FieldDescriptor& kind) {
+    Corpus& corpus = CorpusOf(kind.message_type());
+    std::vector<std::unique_ptr<Message>> ops;
+    v1::ExecuteRequest request;
+    for (int i = 0; i < kOpsOfEachKind; ++i) {
+      ops.push_back(corpus.Breed(dice_, mutator_));
+      v1::Op::GetReflection()->MutableMessage(request.add_ops(), &kind)->CopyFrom(*ops.back());
+    }
+    v1::ExecuteResponse response;
+    ASSERT_EQ(target_.Call("kernelserve.v1.Kernels/Execute", request, response), absl::OkStatus());
+    ASSERT_EQ(response.results_size(), kOpsOfEachKind);
+    for (int i = 0; i < kOpsOfEachKind; ++i) {
+      const absl::Status status = client::ToStatus(response.results(i));
+      ExpectAFairEnding(*ops[i], status);
+      corpus.Learn(std::move(ops[i]), status);
+    }
+  }
+
+  void SendRequest(const MethodDescriptor& method) {
+    Corpus& corpus = CorpusOf(method.input_type());
+    std::unique_ptr<Message> request = corpus.Breed(dice_, mutator_);
+    const absl::Status status = target_.Call(method.service()->full_name() + "/" + method.name(),
+                                             *request, *New(method.output_type()));
+    ExpectAFairEnding(*request, status);
+    corpus.Learn(std::move(request), status);
+  }
+
+  Dice& dice_;
+  Target target_;
+  MessageMutator mutator_;
+  std::map<const Descriptor*, Corpus> corpora_;
+};
+
+TEST(Fuzz, Requests) {
+  std::map<const Descriptor*, int> successes = {{v1::AttentionOp::descriptor(), 0},
+                                                {v1::GemmOp::descriptor(), 0},
+                                                {v1::SampleOp::descriptor(), 0}};
+  RunCampaign([&](Dice& dice) {
+    Fuzzer fuzzer(dice);
+    fuzzer.Run();
+    for (auto& [type, count] : successes) count += fuzzer.CorpusOf(type).successes();
+  });
+  for (const auto& [type, count] : successes) {
+    EXPECT_GT(count, 0) << "no " << type->name() << " got past validation, so little was tested";
+  }
+}
+
+}  // namespace
+}  // namespace kernelserve

@@ -1,0 +1,5 @@
+add_library(kernelserve_visible_notification OBJECT notification.cc)
+target_link_libraries(kernelserve_visible_notification PRIVATE absl::synchronization)
+if(KERNELSERVE_SANITIZE STREQUAL "thread")
+  target_link_libraries(kernelserve PRIVATE kernelserve_visible_notification)
+endif()

@@ -1,0 +1,109 @@
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+
+#include "absl/strings/str_format.h"
+#include "tests/service_bench/measurements.h"
+
+namespace kernelserve::service_bench {
+namespace {
+
+constexpr int64_t kCopyBytes = 256 << 20;
+
+double GigabytesEachSecond(absl::FunctionRef<void()> copy) {
+  copy();  // Maps and pins the pages.
+  std::vector<double> seconds(9);
+  for (double& one : seconds) one = SecondsFor(copy);
+  return kCopyBytes / Median(seconds) / 1e9;
+}
+
+// The CUDA runtime is loaded by name, so that this program builds and starts without it.
+template <typename... Arguments>
+void CallCuda(const char* name, Arguments... arguments) {
+  static void* const runtime = [] {
+    for (const char* file :
+         {"libcudart.so.13", "/usr/local/cuda/lib64/libcudart.so.13", "libcudart.so"}) {
+      if (void* library = dlopen(file, RTLD_NOW)) return library;
+    }
+    throw std::runtime_error("cannot load libcudart; name its folder in LD_LIBRARY_PATH");
+  }();
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(runtime, name));
+  if (function == nullptr) throw std::runtime_error(std::string("libcudart has no ") + name);
+  if (const int error = function(arguments...); error != 0) {
+    throw std::runtime_error(absl::StrFormat("%s gave error %d", name, error));
+  }
+}
+
+double PinnedCopyRate(const std::string& device) {
+  constexpr int kHostToDevice = 1;
+  constexpr size_t kBytes = kCopyBytes;
+  void* from = nullptr;
+  void* to = nullptr;
+  CallCuda("cudaSetDevice", std::stoi(device.substr(device.find(':') + 1)));
+  CallCuda("cudaMallocHost", &from, kBytes);
+  CallCuda("cudaMalloc", &to, kBytes);
+  const double rate =
+      GigabytesEachSecond([&] { CallCuda("cudaMemcpy", to, from, kBytes, kHostToDevice); });
+  CallCuda("cudaFree", to);
+  CallCuda("cudaFreeHost", from);
+  return rate;
+}
+
+double HostCopyRate(client::ConstBytes from) {
+  std::vector<std::byte> to(from.size());
+  void* (*volatile copy)(void*, const void*, size_t) = std::memcpy;  // Or it would be left out.
+  return GigabytesEachSecond([&] { copy(to.data(), from.data(), from.size()); });
+}
+
+}  // namespace
+
+std::vector<Row> MeasureUpload(const Rig& rig) {
+  client::SharedBuffer buffer = Must(rig.client().CreateBuffer(kCopyBytes));
+  std::ranges::fill(buffer.bytes(), std::byte{7});
+  const v1::Tensor source = Must(buffer.Allocate(v1::DTYPE_INT8, {kCopyBytes}));
+  const auto resident = Must(rig.client().CreateTensor(v1::DTYPE_INT8, {kCopyBytes}));
+  const double rate = GigabytesEachSecond([&] { Must(resident.Write(source)); });
+  std::byte last{};
+  Must(resident.ReadBytes(kCopyBytes - 1, {&last, 1}));
+  if (last != std::byte{7}) throw std::runtime_error("the upload did not arrive");
+
+  const bool on_gpu = rig.settings().on_gpu();
+  return {{"256 MiB through shared memory to the device", "GB/s", rate,
+           on_gpu ? "cudaMemcpy from pinned memory" : "memcpy",
+           on_gpu ? PinnedCopyRate(resident.device()) : HostCopyRate(buffer.bytes())}};
+}
+
+std::vector<Row> MeasureAttention(const Rig& rig) {
+  const std::vector<int64_t> shape = rig.settings().on_gpu()
+                                         ? std::vector<int64_t>{8, 4096, 16, 128}
+                                         : std::vector<int64_t>{1, 512, 4, 64};
+  std::vector<client::ResidentTensor> tensors;
+  const auto keep = [&](client::ResidentTensor tensor) {
+    return tensors.emplace_back(std::move(tensor)).tensor();
+  };
+  std::vector<v1::AttentionOp> ops(2);
+  *ops[0].mutable_q() = keep(rig.RandomTensor(shape));
+  *ops[0].mutable_k() = keep(rig.RandomTensor(shape));
+  *ops[0].mutable_v() = keep(rig.RandomTensor(shape));
+  ops[1] = ops[0];
+  for (v1::AttentionOp& op : ops)
+    *op.mutable_out() = keep(Must(rig.client().CreateTensor(v1::DTYPE_BFLOAT16, shape)));
+
+  // The calls in flight go first, so that the kernel alone does not get a cooler GPU.
+  const double seconds = rig.settings().seconds;
+  const double rate = ClosedLoopRate(2, seconds, [&](int i) { Must(rig.client().Run(ops[i])); });
+  std::vector<double> kernel_seconds;
+  std::string backend;
+  ClosedLoopRate(1, seconds / 2, [&](int /*index*/) {
+    const v1::Result result = Must(rig.client().Run(ops[0]));
+    kernel_seconds.push_back(result.timing().kernel_seconds());
+    backend = result.backend();
+  });
+  const double alone = Median(kernel_seconds);
+  return {{absl::StrFormat("Attention of %.1f ms on %s, two calls in flight", alone * 1e3, backend),
+           "ops/s", rate, "the kernel alone, by the device's clock", 1 / alone}};
+}
+
+}  // namespace kernelserve::service_bench
