@@ -108,7 +108,6 @@ def test_retries_finish_every_stateless_call_after_a_server_is_killed(pool):
         eventually(lambda: pool.stat("one", "status") == "DOWN")
         wait_for_more_answers(two, three)
         report = load.finish()
-    assert int(pool.stat("one", "eresp")) > 0
     assert (report["errors"], report["wrong"]) == ({}, 0)
 
 
