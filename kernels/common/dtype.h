@@ -16,12 +16,36 @@ enum class DType : uint8_t {
   kFloat8E4M3,
   kFloat8E5M2,
   kInt8,
-  kBool
+  kBool,
+  kUInt8,
+  kUInt64,
+  // These share bytes, with the first element in the lowest bits.
+  kInt4,
+  kFloat4E2M1,
+  kBit
 };
+
+KS_HOST_DEVICE constexpr bool IsFloat8(DType dtype) {
+  return dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2;
+}
 
 // One byte that a scale multiplies.
 KS_HOST_DEVICE constexpr bool IsQuantized(DType dtype) {
-  return dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2 || dtype == DType::kInt8;
+  return IsFloat8(dtype) || dtype == DType::kInt8;
+}
+
+KS_HOST_DEVICE constexpr bool IsSubByte(DType dtype) { return dtype >= DType::kInt4; }
+
+// Those whose products are summed in int32.
+KS_HOST_DEVICE constexpr bool IsSmallInteger(DType dtype) {
+  return dtype == DType::kInt8 || dtype == DType::kInt4 || dtype == DType::kBit;
+}
+
+KS_HOST_DEVICE constexpr int ElementBits(DType dtype) {
+  if (dtype == DType::kFloat16 || dtype == DType::kBFloat16) return 16;
+  if (dtype == DType::kFloat32 || dtype == DType::kInt32) return 32;
+  if (IsSubByte(dtype)) return dtype == DType::kBit ? 1 : 4;
+  return dtype == DType::kUInt64 ? 64 : 8;
 }
 
 // Kernels keep shapes and strides in arrays of this length.

@@ -54,7 +54,7 @@ KS_HOST_DEVICE float Dequantize(DType dtype, uint8_t bits) {
 }
 
 // To int8 it rounds and saturates, and NaN gives 0.
-KS_HOST_DEVICE uint8_t Quantize(DType dtype, float value) {
+KS_HOST_DEVICE uint8_t ToQuantized(DType dtype, float value) {
   if (dtype == DType::kFloat8E4M3) return Float8E4M3::FromFloat(value);
   if (dtype == DType::kFloat8E5M2) return Float8E5M2::FromFloat(value);
   if (std::isnan(value)) return 0;
@@ -69,7 +69,7 @@ KS_HOST_DEVICE float LoadNumber(DType dtype, const void* data, int64_t index) {
 
 KS_HOST_DEVICE void StoreNumber(DType dtype, void* data, int64_t index, float value) {
   if (IsQuantized(dtype)) {
-    static_cast<uint8_t*>(data)[index] = Quantize(dtype, value);
+    static_cast<uint8_t*>(data)[index] = ToQuantized(dtype, value);
   } else {
     StoreFloat(dtype, data, index, value);
   }

@@ -7,6 +7,13 @@
 #define KS_HOST_DEVICE inline
 #endif
 
+// Keeps a GPU thread's small arrays in registers.
+#ifdef __CUDA_ARCH__
+#define KS_UNROLL _Pragma("unroll")
+#else
+#define KS_UNROLL
+#endif
+
 namespace kernelserve {
 
 template <typename T>

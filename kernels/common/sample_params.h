@@ -101,6 +101,8 @@ struct SampleParams {
   PositionsView draft_probs;             // [batch, positions - 1, vocabulary]
   bool penalizes = false;                // Whether a penalty is set that a token could earn.
 
+  TableView<uint64_t> seeds, offsets;  // [batch]; they replace those in `rows`.
+
   // Whether tokens are drawn from anything but the logits as they came.
   KS_HOST_DEVICE bool Adjusts() const {
     return logit_bias.present() || token_mask.present() || penalizes;

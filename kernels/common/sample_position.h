@@ -15,7 +15,8 @@ struct SamplePosition {
 
   KS_HOST_DEVICE SampleRow Options() const {
     SampleRow options = p.rows[row];
-    options.offset += position;
+    options.seed = p.seeds.ValueOr(row, options.seed);
+    options.offset = p.offsets.ValueOr(row, options.offset) + position;
     return options;
   }
 

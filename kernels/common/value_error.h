@@ -23,6 +23,14 @@ enum class ValueError : uint8_t {
   kMaskLacksKeys,
   kPageId,
   kCacheFull,
+  kGroupIndex,
+  kGroupOrder,
+  kSparseMask,
+  kExpertLogit,
+  kGroupOffset,
+  kSlot,
+  kGatherIndex,
+  kPosition,
 };
 
 // Where a kernel reports a ValueError. Of several, the lowest index is kept, so the report does not

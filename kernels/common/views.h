@@ -1,11 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
-#include "kernels/common/dtype.h"
+#include "kernels/common/any_element.h"
 #include "kernels/common/host_device.h"
 
-// Tensors as attention kernels index them. Strides are in elements, and may be 0 or negative. None
+// Tensors as kernels index them. Strides are in elements, and may be 0 or negative. None
 // owns its data, and an absent one has dtype kNone.
 namespace kernelserve {
 
@@ -65,6 +66,22 @@ struct TableView {
 };
 using IndexView = TableView<int32_t>;
 using FloatsView = TableView<float>;
+
+using BatchDims = std::array<int64_t, kMaxRank - 2>;
+
+// A batch of matrices. Strides are in elements; 0 broadcasts, and they may be negative. Not owned.
+struct MatrixView {
+  void* data = nullptr;
+  DType dtype = DType::kNone;
+  BatchDims batch_strides = {};
+  int64_t row_stride = 0, column_stride = 0;
+
+  KS_HOST_DEVICE bool present() const { return dtype != DType::kNone; }
+  KS_HOST_DEVICE int64_t Offset(int64_t row, int64_t column) const {
+    return row * row_stride + column * column_stride;
+  }
+  KS_HOST_DEVICE void Advance(int64_t elements) { data = Advanced(data, dtype, elements); }
+};
 
 // Where a sequence's keys are in a pool of pages.
 struct Paging {

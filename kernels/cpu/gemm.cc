@@ -4,8 +4,9 @@
 //           columns that stay in the L1 cache. Packing widens the values and drops the strides.
 // Skinny    With a few rows of a, and b stored along k as weights are, transposing b would cost
 //           more than the arithmetic. Each element is then one dot product.
+// Integers  A slice's sums are exact in float32, and move to int32 after it.
 // Epilogue  One row at a time, from the tile's float32 sums.
-// Scratch   320 KiB for each thread.
+// Scratch   512 KiB for each thread.
 #include "kernels/cpu/gemm.h"
 
 #include <algorithm>
@@ -27,6 +28,7 @@ constexpr int64_t kSkinnyDepth = 2048;
 
 struct Scratch {
   std::array<float, kTileRows * kTileColumns> sums;
+  std::array<int32_t, kTileRows * kTileColumns> integer_sums;
   std::array<float, kTileRows * kSliceDepth> a;
   std::array<float, kSliceDepth * kRegisterColumns> b;
 };
@@ -68,19 +70,22 @@ class OutputTile {
   OutputTile(const GemmParams& params, const Plan& plan, int64_t task, Scratch& scratch)
       : p_(params),
         scratch_(scratch),
-        matrix_(task / plan.RowTiles(p_) / plan.ColumnTiles(p_)),
         rows_(Clipped(task % plan.RowTiles(p_) * plan.tile_rows, plan.tile_rows, p_.m)),
         columns_(Clipped(task / plan.RowTiles(p_) % plan.ColumnTiles(p_) * plan.tile_columns,
                          plan.tile_columns, p_.n)),
-        stride_(RoundUp(columns_.count, kVectorFloats)) {}
+        stride_(RoundUp(columns_.count, kVectorFloats)) {
+    p_.Select(task / plan.RowTiles(p_) / plan.ColumnTiles(p_));
+  }
 
   void Compute() {
     std::fill_n(scratch_.sums.data(), rows_.count * stride_, 0.0F);
-    if (p_.m <= kSkinnyRows && p_.b.row_stride == 1) {
+    if (p_.sums_integers) return SumIntegers();
+    if (p_.m <= kSkinnyRows && (p_.b.row_stride == 1 || p_.packed.present())) {
       for (int64_t k = 0; k < p_.k; k += kSkinnyDepth) AddDots(Clipped(k, kSkinnyDepth, p_.k));
     } else {
       for (int64_t k = 0; k < p_.k; k += kSliceDepth) AddSlice(Clipped(k, kSliceDepth, p_.k));
     }
+    if (p_.a_scale.present() || p_.b_scale.present()) return FinishEach(scratch_.sums.data());
     Finish();
   }
 
@@ -88,22 +93,71 @@ class OutputTile {
   Block Part(const MatrixView& view, Span rows, Span columns) const {
     return {.data = view.data,
             .dtype = view.dtype,
-            .offset = p_.BatchOffset(view, matrix_) + rows.first * view.row_stride +
-                      columns.first * view.column_stride,
+            .offset = view.Offset(rows.first, columns.first),
             .row_stride = view.row_stride,
             .column_stride = view.column_stride,
             .rows = rows.count,
             .columns = columns.count};
   }
 
+  static bool LoadsInBlocks(const MatrixView& view, const ScaleView& scale) {
+    return view.present() && !IsSubByte(view.dtype) && !scale.varies_with_k();
+  }
+
+  void LoadA(Span depth, int64_t stride) {
+    if (LoadsInBlocks(p_.a, p_.a_scale) && p_.packed.layout.columns != Columns::kPermuted)
+      return LoadBlock(Part(p_.a, rows_, depth), scratch_.a.data(), stride);
+    for (int row = 0; row < rows_.count; ++row) {
+      for (int k = 0; k < depth.count; ++k)
+        scratch_.a[row * stride + k] = p_.A(rows_.first + row, depth.first + k);
+    }
+  }
+
+  // For a b that does not load in blocks.
+  void LoadColumn(int64_t column, Span depth, float* to, int64_t stride) const {
+    if (!p_.packed.present() || p_.sums_integers) {
+      for (int k = 0; k < depth.count; ++k) to[k * stride] = p_.B(depth.first + k, column);
+      return;
+    }
+    for (int first = 0; first < depth.count; first += 8) {
+      const std::array<float, 8> weights = p_.packed.EightAt(column, depth.first + first);
+      for (int k = first; k < std::min(first + 8, depth.count); ++k)
+        to[k * stride] = weights[k - first];
+    }
+  }
+
+  void SumIntegers() {
+    const int count = rows_.count * stride_;
+    std::fill_n(scratch_.integer_sums.data(), count, 0);
+    for (int64_t k = 0; k < p_.k; k += kSliceDepth) {
+      AddSlice(Clipped(k, kSliceDepth, p_.k));
+      for (int i = 0; i < count; ++i)
+        scratch_.integer_sums[i] += static_cast<int32_t>(std::exchange(scratch_.sums[i], 0));
+    }
+    FinishEach(scratch_.integer_sums.data());
+  }
+
+  template <typename Sum>
+  void FinishEach(const Sum* sums) const {
+    for (int row = 0; row < rows_.count; ++row) {
+      for (int i = 0; i < columns_.count; ++i)
+        p_.Finish(rows_.first + row, columns_.first + i, sums[row * stride_ + i]);
+    }
+  }
+
   void AddSlice(Span depth) {
-    LoadBlock(Part(p_.a, rows_, depth), scratch_.a.data(), depth.count);
+    LoadA(depth, depth.count);
     for (int column = 0; column < columns_.count; column += kRegisterColumns) {
       const Span strip = Clipped(columns_.first + column, kRegisterColumns, p_.n);
       const int width = RoundUp(strip.count, kVectorFloats);
       // Stale bytes in the padding could be subnormal, and slow.
       if (strip.count < width) std::fill_n(scratch_.b.data(), depth.count * width, 0.0F);
-      LoadBlock(Part(p_.b, depth, strip), scratch_.b.data(), width);
+      if (LoadsInBlocks(p_.b, p_.b_scale)) {
+        LoadBlock(Part(p_.b, depth, strip), scratch_.b.data(), width);
+      } else {
+        for (int i = 0; i < strip.count; ++i)
+          LoadColumn(strip.first + i, depth, scratch_.b.data() + i, width);
+      }
       Multiply({.a = scratch_.a.data(),
                 .a_row_stride = depth.count,
                 .b = scratch_.b.data(),
@@ -118,12 +172,16 @@ class OutputTile {
   }
 
   void AddDots(Span depth) {
-    LoadBlock(Part(p_.a, rows_, depth), scratch_.a.data(), kSkinnyDepth);
+    LoadA(depth, kSkinnyDepth);
     Block weights = Part(p_.b, depth, {columns_.first, 1});
     std::swap(weights.rows, weights.columns);
     std::swap(weights.row_stride, weights.column_stride);
     for (int column = 0; column < columns_.count; ++column) {
-      LoadBlock(weights, scratch_.b.data(), 0);
+      if (LoadsInBlocks(p_.b, p_.b_scale)) {
+        LoadBlock(weights, scratch_.b.data(), 0);
+      } else {
+        LoadColumn(columns_.first + column, depth, scratch_.b.data(), 1);
+      }
       for (int64_t row = 0; row < rows_.count; ++row) {
         scratch_.sums[row * stride_ + column] +=
             Dot(scratch_.a.data() + row * kSkinnyDepth, scratch_.b.data(), depth.count);
@@ -157,9 +215,8 @@ class OutputTile {
     }
   }
 
-  const GemmParams& p_;
+  GemmParams p_;  // Of the tile's matrix.
   Scratch& scratch_;
-  int64_t matrix_;
   Span rows_, columns_;
   int stride_;  // Of the sums.
 };
@@ -168,6 +225,10 @@ class OutputTile {
 
 int64_t CpuWorkspaceBytes(const GemmParams& params, const ThreadPool& pool) {
   return Plan(params, pool).threads * int64_t{sizeof(Scratch)};
+}
+
+int64_t LargestGemmWorkspaceBytes(const ThreadPool& pool) {
+  return pool.size() * int64_t{sizeof(Scratch)};
 }
 
 void RunOnCpu(const GemmParams& params, ThreadPool& pool, void* workspace) {

@@ -9,6 +9,8 @@ namespace kernelserve {
 
 int64_t CpuWorkspaceBytes(const GemmParams& params, const ThreadPool& pool);
 
+int64_t LargestGemmWorkspaceBytes(const ThreadPool& pool);
+
 // Takes every valid op, and returns when it is done. `workspace` is 64-byte aligned.
 void RunOnCpu(const GemmParams& params, ThreadPool& pool, void* workspace);
 

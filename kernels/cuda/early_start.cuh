@@ -21,17 +21,34 @@ __device__ __forceinline__ void AwaitLastKernel() {
 #endif
 }
 
+// For a kernel with nothing to do beforehand.
+__device__ __forceinline__ void TakeTurnInStream() {
+  LetNextKernelStart();
+  AwaitLastKernel();
+}
+
+struct BlockShape {
+  BlockShape(int threads, int shared_bytes = 0) : threads(threads), shared_bytes(shared_bytes) {}
+  int threads, shared_bytes;
+};
+
 // For a kernel that calls AwaitLastKernel.
 template <typename... Parameters>
-cudaError_t LaunchEarly(void (*kernel)(Parameters...), dim3 grid, int threads, cudaStream_t stream,
-                        std::type_identity_t<Parameters>... arguments) {
+cudaError_t LaunchEarly(void (*kernel)(Parameters...), dim3 grid, BlockShape block,
+                        cudaStream_t stream, std::type_identity_t<Parameters>... arguments) {
   cudaFuncAttributes built;
   if (const cudaError_t error = cudaFuncGetAttributes(&built, kernel)) return error;
+  if (block.shared_bytes > built.maxDynamicSharedSizeBytes) {
+    const cudaError_t error = cudaFuncSetAttribute(
+        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, block.shared_bytes);
+    if (error != cudaSuccess) return error;
+  }
   cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early_start.val.programmaticStreamSerializationAllowed = 1;
   // Code that was built for an older card lacks the wait, even when it runs on a newer one.
   const cudaLaunchConfig_t config{.gridDim = grid,
-                                  .blockDim = dim3(threads),
+                                  .blockDim = dim3(block.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(block.shared_bytes),
                                   .stream = stream,
                                   .attrs = &early_start,
                                   .numAttrs = built.ptxVersion >= 90 ? 1U : 0U};

@@ -4,9 +4,9 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "kernels/common/attention_params.h"
-#include "kernels/common/gemm_params.h"
 #include "kernels/common/sequence.h"
 
 // Each function queues work on `stream`, and never allocates or waits. It returns launch errors
@@ -42,11 +42,6 @@ struct BackwardScratch {
 [[nodiscard]] cudaError_t LaunchGenericAttentionBackward(const AttentionBackwardParams& params,
                                                          BackwardScratch scratch,
                                                          cudaStream_t stream);
-[[nodiscard]] cudaError_t LaunchGenericGemm(const GemmParams& params, cudaStream_t stream);
-
-// Finishes a GEMM from `product`, which is a @ b as dense float32 [batch, m, n].
-[[nodiscard]] cudaError_t LaunchGemmEpilogue(const GemmParams& params, const float* product,
-                                             cudaStream_t stream);
 
 // Attention on the tensor cores of sm_80 and later. These need q in float16 or bfloat16, or
 // quantised; head sizes that are multiples of 8, up to kFlashMaxHeadDim; contiguous channels in
@@ -80,6 +75,14 @@ struct StridedCopyParams {
   std::array<int64_t, kMaxRank> shape = {}, from_strides = {}, to_strides = {};  // Sizes above 0.
 };
 [[nodiscard]] cudaError_t LaunchStridedCopy(StridedCopyParams params, cudaStream_t stream);
+
+// Many small copies in one launch, between any memory that the GPU can address.
+struct ByteCopy {
+  const void* from;
+  void* to;
+  int64_t bytes;
+};
+[[nodiscard]] cudaError_t LaunchByteCopies(std::span<const ByteCopy> copies, cudaStream_t stream);
 
 // A kernel that traps, which ruins the CUDA context as any faulty kernel would.
 [[nodiscard]] cudaError_t LaunchTrap(cudaStream_t stream);

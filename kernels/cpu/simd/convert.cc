@@ -182,7 +182,7 @@ void StoreLine(const float* from, const Line& to) {
   } else if (to.dtype == DType::kBFloat16) {
     StoreAs<uint16_t>(from, to, [](float value) { return FloatToBFloat16(value); });
   } else if (IsQuantized(to.dtype)) {
-    StoreAs<uint8_t>(from, to, [&](float value) { return Quantize(to.dtype, value); });
+    StoreAs<uint8_t>(from, to, [&](float value) { return ToQuantized(to.dtype, value); });
   } else if (to.stride == 1) {
     std::copy_n(from, to.count, static_cast<float*>(to.data) + to.offset);
   } else {

@@ -3,9 +3,8 @@
 // Split-KV attention on mma.sync, for queries so short that reading k and v is all that matters.
 // schedule.h defines the words.
 //
-// Plan     Each block adds up the batch's work and finds its own share, so the host reads no
-// length. Tiles    About 16 KiB each of k and v, through a ring that cp.async fills. Two blocks
-// share a
+// Plan     Each block adds up the batch's work and finds its share, so the host reads no length.
+// Tiles    About 16 KiB each of k and v, through a ring that cp.async fills. Two blocks share a
 //          multiprocessor, so one streams while the other is between pieces.
 // Warps    4. They split a piece's rows if it has enough of them, and otherwise each tile's keys.
 //          At the end they meet in the ring's memory.
@@ -201,7 +200,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #if __CUDA_ARCH__ < 800
   __trap();
 #else
-  LetNextKernelStart();
+  TakeTurnInStream();
   extern __shared__ __align__(128) std::byte shared_memory[];
   auto& state = *reinterpret_cast<BlockState*>(shared_memory);
   auto* const ring_memory = reinterpret_cast<float*>(shared_memory + sizeof(BlockState));
@@ -238,7 +237,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 // For each shared piece that a block of Decode had, a block here finishes an equal part of that
 // stream's rows.
 __global__ void __launch_bounds__(kThreads) MergeSharedStreams(const __grid_constant__ Job job) {
-  AwaitLastKernel();
+  TakeTurnInStream();
   const SharedPieces& pieces = job.shared_pieces[blockIdx.x];
   const Piece piece = blockIdx.y == 0 ? pieces.continued : pieces.started;
   if (piece.kind == Piece::Kind::kNone) return;

@@ -46,10 +46,7 @@ cudaError_t LaunchDecode(Job job, cudaStream_t stream) {
                       multiprocessor_bytes / kBlocksPerMultiprocessor - kReservedSharedBytes -
                           int{sizeof(BlockState)} - S::kParkedBytes);
   const int bytes = SharedBytes<S>(job.ring.stages * job.ring.stage_bytes);
-  error = cudaFuncSetAttribute(Decode<S>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-  if (error != cudaSuccess) return error;
-  Decode<S><<<job.schedule.blocks(), kThreads, bytes, stream>>>(job);
-  return cudaGetLastError();
+  return LaunchEarly(Decode<S>, job.schedule.blocks(), {kThreads, bytes}, stream, job);
 }
 
 template <int kElementBytes>

@@ -6,8 +6,8 @@
 #include "kernels/common/attention_head.h"
 #include "kernels/cuda/decode/records.cuh"
 #include "kernels/cuda/decode/shape.cuh"
-#include "kernels/cuda/decode/widen.cuh"
 #include "kernels/cuda/flash/mma.cuh"
+#include "kernels/cuda/widen_pair.cuh"
 
 namespace kernelserve::decode {
 

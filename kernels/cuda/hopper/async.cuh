@@ -97,6 +97,16 @@ __device__ __forceinline__ void CopyBox(uint32_t to, const CUtensorMap& map, int
       : "memory");
 }
 
+// Both addresses and `bytes` are multiples of 16.
+__device__ __forceinline__ void CopyBytes(uint32_t to, const void* from, int bytes,
+                                          Barrier landed) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(landed.address)
+      : "memory");
+}
+
 __device__ __forceinline__ void PrefetchBox(const CUtensorMap& map, int channel, Corner corner) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
                "r"(channel), "r"(corner.token), "r"(corner.head), "r"(corner.batch));

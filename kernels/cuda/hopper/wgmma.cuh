@@ -83,38 +83,43 @@ template <>
 struct Spelling<__nv_fp8_e4m3> {
   static constexpr char kTypes[] = "k32.f32.e4m3.e4m3";
 };
-template <int kOperandsThatMayTranspose, bool kTransposeB>
+template <int kOperandsThatMayTranspose, bool kTransposeA, bool kTransposeB>
 struct Transposes {
   static constexpr char kFlags[] = {kOperandsThatMayTranspose > 0 ? ',' : ' ',
-                                    kOperandsThatMayTranspose > 1 ? '0' : ' ',
+                                    kOperandsThatMayTranspose > 1 ? '0' + kTransposeA : ' ',
                                     kOperandsThatMayTranspose > 1 ? ',' : ' ',
                                     kOperandsThatMayTranspose > 0 ? '0' + kTransposeB : ' ', '\0'};
 };
 
 // The instruction names each of its registers, so each width needs its own text.
-#define KS_NAMES_64                                                                            \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, " \
-  "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define KS_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define KS_NAMES_32 KS_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define KS_NAMES_64 \
+  KS_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define KS_NAMES_80 KS_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define KS_NAMES_128                                                                        \
   KS_NAMES_80                                                                               \
   ", %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, " \
   "%57, %58, %59, %60, %61, %62, %63"
+#define KS_NAMES_192                                                                        \
+  KS_NAMES_128                                                                              \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, " \
+  "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define KS_NAMES_256                                                                           \
-  KS_NAMES_128                                                                                 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "    \
-  "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, " \
-  "%99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, "  \
-  "%114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+  KS_NAMES_192                                                                                 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, "   \
+  "%111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
+  "%126, %127"
 #define KS_EIGHT(i)                                                                           \
   "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
       "+f"(d[i + 6]), "+f"(d[i + 7])
-#define KS_SUMS_64 KS_EIGHT(0), KS_EIGHT(8), KS_EIGHT(16), KS_EIGHT(24)
+#define KS_SUMS_16 KS_EIGHT(0)
+#define KS_SUMS_32 KS_SUMS_16, KS_EIGHT(8)
+#define KS_SUMS_64 KS_SUMS_32, KS_EIGHT(16), KS_EIGHT(24)
 #define KS_SUMS_80 KS_SUMS_64, KS_EIGHT(32)
 #define KS_SUMS_128 KS_SUMS_80, KS_EIGHT(40), KS_EIGHT(48), KS_EIGHT(56)
-#define KS_SUMS_256                                                                  \
-  KS_SUMS_128, KS_EIGHT(64), KS_EIGHT(72), KS_EIGHT(80), KS_EIGHT(88), KS_EIGHT(96), \
-      KS_EIGHT(104), KS_EIGHT(112), KS_EIGHT(120)
+#define KS_SUMS_192 KS_SUMS_128, KS_EIGHT(64), KS_EIGHT(72), KS_EIGHT(80), KS_EIGHT(88)
+#define KS_SUMS_256 KS_SUMS_192, KS_EIGHT(96), KS_EIGHT(104), KS_EIGHT(112), KS_EIGHT(120)
 #define KS_WGMMA(N, TYPES, B, ADD, FLAGS, A0, A1, A2, A3)                                         \
   if constexpr (kColumns == N && kInRegisters) {                                                  \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "%" #TYPES " {" KS_NAMES_##N              \
@@ -132,17 +137,21 @@ struct Transposes {
   } else
 
 // Starts sums = a b, plus the old sums if kAdd, over 32 bytes of the shared dimension. That runs
-// along b's rows in memory, or down them if kTransposeB.
-template <typename T, bool kAdd, bool kTransposeB, int kColumns, typename A>
+// along b's rows in memory, or down them if kTransposeB; likewise for a.
+template <typename T, bool kAdd, bool kTransposeB, bool kTransposeA = false, int kColumns,
+          typename A>
 __device__ __forceinline__ void Multiply(Sums<kColumns>& sums, const A& a, Descriptor b) {
   constexpr bool kInRegisters = std::is_same_v<A, Fragment>;
   static_assert(sizeof(T) == 2 || !kTransposeB);
-  using Flags = Transposes<sizeof(T) == 1 ? 0 : 2 - kInRegisters, kTransposeB>;
+  using Flags = Transposes<sizeof(T) == 1 ? 0 : 2 - kInRegisters, kTransposeA, kTransposeB>;
   float(&d)[kColumns / 2] = sums.values;
   // clang-format off
+  KS_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
+  KS_WGMMA(32, 16, 17, 18, 19, 20, 21, 22, 23)
   KS_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
   KS_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
   KS_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
+  KS_WGMMA(192, 96, 97, 98, 99, 100, 101, 102, 103)
   KS_WGMMA(256, 128, 129, 130, 131, 132, 133, 134, 135)
   { static_assert(kColumns == 0, "add this width"); }
   // clang-format on

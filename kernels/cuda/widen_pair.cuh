@@ -6,7 +6,7 @@
 
 #include "kernels/common/dtype.h"
 
-namespace kernelserve::decode {
+namespace kernelserve {
 
 __device__ __forceinline__ uint32_t HalfFma(uint32_t pair, uint32_t factors, uint32_t addends) {
   uint32_t result;
@@ -45,4 +45,4 @@ __device__ __forceinline__ uint32_t WidenPair(uint32_t word) {
   }
 }
 
-}  // namespace kernelserve::decode
+}  // namespace kernelserve

@@ -1,0 +1,100 @@
+#include "kernels/cpu/step_ops.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+
+namespace kernelserve {
+namespace {
+
+// An element takes about as long as this many FLOPs of vector arithmetic.
+constexpr double kFlopsPerElement = 100;
+
+template <typename Body>
+void ForEach(ThreadPool& pool, int64_t items, int64_t elements_in_item, Body body) {
+  const int64_t run = std::max<int64_t>(4096 / std::max<int64_t>(elements_in_item, 1), 1);
+  const int64_t tasks = CeilDiv(items, run);
+  if (tasks == 0) return;
+  const double flops =
+      kFlopsPerElement * static_cast<double>(items) * static_cast<double>(elements_in_item);
+  pool.Run(tasks, pool.ThreadsFor(tasks, flops), [&](int64_t task, int /*thread*/) {
+    for (int64_t item = task * run; item < std::min((task + 1) * run, items); ++item) body(item);
+  });
+}
+
+}  // namespace
+
+void RunOnCpu(const MapParams& p, ThreadPool& pool, ErrorRecord& errors) {
+  ForEach(pool, p.Items(), MapParams::kRun, [&](int64_t item) { p.Do(item, errors); });
+}
+
+void RunOnCpu(const QuantizeParams& p, ThreadPool& pool, ErrorRecord& errors) {
+  const auto set_scales = [&](bool clear) {
+    ForEach(pool, p.scales.Items(), MapParams::kRun,
+            [&](int64_t item) { p.SetScales(item, clear); });
+  };
+  if (p.limit != 0) {
+    set_scales(/*clear=*/true);
+    ForEach(pool, p.divide.Items(), MapParams::kRun, [&](int64_t item) {
+      const MapParams::Place place = p.divide.Locate(item);
+      const std::atomic_ref scale(
+          static_cast<uint32_t*>(p.divide.b.data)[p.divide.OffsetInB(place, place.column)]);
+      const uint32_t largest = p.LargestIn(place);
+      for (uint32_t seen = scale.load();
+           largest > seen && !scale.compare_exchange_weak(seen, largest);) {
+      }
+    });
+    set_scales(/*clear=*/false);
+  }
+  RunOnCpu(p.divide, pool, errors);
+}
+
+void RunOnCpu(const RowParams& p, ThreadPool& pool, ErrorRecord& /*errors*/) {
+  ForEach(pool, p.rows, 3 * p.shape[0],
+          [&](int64_t row) { RowWorker<SingleElements, 1, LoneThread>(p, row, {}).Run(); });
+}
+
+void RunOnCpu(const RopeParams& p, ThreadPool& pool, ErrorRecord& errors) {
+  if (!p.Check(0, 1, errors)) return;
+  ForEach(pool, p.Items(), int64_t{p.heads + 2 * p.append.heads} * p.head_dim, [&](int64_t item) {
+    std::array<float, kMostRotaryChannels> turns;
+    TokenRotator<SingleElements, LoneThread>(p, item, {}, turns.data()).Run();
+  });
+}
+
+void RunOnCpu(const RouteParams& p, ThreadPool& pool, ErrorRecord& errors) {
+  // Indices are kept here, since a client could rewrite an output in shared memory.
+  const int slots = p.tokens * p.top_k;
+  std::vector<int32_t> chosen(slots);
+  RouteParams own = p;
+  own.chosen = {chosen.data(), DType::kInt32, p.top_k, 1};
+  ForEach(pool, p.tokens, int64_t{p.experts} * p.top_k,
+          [&](int64_t token) { own.Route(static_cast<int>(token), LoneThread(), errors); });
+  std::vector<int32_t> next(p.experts + 1);
+  for (const int32_t expert : chosen) ++next[expert + 1];
+  p.offsets[0] = 0;
+  for (int expert = 0; expert < p.experts; ++expert) {
+    p.counts[expert] = next[expert + 1];
+    p.offsets[expert + 1] = next[expert + 1] += next[expert];
+  }
+  for (int slot = 0; slot < slots; ++slot) {
+    p.chosen.At(slot / p.top_k, slot % p.top_k) = chosen[slot];
+    p.order[next[chosen[slot]]++] = slot;
+  }
+}
+
+void RunOnCpu(const PackParams& p, ThreadPool& pool, ErrorRecord& errors) {
+  std::memset(p.to.codes, 0, PackedBytes(p.to.layout));
+  for (int phase = 0; phase < PackParams::kPhases; ++phase) {
+    const bool walks_a_row = phase == PackParams::kSort || phase == PackParams::kFactors;
+    ForEach(pool, p.Items(phase), walks_a_row ? p.to.layout.k / 8 : 8,
+            [&](int64_t item) { p.Do(phase, item, errors); });
+  }
+}
+
+void RunOnCpu(const UnpackParams& p, ThreadPool& pool, ErrorRecord& /*errors*/) {
+  ForEach(pool, p.Items(), 8, [&](int64_t item) { p.Do(item); });
+}
+
+}  // namespace kernelserve

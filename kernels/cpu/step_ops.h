@@ -1,0 +1,21 @@
+#pragma once
+
+#include "kernels/common/map_params.h"
+#include "kernels/common/moe_params.h"
+#include "kernels/common/packing.h"
+#include "kernels/common/rope_params.h"
+#include "kernels/common/row_params.h"
+#include "kernels/cpu/thread_pool.h"
+
+// Ops whose arithmetic all devices share. These only hand it out to threads, and need no workspace.
+namespace kernelserve {
+
+void RunOnCpu(const MapParams& params, ThreadPool& pool, ErrorRecord& errors);
+void RunOnCpu(const QuantizeParams& params, ThreadPool& pool, ErrorRecord& errors);
+void RunOnCpu(const RowParams& params, ThreadPool& pool, ErrorRecord& errors);
+void RunOnCpu(const RopeParams& params, ThreadPool& pool, ErrorRecord& errors);
+void RunOnCpu(const RouteParams& params, ThreadPool& pool, ErrorRecord& errors);
+void RunOnCpu(const PackParams& params, ThreadPool& pool, ErrorRecord& errors);
+void RunOnCpu(const UnpackParams& params, ThreadPool& pool, ErrorRecord& errors);
+
+}  // namespace kernelserve

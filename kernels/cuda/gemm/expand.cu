@@ -1,0 +1,110 @@
+// Rewrites an operand, or its scales, in the form that a faster kernel needs. A thread writes eight
+// elements along k.
+#include "kernels/cuda/early_start.cuh"
+#include "kernels/cuda/eight_elements.cuh"
+#include "kernels/cuda/gemm/launch.h"
+#include "kernels/cuda/team.cuh"
+
+namespace kernelserve {
+namespace {
+
+using Io = EightElements;
+
+__global__ void __launch_bounds__(kThreadLoopThreads)
+    ExpandWeight(const __grid_constant__ PackedView weight, MatrixView to, bool normalized) {
+  TakeTurnInStream();
+  const int64_t column = (int64_t{blockIdx.y} * kThreadLoopThreads + threadIdx.x) * Io::kWidth;
+  if (column >= to.row_stride) return;
+  Io::Values values = weight.EightAt(blockIdx.x, column);
+  if (normalized) {
+    const float inverse = 1 / weight.factors[blockIdx.x];
+#pragma unroll
+    for (int i = 0; i < Io::kWidth; ++i) values[i] *= inverse;
+  }
+  Io::Store(to.dtype, to.data, blockIdx.x * to.row_stride + column, values);
+}
+
+// `copies` says that the elements keep their bits, and `in_runs` that they also lie in aligned
+// runs.
+__global__ void __launch_bounds__(kThreadLoopThreads)
+    Expand(const __grid_constant__ GemmParams p, const __grid_constant__ Expansion e, bool copies,
+           bool in_runs) {
+  TakeTurnInStream();
+  if (e.tile_count != nullptr && *e.tile_count == 0) return;
+  const MatrixView& from = e.of_b ? p.b : p.a;
+  const int64_t rows = e.of_b ? p.n : p.m, runs = e.to.row_stride / Io::kWidth;
+  const bool rows_are_neighbours = (e.of_b ? from.column_stride : from.row_stride) == 1;
+  ForEachThreadItem(rows * runs, [&](int64_t item) {
+    const int64_t row = rows_are_neighbours ? item % rows : item / runs;
+    const int64_t first = (rows_are_neighbours ? item / rows : item - row * runs) * Io::kWidth;
+    const int64_t source = e.order.present() ? e.order[row] / e.top_k : row;
+    const int64_t to = row * e.to.row_stride + first;
+    const auto offset = [&](int64_t k) {
+      return e.of_b ? from.Offset(k, source) : from.Offset(source, k);
+    };
+    if (in_runs)
+      return Io::StoreRaw(from.dtype, e.to.data, to,
+                          Io::Load(from.dtype, from.data, offset(first)));
+    if (copies) {
+      uint64_t bytes = 0;
+#pragma unroll
+      for (int i = 0; i < Io::kWidth; ++i) {
+        if (first + i < p.k)
+          bytes |= uint64_t{static_cast<const uint8_t*>(from.data)[offset(first + i)]} << 8 * i;
+      }
+      static_cast<uint64_t*>(e.to.data)[to / Io::kWidth] = bytes;
+      return;
+    }
+    const float scale = e.whole_scale ? p.a_scale.OfSum(source) : 1;
+    Io::Values values;
+#pragma unroll
+    for (int i = 0; i < Io::kWidth; ++i)
+      values[i] = first + i >= p.k ? 0
+                  : e.of_b         ? p.B(first + i, source)
+                                   : p.A(source, first + i) * scale;
+    Io::Store(e.to.dtype, e.to.data, to, values);
+  });
+}
+
+__global__ void TabulateScales(const __grid_constant__ ScaleView scales, ScaleTable table) {
+  TakeTurnInStream();
+  ForEachThreadItem(table.matrices * table.blocks * table.rows, [&](int64_t item) {
+    const int64_t row = item % table.rows, block = item / table.rows % table.blocks;
+    const int64_t matrix = item / table.rows / table.blocks;
+    float scale = 1;
+    if (scales.present() && row * table.step < table.real_rows) {
+      scale = static_cast<const float*>(
+          scales.data)[matrix * scales.batch_strides[0] +
+                       scales.Offset(row * table.step >> scales.row_shift, block)];
+    }
+    table.data[(matrix * table.blocks + block) * table.block_stride + row * table.row_stride] =
+        scale;
+  });
+}
+
+}  // namespace
+
+cudaError_t LaunchExpand(const GemmParams& p, const Expansion& e, cudaStream_t stream) {
+  const int64_t runs = e.to.row_stride / Io::kWidth;
+  if (e.of_b && p.packed.present() && !p.sums_integers) {
+    return LaunchEarly(ExpandWeight, dim3(p.n, CeilDiv<int64_t>(runs, kThreadLoopThreads)),
+                       kThreadLoopThreads, stream, p.packed, e.to, e.normalized);
+  }
+  const MatrixView& from = e.of_b ? p.b : p.a;
+  const ScaleView& scale = e.of_b ? p.b_scale : p.a_scale;
+  const bool same = from.dtype == e.to.dtype && p.packed.layout.columns != Columns::kPermuted &&
+                    !(e.whole_scale ? scale.present() : scale.varies_with_k());
+  const bool in_runs = same && (e.of_b ? from.row_stride : from.column_stride) == 1 &&
+                       (e.of_b ? from.column_stride : from.row_stride) % 8 == 0 &&
+                       p.k == e.to.row_stride && reinterpret_cast<uintptr_t>(from.data) % 16 == 0;
+  return LaunchEarly(Expand, ThreadLoopGrid((e.of_b ? p.n : p.m) * runs), kThreadLoopThreads,
+                     stream, p, e, same && IsQuantized(from.dtype), in_runs);
+}
+
+cudaError_t LaunchTabulateScales(const ScaleView& scales, const ScaleTable& table,
+                                 cudaStream_t stream) {
+  return LaunchEarly(TabulateScales, ThreadLoopGrid(table.matrices * table.blocks * table.rows),
+                     kThreadLoopThreads, stream, scales, table);
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,107 @@
+// The steps around a mixture of experts' products. All their indices stay on the device.
+#include "kernels/cuda/early_start.cuh"
+#include "kernels/cuda/gemm/launch.h"
+#include "kernels/cuda/team.cuh"
+
+namespace kernelserve {
+namespace {
+
+constexpr int kBlockThreads = 1024, kScatterThreads = 256;
+
+__global__ void RouteTokens(const __grid_constant__ RouteParams p, ErrorRecord* errors) {
+  TakeTurnInStream();
+  ForEachWarpItem(p.tokens, [&](int token, int /*lane*/) { p.Route(token, WarpTeam(), *errors); });
+}
+
+// A block finds where its expert's slots start, and then lists them in order.
+__global__ void __launch_bounds__(kBlockThreads) SortSlots(const __grid_constant__ RouteParams p) {
+  __shared__ int of_warps[kWarpSize];
+  TakeTurnInStream();
+  const int expert = blockIdx.x, slots = p.tokens * p.top_k;
+  const auto chosen = [&](int slot) { return p.chosen.At(slot / p.top_k, slot % p.top_k); };
+  int earlier = 0;
+  for (int slot = threadIdx.x; slot < slots; slot += kBlockThreads)
+    earlier += chosen(slot) < expert;
+  const int start = BlockTeam::Reduce(earlier, [](int a, int b) { return a + b; });
+
+  int next = start;
+  const int warp = threadIdx.x / kWarpSize, lane = WarpTeam::lane();
+  for (int first = 0; first < slots; first += kBlockThreads) {
+    const int slot = first + threadIdx.x;
+    const bool own = slot < slots && chosen(slot) == expert;
+    const unsigned owners = __ballot_sync(kWholeWarp, own);
+    if (lane == 0) of_warps[warp] = __popc(owners);
+    const int found = __syncthreads_count(own);
+    const int before = SumOverLanes<kWarpSize>(lane < warp ? of_warps[lane] : 0);
+    if (own) p.order[next + before + __popc(owners & ((1U << lane) - 1))] = slot;
+    next += found;
+    __syncthreads();
+  }
+  if (threadIdx.x != 0) return;
+  if (expert == 0) p.offsets[0] = 0;
+  p.counts[expert] = next - start;
+  p.offsets[expert + 1] = next;
+}
+
+__global__ void __launch_bounds__(kBlockThreads)
+    PlanGroups(const __grid_constant__ GroupedParams p, RowTiles tiles, int* rows,
+               ErrorRecord* errors) {
+  __shared__ int count;
+  TakeTurnInStream();
+  const int slots = p.order.present() ? static_cast<int>(p.gemm.m) : 0;
+  if (threadIdx.x == 0) count = 0;
+  for (int slot = threadIdx.x; slot < slots; slot += kBlockThreads) rows[slot] = INT32_MAX;
+  bool sound = true;
+  for (int i = threadIdx.x; i <= p.experts; i += kBlockThreads) sound &= p.CheckOffset(i, *errors);
+  __syncthreads();
+  for (int row = threadIdx.x; row < slots; row += kBlockThreads) {
+    const int slot = p.order[row];
+    const int other = slot >= 0 && slot < slots ? atomicMin(rows + slot, row) : row;
+    if (other == INT32_MAX) continue;
+    errors->Report(ValueError::kSlot, max(row, other), slot);
+    sound = false;
+  }
+  if (__syncthreads_and(sound)) {
+    for (int expert = threadIdx.x; expert < p.experts; expert += kBlockThreads) {
+      const int end = p.offsets[expert + 1];
+      int first = p.offsets[expert];
+      RowTile* tile = tiles.table + atomicAdd(&count, CeilDiv(end - first, tiles.height));
+      for (; first < end; first += tiles.height)
+        *tile++ = {expert, first, min(tiles.height, end - first)};
+    }
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) *tiles.count = count;
+}
+
+__global__ void Scatter(const __grid_constant__ GroupedParams p, const float* products,
+                        const int* rows, const int* tile_count) {
+  TakeTurnInStream();
+  if (*tile_count == 0) return;
+  for (int64_t column = blockIdx.y * kScatterThreads + threadIdx.x; column < p.gemm.n;
+       column += gridDim.y * kScatterThreads) {
+    p.Scatter(blockIdx.x, column, products, rows);
+  }
+}
+
+}  // namespace
+
+cudaError_t LaunchRoute(const RouteParams& p, ErrorRecord* errors, cudaStream_t stream) {
+  const cudaError_t error =
+      LaunchEarly(RouteTokens, WarpLoopGrid(p.tokens), kWarpLoopThreads, stream, p, errors);
+  return error != cudaSuccess ? error : LaunchEarly(SortSlots, p.experts, kBlockThreads, stream, p);
+}
+
+cudaError_t LaunchPlanGroups(const GroupedParams& p, const RowTiles& tiles, int* rows,
+                             ErrorRecord* errors, cudaStream_t stream) {
+  return LaunchEarly(PlanGroups, 1, kBlockThreads, stream, p, tiles, rows, errors);
+}
+
+cudaError_t LaunchScatter(const GroupedParams& p, const float* products, const int* rows,
+                          const int* tile_count, cudaStream_t stream) {
+  const dim3 grid(p.gemm.m / p.top_k,
+                  std::min<int64_t>(CeilDiv<int64_t>(p.gemm.n, kScatterThreads), 64));
+  return LaunchEarly(Scatter, grid, kScatterThreads, stream, p, products, rows, tile_count);
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,142 @@
+// Elementwise ops and gathers. A thread takes runs of 8 elements, two at a time if they are
+// vectors.
+#include "kernels/cuda/early_start.cuh"
+#include "kernels/cuda/eight_elements.cuh"
+#include "kernels/cuda/small/launch.h"
+#include "kernels/cuda/team.cuh"
+
+namespace kernelserve {
+namespace {
+
+constexpr int kRunsAtOnce = 2;
+
+__global__ void MapElements(const __grid_constant__ MapParams p, int64_t items,
+                            ErrorRecord* errors) {
+  TakeTurnInStream();
+  ForEachThreadItem(items, [&](int64_t item) { p.Do(item, *errors); });
+}
+
+__host__ __device__ bool HasOneBForEachRun(const MapParams& p) {
+  return p.b.strides[0] == 0 || p.b_shifts[0] != 0;
+}
+
+template <bool kGathers>
+__global__ void __launch_bounds__(kThreadLoopThreads)
+    MapVectors(const __grid_constant__ MapParams p, uint32_t items, ErrorRecord* errors) {
+  using Io = EightElements;
+  TakeTurnInStream();
+  Io::Raw a[kRunsAtOnce] = {}, b[kRunsAtOnce] = {};
+  int64_t to[kRunsAtOnce];
+  bool wanted[kRunsAtOnce];
+#pragma unroll
+  for (int run = 0; run < kRunsAtOnce; ++run) {
+    const uint32_t item = (blockIdx.x * kRunsAtOnce + run) * kThreadLoopThreads + threadIdx.x;
+    const MapParams::Place place = p.Locate(item);
+    const int64_t of_b = p.OffsetInB(place, place.column);
+    int64_t from = place.a + place.column;
+    to[run] = place.out + place.column;
+    wanted[run] = item < items && (!kGathers || p.Follow(of_b, from, *errors));
+    if (!wanted[run]) continue;
+    a[run] = Io::Load(p.a.dtype, p.a.data, from);
+    if (kGathers || p.b.data == nullptr) continue;
+    if (HasOneBForEachRun(p)) {
+      b[run].low.x = __float_as_uint(LoadFloat(p.b.dtype, p.b.data, of_b));
+    } else {
+      b[run] = Io::Load(p.b.dtype, p.b.data, of_b);
+    }
+  }
+#pragma unroll
+  for (int run = 0; run < kRunsAtOnce; ++run) {
+    if (!wanted[run]) continue;
+    if constexpr (kGathers) {
+      Io::StoreRaw(p.out.dtype, p.out.data, to[run], a[run]);
+    } else {
+      Io::Values values = Io::Widen(p.a.dtype, a[run]), right;
+      if (HasOneBForEachRun(p)) {
+#pragma unroll
+        for (int i = 0; i < Io::kWidth; ++i) right[i] = __uint_as_float(b[run].low.x);
+      } else {
+        right = Io::Widen(p.b.dtype, b[run]);
+      }
+      // With the kind known inside it, each loop is free of branches.
+      const auto apply = [&](auto function) {
+#pragma unroll
+        for (int i = 0; i < Io::kWidth; ++i) values[i] = function(values[i], right[i]);
+      };
+      if (p.kind <= MapKind::kMultiply) {
+        apply([&](float x, float y) { return p.Combine(x, y); });
+      } else if (p.kind == MapKind::kScale) {
+        apply([&](float x, float /*y*/) { return x * p.alpha; });
+      } else if (p.kind == MapKind::kDivide) {
+        apply([](float x, float y) { return x / y; });
+      } else if (p.activation == Activation::kSilu) {
+        apply([](float x, float y) { return Activate(Activation::kSilu, x) * y; });
+      } else {
+        apply([&](float x, float y) { return Activate(p.activation, x) * y; });
+      }
+      Io::Store(p.out.dtype, p.out.data, to[run], values);
+    }
+  }
+}
+
+__global__ void SetScales(const __grid_constant__ QuantizeParams p, int64_t items, bool clear) {
+  TakeTurnInStream();
+  ForEachThreadItem(items, [&](int64_t item) { p.SetScales(item, clear); });
+}
+
+__global__ void FindLargest(const __grid_constant__ QuantizeParams p, int64_t items) {
+  TakeTurnInStream();
+  ForEachThreadItem(items, [&](int64_t item) {
+    const MapParams::Place place = p.divide.Locate(item);
+    uint32_t* const scale =
+        static_cast<uint32_t*>(p.divide.b.data) + p.divide.OffsetInB(place, place.column);
+    // Most runs raise nothing, and a read is far cheaper than a contended atomic.
+    if (const uint32_t largest = p.LargestIn(place); largest > __ldcg(scale))
+      atomicMax(scale, largest);
+  });
+}
+
+bool IsNumber(DType dtype) {
+  return IsQuantized(dtype) || dtype == DType::kFloat32 || ElementBits(dtype) == 16;
+}
+
+}  // namespace
+
+bool FitsVectors(const MapParams& p) {
+  const bool gathers = p.kind == MapKind::kGather;
+  return p.shape[0] % MapParams::kRun == 0 && p.Items() <= INT32_MAX && HasAlignedRuns(p.a) &&
+         HasAlignedRuns(p.out) && (HasOneBForEachRun(p) || (!gathers && HasAlignedRuns(p.b))) &&
+         (gathers ? p.gather_stride % 8 == 0 : IsNumber(p.a.dtype) && IsNumber(p.out.dtype));
+}
+
+bool FitsVectors(const QuantizeParams& p) { return FitsVectors(p.divide); }
+
+cudaError_t LaunchSmall(const MapParams& p, const SmallLaunch& launch) {
+  const int64_t items = p.Items();
+  if (!launch.vectors) {
+    return LaunchEarly(MapElements, ThreadLoopGrid(items), kThreadLoopThreads, launch.stream, p,
+                       items, launch.errors);
+  }
+  return LaunchEarly(
+      p.kind == MapKind::kGather ? MapVectors<true> : MapVectors<false>,
+      CeilDiv<int64_t>(std::max<int64_t>(items, 1), kRunsAtOnce * kThreadLoopThreads),
+      kThreadLoopThreads, launch.stream, p, items, launch.errors);
+}
+
+cudaError_t LaunchSmall(const QuantizeParams& p, const SmallLaunch& launch) {
+  const auto set_scales = [&](bool clear) {
+    return LaunchEarly(SetScales, ThreadLoopGrid(p.scales.Items()), kThreadLoopThreads,
+                       launch.stream, p, p.scales.Items(), clear);
+  };
+  if (p.limit != 0) {
+    if (const cudaError_t error = set_scales(/*clear=*/true)) return error;
+    if (const cudaError_t error =
+            LaunchEarly(FindLargest, ThreadLoopGrid(p.divide.Items()), kThreadLoopThreads,
+                        launch.stream, p, p.divide.Items()))
+      return error;
+    if (const cudaError_t error = set_scales(/*clear=*/false)) return error;
+  }
+  return LaunchSmall(p.divide, launch);
+}
+
+}  // namespace kernelserve
