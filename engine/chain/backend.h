@@ -67,6 +67,15 @@ class AnyBackend {
   // After NotReady, starts the missing work in the background. May be called again meanwhile.
   virtual void Prepare(const Op& op) = 0;
 
+  // For an accepted op in place(): a name for the shapes that are tuned together, if there is
+  // anything to tune, and the names of the ways to run it, the default first. The backend takes the
+  // one that the device's choices hold for the class.
+  virtual std::string TuningClass(const Op& /*op*/) const { return {}; }
+  virtual std::vector<std::string> Candidates(const Op& /*op*/) const { return {}; }
+
+  // False if a recording of Run could outlast something that it needs.
+  virtual bool CanBeRecorded() const { return true; }
+
   // For an accepted op.
   virtual int64_t WorkspaceBytes(const Op& op) const = 0;
 
@@ -78,7 +87,9 @@ class AnyBackend {
 template <typename OpType>
 class Backend : public AnyBackend {
  public:
-  absl::string_view op_name() const final { return OpType::kName; }
+  explicit Backend(absl::string_view op_name = NamesOf<OpType>()[0]) : op_name_(op_name) {}
+
+  absl::string_view op_name() const final { return op_name_; }
 
   Verdict Check(const Op& op, const CheckContext& context) const final {
     return CheckOp(std::get<OpType>(op), context);
@@ -96,6 +107,8 @@ class Backend : public AnyBackend {
   virtual void PrepareOp(const OpType& /*op*/) {}
   virtual int64_t WorkspaceFor(const OpType& /*op*/) const { return 0; }
   virtual absl::Status RunOp(const OpType& op, const RunContext& context) = 0;
+
+  absl::string_view op_name_;
 };
 
 // Each op's backends are tried in the order in which they stand here.

@@ -29,11 +29,11 @@ Fault InjectedFault::Take() {
   return left == 0 ? Fault::kNone : fault_.load();
 }
 
-void RunNote::ExpectWork(double seconds_of_arithmetic, double bytes) {
+Duration RunNote::Longest(double seconds_of_arithmetic, double bytes) {
   constexpr double kSlowestBytesPerSecond = 5e7;
-  constexpr double kYear = 3e7;
+  constexpr double kMonth = 3e6;
   const double seconds = seconds_of_arithmetic + bytes / kSlowestBytesPerSecond;
-  busy_until.store(Clock::now() + FromSeconds(std::min(seconds, kYear)));
+  return FromSeconds(std::min(seconds, kMonth));
 }
 
 absl::StatusOr<int> DeviceTable::Register(absl::string_view op, absl::string_view backend,

@@ -10,6 +10,7 @@
 #include "engine/chain/breaker.h"
 #include "engine/chain/shared_text.h"
 #include "engine/core/clock.h"
+#include "engine/core/device.h"
 
 // Everything about a device's backends that must outlast the process that runs them. It holds only
 // lock-free atomics and no pointers, so a server can keep it in shared memory.
@@ -39,12 +40,13 @@ class ResettableCounter {
 struct BackendStats {
   std::array<ResettableCounter, kOutcomes.size()> outcomes;
   ResettableCounter kernel_nanoseconds;
+  ResettableCounter audits, mismatches;
 
   ResettableCounter& operator[](Outcome outcome) { return outcomes[static_cast<size_t>(outcome)]; }
   void Reset();
 };
 
-enum class Fault : uint8_t { kNone, kFail, kCrash, kHang };
+enum class Fault : uint8_t { kNone, kFail, kCrash, kHang, kWrong };
 
 // A fault that an operator planted in a backend.
 class InjectedFault {
@@ -93,8 +95,16 @@ struct RunNote {
   // Why the process gave up, if it knew.
   SharedText<256> last_words;
 
-  // Sets busy_until, allowing for the slowest copy of `bytes` too.
-  void ExpectWork(double seconds_of_arithmetic, double bytes);
+  // Allows for the slowest copy of `bytes` too.
+  static Duration Longest(double seconds_of_arithmetic, double bytes);
+  void ExpectWork(double seconds_of_arithmetic, double bytes) {
+    busy_until.store(Clock::now() + Longest(seconds_of_arithmetic, bytes));
+  }
+
+  void BeginOverwriting(absl::string_view input) {
+    overwritten_input.Set(input);
+    overwriting_op_id.store(op_id.load());
+  }
 };
 
 class DeviceTable {
@@ -110,9 +120,13 @@ class DeviceTable {
   BackendState* Find(absl::string_view op, absl::string_view backend);
 
   RunNote note;
+  DeviceCounts counts;
+
+  // Each side of the link adds 1 after it writes, so that the other can watch with no system call.
+  std::atomic<uint64_t> writes_to_worker = 0, writes_to_front = 0;
 
  private:
-  std::array<BackendState, 128> backends_;
+  std::array<BackendState, 192> backends_;
   std::atomic<size_t> count_ = 0;
 };
 

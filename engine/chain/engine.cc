@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/chain/scratch_op.h"
+#include "engine/chain/staging.h"
 #include "engine/core/status.h"
 #include "engine/reference/reference.h"
 
@@ -41,7 +42,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Platform platform, Device
 Engine::Engine(Platform platform, DeviceTable& table, const EngineOptions& options)
     : platform_(std::move(platform)),
       options_(options),
-      runner_(*platform_.device, table.note, options.max_scratch_bytes) {}
+      runner_(*platform_.device, table.note, options.max_scratch_bytes) {
+  platform_.device->KeepCountsIn(table.counts);
+}
 
 absl::StatusOr<std::vector<Engine::Link*>> Engine::Candidates(const Op& op,
                                                               absl::string_view pinned) {
@@ -104,7 +107,8 @@ RunReport Engine::Run(const Op& op, const RunOptions& options) {
     if (!run.status.ok()) return report;  // The request's fault, or memory's: no outcome counts.
     report.backend = name;
     report.times = run.times;
-    link->state->stats[Outcome::kSuccess].Add(1);
+    link->state->stats[Outcome::kSuccess].Add(options.counts_as);
+    NoteChosen(op, *link);
     link->state->stats.kernel_nanoseconds.Add(std::chrono::nanoseconds(run.times.kernel).count());
     exhausted = false;
     break;
@@ -112,7 +116,7 @@ RunReport Engine::Run(const Op& op, const RunOptions& options) {
   // Counted only now, so that an op which is replayed after a crash counts once.
   for (size_t i = 0; i < report.fallbacks.size(); ++i) {
     const Outcome outcome = report.fallbacks[i].outcome;
-    if (outcome != Outcome::kFailed) (*chain)[i]->state->stats[outcome].Add(1);
+    if (outcome != Outcome::kFailed) (*chain)[i]->state->stats[outcome].Add(options.counts_as);
   }
   if (exhausted) report.status = NoBackendLeft(op, report.fallbacks);
   return report;
@@ -132,6 +136,47 @@ RunReport Engine::Explain(const Op& op, const RunOptions& options) {
     report.fallbacks.push_back(std::move(obstacle->fallback));
   }
   return report;
+}
+
+Engine::Link* Engine::Find(absl::string_view op, absl::string_view backend) {
+  const auto found = std::ranges::find_if(links_, [&](const Link& link) {
+    return link.backend->op_name() == op && link.backend->name() == backend;
+  });
+  return found == links_.end() ? nullptr : &*found;
+}
+
+Engine::Pick Engine::Choose(const Op& op, const RunOptions& options) {
+  Pick pick;
+  for (Link* link : Candidates(op, options.backend).value_or(std::vector<Link*>())) {
+    std::optional<Obstacle> obstacle = FindObstacle(*link, op, !options.backend.empty());
+    pick.counters.push_back(
+        &link->state->stats[obstacle ? obstacle->fallback.outcome : Outcome::kSuccess]);
+    if (!obstacle) {
+      pick.link = link;
+      pick.report.backend = std::string(link->backend->name());
+      NoteChosen(op, *link);
+      break;
+    }
+    if (obstacle->passes_by_itself) Runner::Prepare(*link->backend, op);
+    pick.provisional |= obstacle->passes_by_itself;
+    pick.report.fallbacks.push_back(std::move(obstacle->fallback));
+  }
+  return pick;
+}
+
+std::vector<bool> Engine::Availability() const {
+  std::vector<bool> flags;
+  flags.reserve(2 * links_.size());
+  for (const Link& link : links_) {
+    flags.push_back(link.state->enabled.load() &&
+                    link.state->breaker.state() == BreakerState::kClosed);
+    flags.push_back(link.state->fault.Peek() == Fault::kNone);
+  }
+  return flags;
+}
+
+void Engine::NoteChosen(const Op& op, Link& link) const {
+  if (on_chosen) on_chosen(StagedOp(op, link.backend->place()).op(), link);
 }
 
 bool Engine::Ready(const Op& op, const RunOptions& options) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +22,9 @@ struct EngineOptions {
 struct RunOptions {
   std::string backend;   // Use only this one; empty walks the chain.
   bool warm_up = false;  // Makes Ready wait for the first backend that would accept.
+  int counts_as = 1;     // The callers' ops that it stands for.
+
+  bool operator==(const RunOptions&) const = default;
 };
 
 // A backend that did not answer.
@@ -66,8 +71,9 @@ class Engine {
 
   Device& device() { return *platform_.device; }
   Runner& runner() { return runner_; }
+  const EngineOptions& options() const { return options_; }
 
- private:
+  // The rest is for programs, audits and tuning, which run backends themselves.
   struct StartUpProgress {
     size_t next = 0;
     bool prepared = false, passed_one = false;
@@ -80,6 +86,32 @@ class Engine {
     StartUpProgress checks;
   };
 
+  std::span<Link> links() { return links_; }
+  Link* Find(absl::string_view op, absl::string_view backend);  // Null if there is none.
+  bool WouldRun(const Link& link, const Op& op) const {
+    return link.backend->op_name() == Name(op) && !FindObstacle(link, op, false);
+  }
+
+  // What Run would do now, and which counters it would raise.
+  struct Pick {
+    Link* link = nullptr;
+    RunReport report;
+    std::vector<ResettableCounter*> counters;
+    bool provisional = false;  // An earlier backend is preparing.
+  };
+  Pick Choose(const Op& op, const RunOptions& options);
+
+  // Changes whenever a switch, a breaker or a fault could make Choose pick otherwise.
+  std::vector<bool> Availability() const;
+
+  void Warn(const std::string& text) const {
+    if (on_warning) on_warning(text);
+  }
+
+  std::function<void(const std::string&)> on_warning;
+  std::function<void(const Op& staged, Link&)> on_chosen;
+
+ private:
   Engine(Platform platform, DeviceTable& table, const EngineOptions& options);
 
   // The links that may run a valid op: its whole chain, or the one that is pinned.
@@ -92,6 +124,7 @@ class Engine {
   };
   std::optional<Obstacle> FindObstacle(const Link& link, const Op& op, bool pinned) const;
 
+  void NoteChosen(const Op& op, Link& link) const;
   std::optional<absl::Status> SelfTest(const Op& op, Link& link);
 
   // The verdict on all the link's start-up checks, once there is one.

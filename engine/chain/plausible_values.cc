@@ -1,6 +1,8 @@
 #include "engine/chain/plausible_values.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include "engine/core/host_tensor.h"
@@ -86,6 +88,76 @@ void FillValues(const Sample& op) {
   FillIfPresent(op.draft_probs, 1.0 / p.vocabulary);
   // Every other token, or all: either way one is left.
   FillIfPresent(op.token_mask, op.token_mask.dtype == DType::kInt32 ? 0x55555555 : 1);
+}
+
+// Random codes are sound, once those of floats are kept from the largest exponents.
+void FillWeight(const std::optional<WeightLayout>& packed, const Tensor& bytes) {
+  if (!packed) return;
+  const WeightLayout& layout = *packed;
+  const PackParams p{.to = ViewPacked(layout, bytes.data)};
+  const PackedView& weight = p.to;
+  for (int64_t i = 0; layout.code > Code::kInt8 && i < layout.matrices() * weight.matrix_bytes; ++i)
+    weight.codes[i] &= 0xBF;
+  const auto half = [](float value) { return uint32_t{FloatToFloat16(value)}; };
+  for (int64_t i = 0; i < layout.matrices() * layout.spans * layout.padded_n(); ++i) {
+    const uint32_t pick = (i >> layout.row_shift) % 7;
+    const float scale = layout.unscaled ? 1 : static_cast<float>(pick + 4) / 64;
+    const std::array records = {std::bit_cast<uint32_t>(scale),
+                                std::bit_cast<uint32_t>(scale) | (pick + 4),
+                                std::bit_cast<uint32_t>(scale),
+                                half(scale) | half(-scale * 8) << 16,
+                                0x797A7B79 + pick,
+                                0x0B030C02 + pick};
+    weight.records[i] = records[static_cast<size_t>(layout.record)];
+  }
+  std::fill_n(weight.extras, layout.matrices() * layout.extras() * layout.padded_n(),
+              layout.record == Record::kTwoLevel ? half(0x1p-6F) | half(0x1p-5F) << 16
+                                                 : std::bit_cast<uint32_t>(7.0F));
+  for (int code = 0; code < 16; ++code) weight.table[code] = p.from.TableAt(code);
+  for (int64_t i = 0; layout.columns != Columns::kPlain && i < layout.k; ++i)
+    weight.columns[i] = static_cast<int32_t>(
+        layout.columns == Columns::kPermuted ? layout.k - 1 - i : i % layout.spans);
+  ErrorRecord none;
+  for (int64_t row = 0; row < p.Items(PackParams::kFactors); ++row)
+    p.Do(PackParams::kFactors, row, none);
+}
+
+// Each entry i of a dense tensor gets value(i).
+void FillEach(const Tensor& tensor, absl::FunctionRef<int64_t(int64_t)> value) {
+  for (int64_t i = 0; tensor.present() && i < tensor.elements(); ++i)
+    tensor.Store(i, static_cast<double>(value(i)));
+}
+
+void FillValues(const Gemm& op) { FillWeight(op.packed, op.b); }
+void FillValues(const UnpackWeight& op) { FillWeight(op.packed, op.weight); }
+
+void FillValues(const GroupedGemm& op) {
+  FillValues(op.gemm);
+  FillEach(op.offsets, [&](int64_t expert) { return expert * op.rows() / op.experts(); });
+  FillEach(op.order, [&](int64_t row) { return op.rows() - 1 - row; });
+}
+
+void FillValues(const PackWeight& op) {
+  // No scale among these bytes may be NaN, whose bits differ by device.
+  for (const Tensor* bytes : {&op.data, &op.scales}) {
+    for (int64_t i = 0; bytes->dtype == DType::kUInt8 && i < bytes->elements(); ++i)
+      static_cast<uint8_t*>(bytes->data)[i] &= 0xBF;
+  }
+  FillIfPresent(op.bitmask, 0xC5);
+  FillEach(op.g_idx,
+           [group_size = op.Params().from.group_size](int64_t i) { return i / group_size; });
+}
+
+void FillValues(const Gather& op) {
+  FillEach(op.indices, [size = std::max<int64_t>(op.x.shape[op.effective_axis()], 1)](int64_t i) {
+    return i * 7919 % size;
+  });
+}
+
+void FillValues(const Rope& op) {
+  FillEach(op.positions, [rows = op.cos.present() ? std::max<int64_t>(op.cos.shape[0], 1)
+                                                  : 4096](int64_t i) { return i % rows; });
+  if (op.appends()) FillValues(op.append);
 }
 
 // Any finite values will do.

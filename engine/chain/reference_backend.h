@@ -9,6 +9,7 @@ namespace kernelserve {
 template <typename OpType>
 class ReferenceBackend final : public Backend<OpType> {
  public:
+  using Backend<OpType>::Backend;
   absl::string_view name() const override { return "reference"; }
   Place place() const override { return Place::kHost; }
 

@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "engine/chain/staging.h"
+#include "engine/core/host_tensor.h"
 #include "engine/core/status.h"
 
 namespace kernelserve {
@@ -28,7 +29,8 @@ bool HasWork(const Op& op) {
   });
 }
 
-// Libraries under a backend may throw, and that is the backend's failure, not the process's.
+}  // namespace
+
 absl::Status RunCatching(AnyBackend& backend, const Op& op, const RunContext& context) {
   try {
     return backend.Run(op, context);
@@ -38,8 +40,6 @@ absl::Status RunCatching(AnyBackend& backend, const Op& op, const RunContext& co
     return absl::InternalError(error.what());
   }
 }
-
-}  // namespace
 
 Runner::Runner(Device& device, RunNote& note, int64_t max_scratch_bytes)
     : device_(device),
@@ -89,6 +89,10 @@ RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Faul
   }
   if (!device_.error_record().clear()) return {ToStatus(device_.error_record(), op)};
 
+  if (fault == Fault::kWrong) {
+    if (absl::Status spoilt = Spoil(staged.op()); !spoilt.ok()) return {spoilt};
+  }
+
   const Time ran_at = Clock::now();
   RunResult result{staged.Store(device_, note_)};
   result.times = {.transfer = (loaded_at - start) + (Clock::now() - ran_at),
@@ -108,15 +112,18 @@ absl::Status Runner::Copy(const Tensor& from, const Tensor& to) {
     source = Tensor::Dense(to.dtype, to.shape, nullptr, to.place);
     KS_ASSIGN_OR_RETURN(source.data, scratch.Allocate(source.bytes()));
     KS_RETURN_IF_ERROR(device_.Copy(from, source));
-    note_.overwritten_input.Set("source");
-    note_.overwriting_op_id.store(note_.op_id.load());
+    note_.BeginOverwriting("source");
   }
   absl::Status status = device_.Copy(source, to);
   status.Update(device_.Synchronize());
   return status;
 }
 
-void Runner::ExpectWork(const Op& op, Place place) {
+bool Runner::NeedsNoCopies(const Op& op, Place place) {
+  return HasWork(op) && !StagedOp(op, place).has_stand_ins();
+}
+
+Duration Runner::LongestRun(const Op& op, Place place) {
   double flops = WorstCaseFlops(op);
   double bytes = 0;
   for (const Operand& operand : Operands(op)) {
@@ -127,8 +134,8 @@ void Runner::ExpectWork(const Op& op, Place place) {
         tensor.rank() < 2 ? tensor.elements() : tensor.elements() / tensor.shape.back();
     flops += kFlopsPerRow * static_cast<double>(rows);
   }
-  note_.ExpectWork(flops / (place == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops),
-                   bytes);
+  return RunNote::Longest(flops / (place == Place::kHost ? kSlowestHostFlops : kSlowestDeviceFlops),
+                          bytes);
 }
 
 void Runner::ReleaseScratch() {
@@ -136,9 +143,24 @@ void Runner::ReleaseScratch() {
   device_scratch_.Release();
 }
 
+absl::Status Runner::Spoil(const Op& op) {
+  for (const Operand& operand : Operands(op)) {
+    if (operand.role != Role::kOutput || operand.tensor->elements() == 0) continue;
+    Tensor first = *operand.tensor;
+    std::ranges::fill(first.shape, 1);
+    const HostTensor wrong(first.dtype, first.shape);
+    Fill(wrong.view(), -30000);
+    absl::Status status = device_.Copy(wrong.view(), first);
+    status.Update(device_.Synchronize());
+    return status;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Runner::Suffer(Fault fault) {
   switch (fault) {
     case Fault::kNone:
+    case Fault::kWrong:
       break;
     case Fault::kFail:
       return absl::InternalError("injected fault");

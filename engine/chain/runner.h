@@ -20,6 +20,9 @@ struct RunResult {
   RunTimes times;
 };
 
+// Libraries under a backend may throw, and that is the backend's failure, not the process's.
+absl::Status RunCatching(AnyBackend& backend, const Op& op, const RunContext& context);
+
 // Runs one op on one backend, from the copies in to the copies out, with no fallback, breaker or
 // stats. Not thread-safe.
 class Runner {
@@ -38,14 +41,23 @@ class Runner {
   // Copies between tensors of one dtype and shape, which may overlap, and waits.
   absl::Status Copy(const Tensor& from, const Tensor& to);
 
-  // Tells the note how long the op could take there at worst.
-  void ExpectWork(const Op& op, Place place);
+  // Whether the op has work, and a backend in `place` could run it as it stands.
+  static bool NeedsNoCopies(const Op& op, Place place);
+
+  // How long the op could take there at worst.
+  static Duration LongestRun(const Op& op, Place place);
+  void ExpectWork(const Op& op, Place place) {
+    note_.busy_until.store(Clock::now() + LongestRun(op, place));
+  }
+
+  RunNote& note() { return note_; }
 
   // Gives scratch memory back to the device.
   void ReleaseScratch();
 
  private:
   absl::Status Suffer(Fault fault);
+  absl::Status Spoil(const Op& op);
   Arena& Scratch(Place place) { return place == Place::kHost ? host_scratch_ : device_scratch_; }
 
   Device& device_;

@@ -1,5 +1,8 @@
 #include "engine/chain/staging.h"
 
+#include <algorithm>
+#include <vector>
+
 #include "engine/core/status.h"
 
 namespace kernelserve {
@@ -11,6 +14,13 @@ absl::string_view InputUnder(const Operand& output, const OperandList& operands)
     if (other.role == Role::kInput && MayOverlap(*output.tensor, *other.tensor)) return other.name;
   }
   return {};
+}
+
+absl::Status CopyAndWait(Device& device, const std::vector<TensorCopy>& copies) {
+  if (copies.empty()) return absl::OkStatus();
+  absl::Status status = device.CopyAll(copies);
+  status.Update(device.Synchronize());
+  return status;
 }
 
 }  // namespace
@@ -32,24 +42,29 @@ absl::Status StagedOp::Load(Device& device, Arena& scratch) {
   for (const StandIn& stand_in : stand_ins_) {
     KS_ASSIGN_OR_RETURN(stand_in.staged->data, scratch.Allocate(stand_in.staged->Extent().size()));
   }
+  std::vector<TensorCopy> copies;
   for (const StandIn& stand_in : stand_ins_) {
     if (stand_in.original.role == Role::kOutput) continue;
-    KS_RETURN_IF_ERROR(device.Copy(WithoutBroadcast(*stand_in.original.tensor),
-                                   WithoutBroadcast(*stand_in.staged)));
+    copies.push_back(
+        {WithoutBroadcast(*stand_in.original.tensor), WithoutBroadcast(*stand_in.staged)});
   }
-  return stand_ins_.empty() ? absl::OkStatus() : device.Synchronize();
+  return CopyAndWait(device, copies);
 }
 
 absl::Status StagedOp::Store(Device& device, RunNote& note) {
+  std::vector<TensorCopy> copies;
   for (const StandIn& stand_in : stand_ins_) {
     if (stand_in.original.role == Role::kInput) continue;
-    if (!stand_in.overlapped_input.empty()) {
-      note.overwritten_input.Set(stand_in.overlapped_input);
-      note.overwriting_op_id.store(note.op_id.load());
-    }
-    KS_RETURN_IF_ERROR(device.Copy(*stand_in.staged, *stand_in.original.tensor));
+    if (!stand_in.overlapped_input.empty()) note.BeginOverwriting(stand_in.overlapped_input);
+    copies.push_back({*stand_in.staged, *stand_in.original.tensor});
   }
-  return stand_ins_.empty() ? absl::OkStatus() : device.Synchronize();
+  return CopyAndWait(device, copies);
+}
+
+bool OverwritesItsInput(const Op& op) {
+  const OperandList operands = Operands(op);
+  return std::ranges::any_of(
+      operands, [&](const Operand& operand) { return !InputUnder(operand, operands).empty(); });
 }
 
 }  // namespace kernelserve

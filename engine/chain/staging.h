@@ -19,6 +19,7 @@ class StagedOp {
   StagedOp& operator=(const StagedOp&) = delete;
 
   const Op& op() const { return staged_; }
+  bool has_stand_ins() const { return !stand_ins_.empty(); }
 
   // Allocates the stand-ins from `scratch`, which is in the planned place, and copies inputs in.
   absl::Status Load(Device& device, Arena& scratch);
@@ -36,5 +37,7 @@ class StagedOp {
   Op staged_;
   absl::InlinedVector<StandIn, 8> stand_ins_;
 };
+
+bool OverwritesItsInput(const Op& op);
 
 }  // namespace kernelserve

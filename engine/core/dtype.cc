@@ -1,10 +1,12 @@
 #include "engine/core/dtype.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstring>
 
-#include "kernels/common/elements.h"
+#include "kernels/common/any_element.h"
 #include "kernels/common/float16.h"
 
 namespace kernelserve {
@@ -28,6 +30,11 @@ constexpr auto kTraits = std::to_array<DTypeTraits>({
     {DType::kFloat8E5M2, "float8_e5m2", 1, false},
     {DType::kInt8, "int8", 1, false},
     {DType::kBool, "bool", 1, false},
+    {DType::kUInt8, "uint8", 1, false},
+    {DType::kUInt64, "uint64", 8, false},
+    {DType::kInt4, "int4", 1, false},
+    {DType::kFloat4E2M1, "float4_e2m1fn", 1, false},
+    {DType::kBit, "bit", 1, false},
 });
 
 const DTypeTraits& Traits(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
@@ -43,6 +50,17 @@ T Load(const void* data, int64_t index) {
 template <typename T>
 void Store(void* data, int64_t index, T value) {
   std::memcpy(static_cast<std::byte*>(data) + index * int64_t{sizeof(T)}, &value, sizeof(T));
+}
+
+double Whole(double value, double least, double most) {
+  return std::isnan(value) ? 0 : std::rint(std::clamp(value, least, most));
+}
+
+void StoreSubByte(DType dtype, void* data, int64_t index, float value) {
+  const int bits = ElementBits(dtype);
+  uint8_t& byte = static_cast<uint8_t*>(data)[index * bits >> 3];
+  const int64_t shift = index * bits & 7;
+  byte = (byte & ~(((1U << bits) - 1) << shift)) | SubByteCode(dtype, value) << shift;
 }
 
 }  // namespace
@@ -68,16 +86,13 @@ double LoadElement(DType dtype, const void* data, int64_t index) {
       return BFloat16ToFloat(Load<uint16_t>(data, index));
     case DType::kInt32:
       return Load<int32_t>(data, index);
-    case DType::kFloat8E4M3:
-    case DType::kFloat8E5M2:
-    case DType::kInt8:
-      return LoadNumber(dtype, data, index);
-    case DType::kBool:
-      return Load<uint8_t>(data, index) != 0 ? 1 : 0;
+    case DType::kUInt64:
+      return static_cast<double>(Load<uint64_t>(data, index));
     case DType::kNone:
-      break;
+      return 0;
+    default:
+      return LoadAny(dtype, data, index);
   }
-  return 0;
 }
 
 void StoreElement(DType dtype, void* data, int64_t index, double value) {
@@ -92,18 +107,20 @@ void StoreElement(DType dtype, void* data, int64_t index, double value) {
       Store(data, index, FloatToBFloat16(static_cast<float>(value)));
       break;
     case DType::kInt32:
-      Store(data, index, static_cast<int32_t>(value));
+      Store(data, index, static_cast<int32_t>(Whole(value, INT32_MIN, INT32_MAX)));
       break;
-    case DType::kFloat8E4M3:
-    case DType::kFloat8E5M2:
-    case DType::kInt8:
-      StoreNumber(dtype, data, index, static_cast<float>(value));
+    case DType::kUInt64:
+      Store(data, index, static_cast<uint64_t>(Whole(value, 0, 0x1p63)));
       break;
-    case DType::kBool:
-      Store<uint8_t>(data, index, value != 0 ? 1 : 0);
+    case DType::kInt4:
+    case DType::kFloat4E2M1:
+    case DType::kBit:
+      StoreSubByte(dtype, data, index, static_cast<float>(value));
       break;
     case DType::kNone:
       break;
+    default:
+      StoreAny(dtype, data, index, static_cast<float>(value));
   }
 }
 

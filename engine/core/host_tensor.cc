@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <random>
 
 namespace kernelserve {
@@ -26,6 +27,12 @@ HostTensor::HostTensor(DType dtype, const Dims& shape) : view_(Tensor::Dense(dty
 void FillRandom(const Tensor& tensor, uint64_t seed) {
   constexpr int64_t kPeriod = 1'000'003;  // A prime, so no two rows or heads line up.
   std::mt19937_64 generator(seed);
+  if (tensor.dtype >= DType::kUInt8) {
+    const Tensor bytes = Tensor::Dense(DType::kUInt8, {tensor.bytes()}, tensor.data);
+    std::generate_n(static_cast<uint8_t*>(bytes.data), std::min(kPeriod, bytes.elements()),
+                    std::ref(generator));
+    return Repeat(bytes, kPeriod);
+  }
   std::normal_distribution<float> normal;
   const int64_t fresh = std::min(kPeriod, tensor.elements());
   for (int64_t i = 0; i < fresh; ++i) {
@@ -37,7 +44,7 @@ void FillRandom(const Tensor& tensor, uint64_t seed) {
 
 void Fill(const Tensor& tensor, double value) {
   if (tensor.elements() == 0) return;
-  tensor.Store(0, value);
+  for (int i = 0; i * ElementBits(tensor.dtype) < 8; ++i) tensor.Store(i, value);
   Repeat(tensor, 1);
 }
 

@@ -23,8 +23,9 @@ class HostTensor {
   Tensor view_;
 };
 
-// Fills a dense host tensor with standard normal values; of bools, about 7 in 10 are true. They
-// repeat after about a million elements, so that gigabytes fill at the speed of a copy.
+// Fills a dense host tensor with standard normal values; of bools, about 7 in 10 are true; and
+// unsigned and sub-byte dtypes get random bits. They repeat after about a million elements, so that
+// gigabytes fill at the speed of a copy.
 void FillRandom(const Tensor& tensor, uint64_t seed);
 
 // Fills a dense host tensor with one value.

@@ -8,8 +8,10 @@
 namespace kernelserve {
 namespace {
 
-absl::StatusOr<Memory> Map(int64_t bytes, int flags, int fd) {
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
+absl::StatusOr<Memory> Map(int64_t bytes, int flags, int fd,
+                           Protection protection = Protection::kReadWrite) {
+  const int rights = protection == Protection::kReadOnly ? PROT_READ : PROT_READ | PROT_WRITE;
+  void* address = mmap(nullptr, bytes, rights, flags, fd, 0);
   if (address == MAP_FAILED) return ErrnoError(absl::StrCat("mapping ", bytes, " bytes"));
   return Memory(static_cast<std::byte*>(address),
                 [bytes](std::byte* mapped) { munmap(mapped, bytes); });
@@ -30,7 +32,9 @@ absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, int64_t bytes) {
   return fd;
 }
 
-absl::StatusOr<Memory> MapSharedMemory(int fd, int64_t bytes) { return Map(bytes, MAP_SHARED, fd); }
+absl::StatusOr<Memory> MapSharedMemory(int fd, int64_t bytes, Protection protection) {
+  return Map(bytes, MAP_SHARED, fd, protection);
+}
 
 int64_t HostMemoryBytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 

@@ -21,7 +21,9 @@ absl::StatusOr<Memory> AllocateHost(int64_t bytes);
 // A memfd of zeros whose size is sealed, so no holder can shrink it under another's mapping.
 absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, int64_t bytes);
 
-absl::StatusOr<Memory> MapSharedMemory(int fd, int64_t bytes);
+enum class Protection : bool { kReadWrite, kReadOnly };
+absl::StatusOr<Memory> MapSharedMemory(int fd, int64_t bytes,
+                                       Protection protection = Protection::kReadWrite);
 
 // The machine's physical memory.
 int64_t HostMemoryBytes();

@@ -41,7 +41,24 @@ void CopyFromDim(const Tensor& from, const Tensor& to, int dim, const std::byte*
 }  // namespace
 
 Tensor Tensor::Dense(DType dtype, const Dims& shape, void* data, Place place) {
-  return {dtype, shape, DenseStrides(shape), data, place};
+  Dims padded = shape;
+  if (IsSubByte(dtype) && !shape.empty())
+    padded.back() = RoundUp<int64_t>(shape.back(), 8 / ElementBits(dtype));
+  return {dtype, shape, DenseStrides(padded), data, place};
+}
+
+Tensor AsWholeBytes(Tensor tensor) {
+  if (!IsSubByte(tensor.dtype)) return tensor;
+  const int64_t in_byte = 8 / ElementBits(std::exchange(tensor.dtype, DType::kUInt8));
+  if (tensor.rank() == 0) return tensor;
+  for (int64_t& stride : tensor.strides) stride /= in_byte;
+  tensor.shape.back() = CeilDiv(tensor.shape.back(), in_byte);
+  tensor.strides.back() = 1;
+  return tensor;
+}
+
+int64_t Tensor::bytes() const {
+  return IsSubByte(dtype) ? AsWholeBytes(*this).elements() : elements() * ElementBytes(dtype);
 }
 
 int64_t Tensor::elements() const {
@@ -51,6 +68,7 @@ int64_t Tensor::elements() const {
 }
 
 bool Tensor::IsDense() const {
+  if (IsSubByte(dtype)) return AsWholeBytes(*this).IsDense();
   int64_t expected = 1;
   for (int dim = rank() - 1; dim >= 0; --dim) {
     if (shape[dim] > 1 && strides[dim] != expected) return false;
@@ -60,6 +78,7 @@ bool Tensor::IsDense() const {
 }
 
 ByteRange Tensor::Extent() const {
+  if (IsSubByte(dtype)) return AsWholeBytes(*this).Extent();
   if (elements() == 0) return {};
   int64_t lowest = 0;
   int64_t highest = 0;
@@ -112,6 +131,12 @@ absl::Status CheckLayout(absl::string_view name, const Tensor& tensor) {
       return Invalid(name, ".strides[", dim, "] is ", tensor.strides[dim],
                      ", which spans more than 2^48 elements");
     }
+    if (!IsSubByte(tensor.dtype) || tensor.shape[dim] <= 1) continue;
+    const int64_t in_byte = 8 / ElementBits(tensor.dtype);
+    if (dim + 1 == tensor.rank() ? tensor.strides[dim] != 1 : tensor.strides[dim] % in_byte != 0) {
+      return Invalid(name, ".strides is ", ToString(tensor.strides), "; in ", Name(tensor.dtype),
+                     " the last must be 1, and the others multiples of ", in_byte);
+    }
   }
   return absl::OkStatus();
 }
@@ -163,6 +188,7 @@ Tensor BroadcastTo(const Tensor& tensor, const Dims& shape) {
 }
 
 void CopyOnHost(const Tensor& from, const Tensor& to) {
+  if (IsSubByte(from.dtype)) return CopyOnHost(AsWholeBytes(from), AsWholeBytes(to));
   if (from.elements() == 0) return;
   if (from.IsDense() && to.IsDense()) {
     std::memcpy(to.data, from.data, from.bytes());

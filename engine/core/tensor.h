@@ -27,6 +27,8 @@ struct ByteRange {
 };
 
 // A view of elements that it does not own. A default Tensor is an absent operand.
+//
+// Where elements share bytes, the last stride is 1 and each row has whole bytes to itself.
 struct Tensor {
   DType dtype = DType::kNone;
   Dims shape;
@@ -37,12 +39,14 @@ struct Tensor {
   static Tensor Dense(DType dtype, const Dims& shape, void* data = nullptr,
                       Place place = Place::kHost);
 
+  bool operator==(const Tensor&) const = default;
+
   bool present() const { return dtype != DType::kNone; }
   int rank() const { return static_cast<int>(shape.size()); }
 
   // These assume that CheckLayout passed.
   int64_t elements() const;
-  int64_t bytes() const { return elements() * ElementBytes(dtype); }
+  int64_t bytes() const;
   bool IsDense() const;
   ByteRange Extent() const;  // The bytes from the lowest element to the highest, relative to data.
 
@@ -50,6 +54,9 @@ struct Tensor {
   double Load(int64_t offset) const { return LoadElement(dtype, data, offset); }
   void Store(int64_t offset, double value) const { StoreElement(dtype, data, offset, value); }
 };
+
+// The bytes of a tensor whose elements share them, as uint8. Any other tensor is left as it is.
+Tensor AsWholeBytes(Tensor tensor);
 
 // The strides of a row-major tensor with no gaps.
 Dims DenseStrides(const Dims& shape);

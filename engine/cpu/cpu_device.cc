@@ -50,8 +50,8 @@ absl::StatusOr<UniqueFd> CpuDevice::CreateSlab(int64_t bytes) {
   return CreateSharedMemory("kernelserve-slab", bytes);
 }
 
-absl::StatusOr<Memory> CpuDevice::MapSlab(int fd, int64_t bytes) {
-  return MapSharedMemory(fd, bytes);
+absl::StatusOr<Memory> CpuDevice::MapSlab(int fd, int64_t bytes, Protection protection) {
+  return MapSharedMemory(fd, bytes, protection);
 }
 
 absl::StatusOr<Memory> CpuDevice::MapHostBuffer(int fd, int64_t bytes) {
@@ -60,6 +60,11 @@ absl::StatusOr<Memory> CpuDevice::MapHostBuffer(int fd, int64_t bytes) {
 
 absl::Status CpuDevice::Copy(const Tensor& from, const Tensor& to) {
   CopyOnHost(from, to);
+  return absl::OkStatus();
+}
+
+absl::Status CpuDevice::CopyAll(std::span<const TensorCopy> copies) {
+  for (const TensorCopy& copy : copies) CopyOnHost(copy.from, copy.to);
   return absl::OkStatus();
 }
 

@@ -16,21 +16,23 @@ class CpuDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Memory> Allocate(int64_t bytes) override;
   absl::StatusOr<UniqueFd> CreateSlab(int64_t bytes) override;
-  absl::StatusOr<Memory> MapSlab(int fd, int64_t bytes) override;
+  absl::StatusOr<Memory> MapSlab(int fd, int64_t bytes, Protection protection) override;
   absl::StatusOr<Memory> MapHostBuffer(int fd, int64_t bytes) override;
   absl::Status Copy(const Tensor& from, const Tensor& to) override;
+  absl::Status CopyAll(std::span<const TensorCopy> copies) override;
   absl::Status Zero(void* data, int64_t bytes) override;
   absl::Status Synchronize() override { return absl::OkStatus(); }
   absl::StatusOr<Duration> RunTimed(absl::FunctionRef<absl::Status()> enqueue) override;
-  ErrorRecord& error_record() override { return error_record_; }
   absl::Status Crash() override;
 
   ThreadPool& pool() { return pool_; }
 
  private:
+  ErrorRecord* error_records() override { return error_records_.data(); }
+
   ThreadPool pool_;
   DeviceInfo info_;
-  ErrorRecord error_record_;
+  std::array<ErrorRecord, kErrorRecords> error_records_;
 };
 
 }  // namespace kernelserve

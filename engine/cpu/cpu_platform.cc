@@ -13,8 +13,10 @@ namespace {
 // Every op has the same chain, tried in this order.
 template <typename OpType>
 void AddChain(ThreadPool& pool, BackendList& backends) {
-  backends.push_back(std::make_unique<CpuBackend<OpType>>(pool));
-  backends.push_back(std::make_unique<ReferenceBackend<OpType>>());
+  for (const absl::string_view name : NamesOf<OpType>()) {
+    backends.push_back(std::make_unique<CpuBackend<OpType>>(pool, name));
+    backends.push_back(std::make_unique<ReferenceBackend<OpType>>(name));
+  }
 }
 
 }  // namespace
@@ -28,6 +30,15 @@ Platform OpenCpuPlatform(int index, int threads) {
   AddChain<AttentionBackward>(device->pool(), backends);
   AddChain<AppendKv>(device->pool(), backends);
   AddChain<MergeAttention>(device->pool(), backends);
+  AddChain<GroupedGemm>(device->pool(), backends);
+  AddChain<MoeRoute>(device->pool(), backends);
+  AddChain<PackWeight>(device->pool(), backends);
+  AddChain<UnpackWeight>(device->pool(), backends);
+  AddChain<Elementwise>(device->pool(), backends);
+  AddChain<Quantize>(device->pool(), backends);
+  AddChain<Gather>(device->pool(), backends);
+  AddChain<Normalize>(device->pool(), backends);
+  AddChain<Rope>(device->pool(), backends);
   return {std::move(device), std::move(backends)};
 }
 

@@ -9,9 +9,10 @@ if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY OR NOT CUDNN_FRONTEND_INCLUDE_DIR)
 endif()
 
 add_library(kernelserve_cuda STATIC
-  cublaslt_gemm.cc cublaslt_matmul.cc cuda_device.cc cuda_platform.cc cudnn_attention.cc
+  cublaslt_matmul.cc cuda_device.cc cuda_platform.cc cudnn_attention.cc
   cudnn_graph.cc cudnn_plans.cc decode_attention.cc flash_attention.cc generic_backends.cc
-  hopper_attention.cc sample_backends.cc slabs.cc tensor_core_checks.cc)
+  hopper_attention.cc gemm_backends.cc grouped_backends.cc library_gemm.cc own_gemm.cc
+  sample_backends.cc slabs.cc small_backends.cc tensor_core_checks.cc)
 target_include_directories(kernelserve_cuda SYSTEM PRIVATE
   "${CUDNN_INCLUDE_DIR}" "${CUDNN_FRONTEND_INCLUDE_DIR}")
 # The graph API only describes work, so optimising its headers would be build time wasted.

@@ -1,5 +1,6 @@
 #include "engine/cuda/cuda_device.h"
 
+#include <cublasLt.h>
 #include <cudnn.h>
 
 #include <limits>
@@ -17,6 +18,10 @@ constexpr int kOldestSm = 75;
 // Sending a view's gaps along with it beats gathering on the host, up to about this many times its
 // own bytes.
 constexpr int64_t kMostBytesSentPerByteUsed = 4;
+
+// Up to about this size, a copy by a kernel beats one by the copy engine.
+constexpr int64_t kLargestSmallCopy = 256 << 10, kLargestSmallDeviceCopy = 4 << 20;
+constexpr int64_t kMailboxBytes = 8 << 20;
 
 Tensor DenseLike(const Tensor& tensor, void* data, Place place) {
   return Tensor::Dense(tensor.dtype, tensor.shape, data, place);
@@ -63,12 +68,15 @@ absl::Status CudaDevice::Initialize() {
            .sm = sm,
            .shared_memory_per_block = static_cast<int64_t>(properties.sharedMemPerBlockOptin),
            .devices_of_this_kind = count,
-           .multiprocessors = properties.multiProcessorCount};
+           .multiprocessors = properties.multiProcessorCount,
+           .libraries = absl::StrCat("cuBLASLt ", cublasLtGetVersion(), ", CUDA driver ", driver)};
 
   KS_RETURN_IF_ERROR(ToStatus(cudaSetDevice(index_)));
-  cudaStream_t stream = nullptr;
-  KS_RETURN_IF_ERROR(ToStatus(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)));
-  stream_.reset(stream);
+  for (auto* owner : {&stream_, &upload_stream_, &download_stream_}) {
+    cudaStream_t stream = nullptr;
+    KS_RETURN_IF_ERROR(ToStatus(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)));
+    owner->reset(stream);
+  }
   for (Event* owner : {&start_, &stop_}) {
     cudaEvent_t event = nullptr;
     KS_RETURN_IF_ERROR(ToStatus(cudaEventCreate(&event)));
@@ -76,8 +84,12 @@ absl::Status CudaDevice::Initialize() {
   }
   // In host memory that kernels can write, so that reading it takes no copy.
   void* record = nullptr;
-  KS_RETURN_IF_ERROR(ToStatus(cudaHostAlloc(&record, sizeof(ErrorRecord), cudaHostAllocMapped)));
-  error_record_.reset(new (record) ErrorRecord);
+  KS_RETURN_IF_ERROR(
+      ToStatus(cudaHostAlloc(&record, kErrorRecords * sizeof(ErrorRecord), cudaHostAllocMapped)));
+  error_records_.reset(new (record) ErrorRecord[kErrorRecords]);
+  void* mailbox = nullptr;
+  KS_RETURN_IF_ERROR(ToStatus(cudaHostAlloc(&mailbox, kMailboxBytes, cudaHostAllocMapped)));
+  mailbox_.reset(static_cast<std::byte*>(mailbox));
 
   constexpr int64_t kCounterBytes = LaunchContext::kCounters * int64_t{sizeof(unsigned)};
   KS_ASSIGN_OR_RETURN(counters_, Allocate(kCounterBytes));
@@ -106,8 +118,8 @@ absl::StatusOr<UniqueFd> CudaDevice::CreateSlab(int64_t bytes) {
   return slab;
 }
 
-absl::StatusOr<Memory> CudaDevice::MapSlab(int fd, int64_t bytes) {
-  absl::StatusOr<Memory> memory = MapCudaSlab(index_, fd, bytes);
+absl::StatusOr<Memory> CudaDevice::MapSlab(int fd, int64_t bytes, Protection protection) {
+  absl::StatusOr<Memory> memory = MapCudaSlab(index_, fd, bytes, protection);
   KS_RETURN_IF_ERROR(Checked(memory.status()));
   return memory;
 }
@@ -126,6 +138,7 @@ absl::StatusOr<Memory> CudaDevice::MapHostBuffer(int fd, int64_t bytes) {
 
 absl::Status CudaDevice::Copy(const Tensor& from, const Tensor& to) {
   if (from.elements() == 0) return absl::OkStatus();
+  if (IsSubByte(from.dtype)) return Copy(AsWholeBytes(from), AsWholeBytes(to));
   if (from.place == Place::kDevice) {
     return Checked(to.place == Place::kDevice ? CopyOnDevice(from, to) : Download(from, to));
   }
@@ -133,6 +146,66 @@ absl::Status CudaDevice::Copy(const Tensor& from, const Tensor& to) {
   KS_RETURN_IF_ERROR(Synchronize());  // Queued copies may touch either tensor.
   CopyOnHost(from, to);
   return absl::OkStatus();
+}
+
+absl::Status CudaDevice::CopyAll(std::span<const TensorCopy> copies) {
+  const auto is_small = [&](const TensorCopy& copy, int64_t mail) {
+    const int64_t bytes = copy.from.bytes();
+    const Tensor& on_device = copy.from.place == Place::kDevice ? copy.from : copy.to;
+    if (bytes == 0 || on_device.place != Place::kDevice || !on_device.IsDense()) return false;
+    if (copy.from.place == copy.to.place)
+      return copy.to.IsDense() && bytes <= kLargestSmallDeviceCopy;
+    return bytes <= kLargestSmallCopy && mail + bytes <= kMailboxBytes;
+  };
+  // The others go first, since they may synchronise, which empties the mailbox.
+  std::vector<const TensorCopy*> small;
+  int64_t mail = mailbox_used_;
+  for (const TensorCopy& copy : copies) {
+    if (is_small(copy, mail)) {
+      small.push_back(&copy);
+      if (copy.from.place != copy.to.place)
+        mail += RoundUp(copy.from.bytes(), kAllocationAlignment);
+    } else {
+      KS_RETURN_IF_ERROR(Copy(copy.from, copy.to));
+    }
+  }
+  std::vector<ByteCopy> table;
+  for (const TensorCopy* copy : small) {
+    ByteCopy& entry =
+        table.emplace_back(ByteCopy{copy->from.data, copy->to.data, copy->from.bytes()});
+    if (copy->from.place == copy->to.place) continue;
+    const Tensor letter = DenseLike(copy->from, mailbox_.get() + mailbox_used_, Place::kHost);
+    mailbox_used_ += RoundUp(entry.bytes, kAllocationAlignment);
+    if (copy->from.place == Place::kHost) {
+      CopyOnHost(copy->from, letter);
+      entry.from = letter.data;
+    } else {
+      deliveries_.push_back({letter, copy->to});
+      entry.to = letter.data;
+    }
+  }
+  return Checked(ToStatus(LaunchByteCopies(table, stream())));
+}
+
+absl::StatusOr<Device::Progress> CudaDevice::CopyAside(std::span<const TensorCopy> copies) {
+  cudaStream_t side =
+      copies.front().to.place == Place::kDevice ? upload_stream_.get() : download_stream_.get();
+  cudaEvent_t created = nullptr;
+  absl::Status status = ToStatus(cudaEventCreateWithFlags(&created, cudaEventDisableTiming));
+  const std::shared_ptr<Event::element_type> done = Event(created);
+  for (const TensorCopy& copy : copies) {
+    if (status.ok())
+      status = ToStatus(cudaMemcpyAsync(copy.to.data, copy.from.data, copy.from.bytes(),
+                                        cudaMemcpyDefault, side));
+  }
+  if (status.ok()) status = ToStatus(cudaEventRecord(created, side));
+  if (!status.ok()) (void)cudaStreamSynchronize(side);
+  KS_RETURN_IF_ERROR(Checked(status));
+  return Progress([done]() -> absl::StatusOr<bool> {
+    const cudaError_t state = cudaEventQuery(done.get());
+    if (state == cudaSuccess || state == cudaErrorNotReady) return state == cudaSuccess;
+    return absl::DataLossError(absl::StrCat("the GPU faulted: ", ToStatus(state).message()));
+  });
 }
 
 absl::Status CudaDevice::CopyBytes(void* to, const void* from, int64_t bytes) {
@@ -192,6 +265,9 @@ absl::Status CudaDevice::Synchronize() {
   // What fails here is a fault in queued work, and CUDA recovers from none of those.
   const absl::Status status = ToStatus(cudaStreamSynchronize(stream()));
   if (!status.ok()) return absl::DataLossError(absl::StrCat("the GPU faulted: ", status.message()));
+  for (const TensorCopy& delivery : deliveries_) CopyOnHost(delivery.from, delivery.to);
+  deliveries_.clear();
+  mailbox_used_ = 0;
   host_bounce_.Reset();
   device_bounce_.Reset();
   return absl::OkStatus();
@@ -201,11 +277,28 @@ absl::StatusOr<Duration> CudaDevice::RunTimed(absl::FunctionRef<absl::Status()> 
   absl::Status status = ToStatus(cudaEventRecord(start_.get(), stream()));
   if (status.ok()) status = enqueue();
   status.Update(ToStatus(cudaEventRecord(stop_.get(), stream())));
+  while (while_waiting && cudaEventQuery(stop_.get()) == cudaErrorNotReady) while_waiting();
   KS_RETURN_IF_ERROR(Synchronize());
   KS_RETURN_IF_ERROR(status);
   float milliseconds = 0;
   KS_RETURN_IF_ERROR(ToStatus(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get())));
   return FromSeconds(milliseconds * 1e-3);
+}
+
+absl::StatusOr<Device::Replay> CudaDevice::Record(absl::FunctionRef<absl::Status()> enqueue) {
+  // Relaxed, since another thread may be building cuDNN's plans.
+  KS_RETURN_IF_ERROR(ToStatus(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed)));
+  absl::Status status = enqueue();
+  cudaGraph_t captured = nullptr;
+  status.Update(ToStatus(cudaStreamEndCapture(stream(), &captured)));
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+  KS_RETURN_IF_ERROR(status);
+  cudaGraphExec_t made = nullptr;
+  KS_RETURN_IF_ERROR(ToStatus(cudaGraphInstantiate(&made, captured)));
+  const std::shared_ptr<CUgraphExec_st> runnable =
+      Owned<cudaGraphExec_t, cudaGraphExecDestroy>(made);
+  return Replay(
+      [runnable, stream = stream()] { return ToStatus(cudaGraphLaunch(runnable.get(), stream)); });
 }
 
 absl::Status CudaDevice::Crash() { return ToStatus(LaunchTrap(stream())); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "engine/core/arena.h"
 #include "engine/core/device.h"
@@ -9,7 +10,7 @@
 
 namespace kernelserve {
 
-// One GPU and one stream on it.
+// One GPU, and the one stream on it that kernels go to.
 class CudaDevice final : public Device {
  public:
   // Also makes the GPU current on the calling thread.
@@ -24,13 +25,15 @@ class CudaDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Memory> Allocate(int64_t bytes) override;
   absl::StatusOr<UniqueFd> CreateSlab(int64_t bytes) override;
-  absl::StatusOr<Memory> MapSlab(int fd, int64_t bytes) override;
+  absl::StatusOr<Memory> MapSlab(int fd, int64_t bytes, Protection protection) override;
   absl::StatusOr<Memory> MapHostBuffer(int fd, int64_t bytes) override;
   absl::Status Copy(const Tensor& from, const Tensor& to) override;
+  absl::Status CopyAll(std::span<const TensorCopy> copies) override;
+  absl::StatusOr<Progress> CopyAside(std::span<const TensorCopy> copies) override;
   absl::Status Zero(void* data, int64_t bytes) override;
   absl::Status Synchronize() override;
   absl::StatusOr<Duration> RunTimed(absl::FunctionRef<absl::Status()> enqueue) override;
-  ErrorRecord& error_record() override { return *error_record_; }
+  absl::StatusOr<Replay> Record(absl::FunctionRef<absl::Status()> enqueue) override;
   absl::Status Crash() override;
 
  private:
@@ -38,6 +41,7 @@ class CudaDevice final : public Device {
 
   explicit CudaDevice(int index);
   absl::Status Initialize();
+  ErrorRecord* error_records() override { return error_records_.get(); }
 
   // DATA_LOSS in place of an error that turns out to be a lost device.
   absl::Status Checked(const absl::Status& status);
@@ -49,14 +53,19 @@ class CudaDevice final : public Device {
 
   int index_;
   DeviceInfo info_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_, upload_stream_, download_stream_;
   Event start_, stop_;
-  Owned<ErrorRecord*, cudaFreeHost> error_record_;
+  Owned<ErrorRecord*, cudaFreeHost> error_records_;
   Memory counters_;
 
   // Where strided copies between host and device are rearranged. Reset by Synchronize.
   Arena host_bounce_;
   Arena device_bounce_;
+
+  // Host memory that kernels can address, for small copies. Synchronize empties it.
+  Owned<std::byte*, cudaFreeHost> mailbox_;
+  int64_t mailbox_used_ = 0;
+  std::vector<TensorCopy> deliveries_;
 };
 
 }  // namespace kernelserve

@@ -21,6 +21,8 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeGenericAttention(*device));
   list.push_back(std::make_unique<ReferenceBackend<Attention>>());
 
+  list.push_back(MakeQuantizedGemm(*device));
+  list.push_back(MakeSkinnyGemm(*device));
   list.push_back(MakeCublasLtGemm(*device));
   list.push_back(MakeGenericGemm(*device));
   list.push_back(std::make_unique<ReferenceBackend<Gemm>>());
@@ -39,6 +41,24 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
 
   list.push_back(MakeGenericMergeAttention(*device));
   list.push_back(std::make_unique<ReferenceBackend<MergeAttention>>());
+
+  list.push_back(MakeGroupedGemm(*device));
+  list.push_back(MakeGenericGroupedGemm(*device));
+  list.push_back(std::make_unique<ReferenceBackend<GroupedGemm>>());
+
+  list.push_back(MakeGenericMoeRoute(*device));
+  list.push_back(std::make_unique<ReferenceBackend<MoeRoute>>());
+
+  list.push_back(MakeGenericPackWeight(*device));
+  list.push_back(std::make_unique<ReferenceBackend<PackWeight>>());
+
+  list.push_back(MakeGenericUnpackWeight(*device));
+  list.push_back(std::make_unique<ReferenceBackend<UnpackWeight>>());
+
+  // Its parts are what it falls back to.
+  list.push_back(MakeSkinnyFusedGemm(*device));
+
+  AddSmallOps(*device, list);
   return Platform{std::move(device), std::move(list)};
 }
 

@@ -130,6 +130,7 @@ class Cudnn final : public CudaBackend<OpType> {
       : CudaBackend<OpType>(device), plans_(device.index(), device.stream()) {}
 
   absl::string_view name() const override { return "cudnn"; }
+  bool CanBeRecorded() const override { return false; }  // Its plan may leave the cache.
 
   std::vector<Op> StartUpChecks() const override {
     std::vector<Op> checks;
@@ -159,7 +160,9 @@ class Cudnn final : public CudaBackend<OpType> {
     return Accept();
   }
 
-  void PrepareOp(const OpType& op) override { plans_.Request(ProblemOf(op)); }
+  void PrepareOp(const OpType& op) override {
+    if (plans_.Request(ProblemOf(op))) this->device().counts().plans_built.fetch_add(1);
+  }
 
   int64_t WorkspaceFor(const OpType& op) const override {
     const CudnnPlans::PlanOrRefusal plan = PlanFor(op);

@@ -30,14 +30,15 @@ std::optional<CudnnPlans::PlanOrRefusal> CudnnPlans::Find(const SdpaProblem& pro
   return std::nullopt;
 }
 
-void CudnnPlans::Request(const SdpaProblem& problem) {
+bool CudnnPlans::Request(const SdpaProblem& problem) {
   const std::lock_guard lock(mutex_);
   const bool known =
       cache_.Find(problem) != nullptr || std::ranges::find(waiting_, problem) != waiting_.end() ||
       std::ranges::any_of(built_, [&](const auto& done) { return done.first == problem; });
-  if (known || waiting_.size() >= kMostWaiting) return;
+  if (known || waiting_.size() >= kMostWaiting) return false;
   waiting_.push_back(problem);
   requested_.notify_one();
+  return true;
 }
 
 void CudnnPlans::BuildRequested(const std::stop_token& stop) {

@@ -27,7 +27,7 @@ class CudnnPlans {
   std::optional<PlanOrRefusal> Find(const SdpaProblem& problem);
 
   // Does nothing if the problem is known, or if too many wait already.
-  void Request(const SdpaProblem& problem);
+  bool Request(const SdpaProblem& problem);  // True if that starts a build.
 
   // For running plans on the stream. Set once Find has returned a plan.
   cudnnHandle_t handle() const { return run_handle_.get(); }

@@ -1,6 +1,7 @@
 #include "engine/core/status.h"
 #include "engine/cuda/attention_workspace.h"
 #include "engine/cuda/backends.h"
+#include "kernels/cuda/gemm/launch.h"
 #include "kernels/cuda/launch.h"
 
 namespace kernelserve {
@@ -13,15 +14,23 @@ class Generic : public CudaBackend<OpType> {
   absl::string_view name() const final { return "generic"; }
 };
 
-// For a kernel that needs nothing but its params.
+// For a kernel that needs no workspace.
 template <typename OpType, auto kLaunch>
 class OneLaunch final : public Generic<OpType> {
   using Generic<OpType>::Generic;
 
-  absl::Status RunOp(const OpType& op, const RunContext& /*context*/) override {
-    return ToStatus(kLaunch(op.Params(), this->stream()));
+  absl::Status RunOp(const OpType& op, const RunContext& context) override {
+    if constexpr (requires { kLaunch(op.Params(), this->stream()); }) {
+      return ToStatus(kLaunch(op.Params(), this->stream()));
+    } else {
+      return ToStatus(kLaunch(op.Params(), context.errors, this->stream()));
+    }
   }
 };
+
+cudaError_t LaunchUngrouped(const GemmParams& params, cudaStream_t stream) {
+  return LaunchGenericGemm(params, {}, stream);
+}
 
 class GenericAttention final : public Generic<Attention> {
   using Generic::Generic;
@@ -79,7 +88,19 @@ std::unique_ptr<AnyBackend> MakeGenericMergeAttention(const CudaDevice& device) 
 }
 
 std::unique_ptr<AnyBackend> MakeGenericGemm(const CudaDevice& device) {
-  return std::make_unique<OneLaunch<Gemm, LaunchGenericGemm>>(device);
+  return std::make_unique<OneLaunch<Gemm, LaunchUngrouped>>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeGenericMoeRoute(const CudaDevice& device) {
+  return std::make_unique<OneLaunch<MoeRoute, LaunchRoute>>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeGenericPackWeight(const CudaDevice& device) {
+  return std::make_unique<OneLaunch<PackWeight, LaunchPack>>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeGenericUnpackWeight(const CudaDevice& device) {
+  return std::make_unique<OneLaunch<UnpackWeight, LaunchUnpack>>(device);
 }
 
 }  // namespace kernelserve

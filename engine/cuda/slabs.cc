@@ -48,7 +48,7 @@ absl::StatusOr<UniqueFd> CreateCudaSlab(int device, int64_t bytes) {
 }
 
 // NOLINTBEGIN(performance-no-int-to-ptr): the driver passes descriptors and addresses this way.
-absl::StatusOr<Memory> MapCudaSlab(int device, int fd, int64_t bytes) {
+absl::StatusOr<Memory> MapCudaSlab(int device, int fd, int64_t bytes, Protection protection) {
   CUmemGenericAllocationHandle handle = 0;
   KS_RETURN_IF_ERROR(KS_DRIVER(cuMemImportFromShareableHandle, &handle,
                                reinterpret_cast<void*>(intptr_t{fd}), kDescriptor));
@@ -60,8 +60,10 @@ absl::StatusOr<Memory> MapCudaSlab(int device, int fd, int64_t bytes) {
     KS_DRIVER(cuMemAddressFree, address, bytes).IgnoreError();
   });
   KS_RETURN_IF_ERROR(KS_DRIVER(cuMemMap, address, bytes, 0, handle, 0));
-  const CUmemAccessDesc access{LocationOf(device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  KS_RETURN_IF_ERROR(KS_DRIVER(cuMemSetAccess, address, bytes, &access, 1));
+  const CUmemAccessDesc rights{LocationOf(device), protection == Protection::kReadOnly
+                                                       ? CU_MEM_ACCESS_FLAGS_PROT_READ
+                                                       : CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  KS_RETURN_IF_ERROR(KS_DRIVER(cuMemSetAccess, address, bytes, &rights, 1));
   return memory;
 }
 // NOLINTEND(performance-no-int-to-ptr)

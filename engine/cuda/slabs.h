@@ -11,6 +11,6 @@
 namespace kernelserve {
 
 absl::StatusOr<UniqueFd> CreateCudaSlab(int device, int64_t bytes);
-absl::StatusOr<Memory> MapCudaSlab(int device, int fd, int64_t bytes);
+absl::StatusOr<Memory> MapCudaSlab(int device, int fd, int64_t bytes, Protection protection);
 
 }  // namespace kernelserve

@@ -49,7 +49,15 @@ bool TakeTurns(const Tensor& left, const Tensor& right) {
 }  // namespace
 
 absl::string_view Name(const Op& op) {
-  return std::visit([](const auto& typed) { return typed.kName; }, op);
+  return std::visit(
+      [](const auto& typed) {
+        if constexpr (requires { typed.name(); }) {
+          return typed.name();
+        } else {
+          return typed.kName;
+        }
+      },
+      op);
 }
 
 OperandList OperandSlots(Op& op) {
@@ -71,6 +79,14 @@ Tensor* FindOperand(Op& op, absl::string_view name) {
   return nullptr;
 }
 
+WeightSlot WeightSlotOf(Op& op) {
+  if (auto* gemm = std::get_if<Gemm>(&op)) return {&gemm->b, &gemm->packed};
+  if (auto* grouped = std::get_if<GroupedGemm>(&op))
+    return {&grouped->gemm.b, &grouped->gemm.packed};
+  if (auto* unpack = std::get_if<UnpackWeight>(&op)) return {&unpack->weight, &unpack->packed};
+  return {};
+}
+
 absl::StatusOr<OutputSpecs> Describe(const Op& op) {
   for (const Operand& operand : Operands(op)) {
     if (operand.role == Role::kOutput) continue;
@@ -90,7 +106,7 @@ absl::Status Validate(const Op& op) {
     KS_RETURN_IF_ERROR(CheckOutput(operand, specs));
     for (const Operand& earlier : outputs) {
       if (MayOverlap(*operand.tensor, *earlier.tensor) &&
-          !TakeTurns(*operand.tensor, *earlier.tensor)) {
+          !TakeTurns(AsWholeBytes(*operand.tensor), AsWholeBytes(*earlier.tensor))) {
         return Invalid(operand.name, " overlaps ", earlier.name,
                        "; give each output its own bytes");
       }
@@ -163,6 +179,28 @@ absl::Status ToStatus(const ErrorRecord& record, const Op& op) {
       return uncovered("keys");
     case ValueError::kCacheFull:
       return entry("seqused_kv", "the new tokens do not fit in the cache from there");
+    case ValueError::kGroupIndex:
+      return entry("g_idx", "it must name a row of scales");
+    case ValueError::kGroupOrder:
+      return absl::FailedPreconditionError(
+          entry("g_idx", "group_order does not allow that").message());
+    case ValueError::kSparseMask:
+      return Invalid("bitmask row ", record.index(),
+                     " does not keep exactly 2 of the 4 columns from ", record.value());
+    case ValueError::kExpertLogit:
+      return Invalid("logits row ", record.index(), " holds NaN or +inf, or is all -inf");
+    case ValueError::kGroupOffset:
+      return entry("offsets", "offsets start at 0, never decrease, and end at the number of rows");
+    case ValueError::kSlot:
+      return entry("order", "it must hold each number from 0 up to its length once");
+    case ValueError::kGatherIndex: {
+      const auto& gather = std::get<Gather>(op);
+      return Invalid(Operands(op)[1].name, " holds ", record.value(),
+                     "; each must be 0 or more, and below ",
+                     gather.x.shape[gather.effective_axis()]);
+    }
+    case ValueError::kPosition:
+      return Invalid("positions holds ", record.value(), ", which is not a row of cos and sin");
     case ValueError::kPageId: {
       const int64_t width = FindOperand(const_cast<Op&>(op), "block_table")->shape[1];
       return Invalid("block_table[", record.index() / width, ", ", record.index() % width, "] is ",

@@ -1,21 +1,29 @@
 #pragma once
 
+#include <optional>
 #include <variant>
 
 #include "absl/status/statusor.h"
 #include "engine/ops/append_kv.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/attention_backward.h"
+#include "engine/ops/elementwise.h"
 #include "engine/ops/gemm.h"
 #include "engine/ops/merge_attention.h"
+#include "engine/ops/moe.h"
+#include "engine/ops/normalize.h"
 #include "engine/ops/operand.h"
+#include "engine/ops/rope.h"
 #include "engine/ops/sample.h"
+#include "engine/ops/weights.h"
 #include "kernels/common/value_error.h"
 
 namespace kernelserve {
 
 // Any op. Code that only moves ops and their tensors around uses the functions below.
-using Op = std::variant<Attention, Gemm, Sample, AttentionBackward, AppendKv, MergeAttention>;
+using Op = std::variant<Attention, Gemm, Sample, AttentionBackward, AppendKv, MergeAttention,
+                        PackWeight, UnpackWeight, MoeRoute, GroupedGemm, FusedGemm, Elementwise,
+                        Quantize, Gather, Normalize, Rope>;
 
 absl::string_view Name(const Op& op);
 
@@ -27,6 +35,13 @@ OperandList Operands(const Op& op);
 
 // Null if the op has no such field.
 Tensor* FindOperand(Op& op, absl::string_view name);
+
+// An op's one place for a packed weight: the tensor of its bytes, and their layout.
+struct WeightSlot {
+  Tensor* bytes = nullptr;  // Null if the op takes none.
+  std::optional<WeightLayout>* layout = nullptr;
+};
+WeightSlot WeightSlotOf(Op& op);
 
 // Validates the inputs and options, and says which outputs result. It touches no data.
 absl::StatusOr<OutputSpecs> Describe(const Op& op);

@@ -8,6 +8,11 @@
 
 namespace kernelserve {
 
+MatrixView MatrixViewOf(const Tensor& tensor) {
+  if (!tensor.present()) return {};
+  return {tensor.data, tensor.dtype, {}, tensor.strides[tensor.rank() - 2], tensor.strides.back()};
+}
+
 absl::Status RequireFloat(absl::string_view name, const Tensor& tensor) {
   if (!tensor.present()) return Invalid(name, " is required");
   if (IsFloat(tensor.dtype)) return absl::OkStatus();

@@ -2,16 +2,18 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "engine/core/tensor.h"
+#include "kernels/common/views.h"
 
 // What every op is made of. An op is a plain struct of tensors and options with:
 //
-//   kName        its name in metrics and messages
+//   kName        its name in metrics and messages; or kNames and name(), if it stands for several
 //   Operands()   each tensor field, absent ones included, under its name on the wire
 //   Describe()   validates the inputs and options, and says which outputs result
 //   Flops()      the arithmetic that a valid op needs
@@ -40,12 +42,25 @@ inline Operand IndexInput(absl::string_view name, Tensor& tensor) {
   return {name, Role::kInput, &tensor, /*is_index=*/true};
 }
 
+// The names of the ops that a struct stands for.
+template <typename OpType>
+std::span<const absl::string_view> NamesOf() {
+  if constexpr (requires { OpType::kNames; }) {
+    return OpType::kNames;
+  } else {
+    return {&OpType::kName, 1};
+  }
+}
+
 struct OutputSpec {
   absl::string_view name;
   DType dtype;
   Dims shape;
 };
 using OutputSpecs = std::vector<OutputSpec>;
+
+// The last two dimensions. An absent tensor gives an absent view.
+MatrixView MatrixViewOf(const Tensor& tensor);
 
 // Checks shared by the ops' Describe().
 absl::Status RequireFloat(absl::string_view name, const Tensor& tensor);

@@ -123,6 +123,11 @@ absl::Status CheckRowOptions(const Sample& op) {
                                  [](float value) { return value > 0 && value <= 1; }));
   KS_RETURN_IF_ERROR(CheckOption("min_p", op.min_p, rows, "from 0 to 1",
                                  [](float value) { return value >= 0 && value <= 1; }));
+  if (op.seeds.present() && !op.seed.empty()) return Invalid("seeds is set, but so is seed");
+  if (op.offsets.present() && !op.offset.empty())
+    return Invalid("offsets is set, but so is offset");
+  KS_RETURN_IF_ERROR(RequireTable("seeds", op.seeds, DType::kUInt64, {{rows}}));
+  KS_RETURN_IF_ERROR(RequireTable("offsets", op.offsets, DType::kUInt64, {{rows}}));
   KS_RETURN_IF_ERROR(CheckCount("seed", op.seed, rows));
   return CheckCount("offset", op.offset, rows);
 }
@@ -158,6 +163,8 @@ OperandList Sample::Operands() {
           {"token_mask", Role::kInput, &token_mask},
           IndexInput("draft_tokens", draft_tokens),
           {"draft_probs", Role::kInput, &draft_probs},
+          {"seeds", Role::kInput, &seeds},
+          {"offsets", Role::kInput, &offsets},
           {"tokens", Role::kOutput, &tokens},
           {"logprobs", Role::kOutput, &logprobs},
           {"top_tokens", Role::kOutput, &top_tokens},
@@ -232,7 +239,9 @@ SampleParams Sample::Params(const SampleRow* rows, ErrorRecord* errors) const {
           .draft_tokens = TableViewOf<int32_t>(draft_tokens),
           .num_accepted = TableViewOf<int32_t>(num_accepted),
           .draft_probs = ViewOfEntries(draft_probs),
-          .penalizes = Penalizes(*this)};
+          .penalizes = Penalizes(*this),
+          .seeds = TableViewOf<uint64_t>(seeds),
+          .offsets = TableViewOf<uint64_t>(offsets)};
 }
 
 }  // namespace kernelserve

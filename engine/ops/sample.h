@@ -38,6 +38,8 @@ struct Sample {
   Tensor draft_tokens, draft_probs;  // int32 [B, n], and [B, n, V]
   Tensor num_accepted;               // int32 [B]
 
+  Tensor seeds, offsets;  // uint64 [B], in place of seed and offset.
+
   OperandList Operands();
   absl::StatusOr<OutputSpecs> Describe() const;
 

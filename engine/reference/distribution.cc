@@ -5,6 +5,8 @@
 #include <functional>
 #include <numeric>
 
+#include "engine/ops/heads.h"
+
 namespace kernelserve {
 namespace {
 
@@ -73,7 +75,8 @@ int CountDrafts(const SampleParams& p, int row) {
 
 Distribution::Distribution(const Sample& op, int row, int position, ErrorRecord& errors)
     : options_(op.Row(row)) {
-  options_.offset += position;
+  options_.seed = TableViewOf<uint64_t>(op.seeds).ValueOr(row, options_.seed);
+  options_.offset = TableViewOf<uint64_t>(op.offsets).ValueOr(row, options_.offset) + position;
   const SampleParams p = op.Params();
   const std::vector<int> counts = CountPastTokens(p, row, position, errors);
   CheckDraftProbabilities(p, row, position, errors);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "engine/core/tensor.h"
 #include "engine/ops/op.h"
 
@@ -41,6 +42,34 @@ struct OutputRun {
 };
 using Piece = absl::InlinedVector<OutputRun, 2>;
 
+// Neighbouring elements of one row of a tensor.
+class RowPart {
+ public:
+  static constexpr int64_t kWhole = int64_t{1} << 48;
+
+  static int64_t Count(const Tensor& tensor, int64_t most_columns);
+  RowPart(const Tensor& tensor, int64_t most_columns, int64_t part);
+
+  const Dims& start() const { return start_; }
+  RowPart Shifted(const Dims& by) const {
+    RowPart part = *this;
+    for (size_t dim = 0; dim < by.size(); ++dim) part.start_[dim] += by[dim];
+    return part;
+  }
+
+  // The value at each of its indices. Those that must match `exactly` are cast.
+  OutputRun Run(absl::string_view name, const Tensor& output,
+                absl::FunctionRef<double(const Dims&)> value, bool exactly = false) const;
+
+ private:
+  Dims start_;
+  int64_t columns_ = 1;
+};
+
+double ActivateExactly(Activation activation, double x);
+void NormalizeRow(RowKind kind, double eps, const Tensor& weight, const Tensor& bias,
+                  Precision precision, std::vector<double>& row);
+
 // A piece is one query of one head.
 int64_t PieceCount(const Attention& op);
 Piece ComputePiece(const Attention& op, int64_t piece, Precision precision);
@@ -57,8 +86,30 @@ Piece ComputePiece(const AppendKv& op, int64_t piece, Precision precision);
 int64_t PieceCount(const MergeAttention& op);
 Piece ComputePiece(const MergeAttention& op, int64_t piece, Precision precision);
 
-// A piece is part of one row.
+// A piece is one row, or part of one.
 int64_t PieceCount(const Gemm& op);
 Piece ComputePiece(const Gemm& op, int64_t piece, Precision precision);
+int64_t PieceCount(const FusedGemm& op);
+Piece ComputePiece(const FusedGemm& op, int64_t piece, Precision precision);
+int64_t PieceCount(const GroupedGemm& op);
+Piece ComputePiece(const GroupedGemm& op, int64_t piece, Precision precision);
+int64_t PieceCount(const UnpackWeight& op);
+Piece ComputePiece(const UnpackWeight& op, int64_t piece, Precision precision);
+int64_t PieceCount(const Elementwise& op);
+Piece ComputePiece(const Elementwise& op, int64_t piece, Precision precision);
+int64_t PieceCount(const Gather& op);
+Piece ComputePiece(const Gather& op, int64_t piece, Precision precision);
+int64_t PieceCount(const Normalize& op);
+Piece ComputePiece(const Normalize& op, int64_t piece, Precision precision);
+int64_t PieceCount(const Rope& op);
+Piece ComputePiece(const Rope& op, int64_t piece, Precision precision);
+
+// The same with given scales. Otherwise a piece is one scale, and the elements under it.
+int64_t PieceCount(const Quantize& op);
+Piece ComputePiece(const Quantize& op, int64_t piece, Precision precision);
+
+// A piece is one token's choices or, last, the sorting of them all.
+int64_t PieceCount(const MoeRoute& op);
+Piece ComputePiece(const MoeRoute& op, int64_t piece, Precision precision);
 
 }  // namespace kernelserve

@@ -25,8 +25,9 @@ void RunReference(const Op& op, ErrorRecord& errors);
 // or tie with it in float32.
 //
 // An op of more than `flop_budget` is checked on that much of its rows, spread across the result.
-// `threads` counts the caller.
+// `threads` counts the caller. With `suspect`, the index of an element of the first output, the
+// rows around that are among those checked.
 absl::Status Verify(const Op& op, double flop_budget = std::numeric_limits<double>::infinity(),
-                    int threads = 1);
+                    int threads = 1, const Dims& suspect = {});
 
 }  // namespace kernelserve

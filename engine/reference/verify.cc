@@ -1,12 +1,15 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <numbers>
+#include <optional>
 #include <span>
 #include <thread>
 #include <vector>
 
+#include "engine/core/host_tensor.h"
 #include "engine/core/status.h"
 #include "engine/reference/formula.h"
 #include "engine/reference/reference.h"
@@ -16,6 +19,8 @@ namespace kernelserve {
 namespace {
 
 double Epsilon(DType dtype) {
+  if (IsQuantized(dtype))
+    return dtype == DType::kInt8 ? 1.0 / 127 : dtype == DType::kFloat8E4M3 ? 1.0 / 16 : 1.0 / 8;
   if (dtype == DType::kFloat16) return 1e-3;
   return dtype == DType::kBFloat16 ? 8e-3 : 1e-5;
 }
@@ -107,18 +112,35 @@ std::vector<Piece> ComputePairs(const FloatOp& op, std::span<const int64_t> pick
   return pieces;
 }
 
+// What to check, and how.
+struct Scope {
+  DType input_dtype;  // Whose precision the op's arithmetic may have.
+  double flop_budget;
+  int threads;
+  std::optional<double> suspect;  // How far through the pieces it lies, from 0 to 1.
+
+  std::vector<int64_t> Picks(int64_t count, double flops) const {
+    std::vector<int64_t> picks = PickPieces(count, flops, flop_budget);
+    if (!suspect || std::ssize(picks) == count) return picks;
+    const auto middle = static_cast<int64_t>(*suspect * static_cast<double>(count));
+    for (int64_t piece = middle - 1; piece <= middle + 1; ++piece)
+      picks.push_back(std::clamp<int64_t>(piece, 0, count - 1));
+    return picks;
+  }
+};
+
 template <typename FloatOp>
-absl::Status Check(const FloatOp& op, DType input_dtype, double flop_budget, int threads) {
+absl::Status Check(const FloatOp& op, const Scope& scope) {
   constexpr size_t kPiecesAtOnce = 256;  // Bounds the memory.
-  const bool quantized = IsQuantized(input_dtype);
-  const Precision unfused = Precision::Plain(quantized ? DType::kBFloat16 : input_dtype);
+  const bool quantized = IsQuantized(scope.input_dtype);
+  const Precision unfused = Precision::Plain(quantized ? DType::kBFloat16 : scope.input_dtype);
   const double least_epsilon = quantized ? Epsilon(DType::kBFloat16) : 0;
   std::map<absl::string_view, OutputCheck> checks;
-  const std::vector<int64_t> picks = PickPieces(PieceCount(op), op.Flops(), flop_budget);
+  const std::vector<int64_t> picks = scope.Picks(PieceCount(op), op.Flops());
   for (size_t first = 0; first < picks.size(); first += kPiecesAtOnce) {
     const auto some =
         std::span(picks).subspan(first, std::min(kPiecesAtOnce, picks.size() - first));
-    const std::vector<Piece> pairs = ComputePairs(op, some, unfused, threads);
+    const std::vector<Piece> pairs = ComputePairs(op, some, unfused, scope.threads);
     for (size_t i = 0; i < pairs.size(); i += 2) {
       const Piece& exact = pairs[i];
       const Piece& plain = pairs[i + 1];
@@ -131,26 +153,57 @@ absl::Status Check(const FloatOp& op, DType input_dtype, double flop_budget, int
   return absl::OkStatus();
 }
 
-absl::Status Check(const Sample& op, DType /*input_dtype*/, double flop_budget, int /*threads*/) {
-  for (const int64_t row : PickPieces(op.logits.shape[0], op.Flops(), flop_budget))
+absl::Status Check(const Sample& op, const Scope& scope) {
+  for (const int64_t row : scope.Picks(op.logits.shape[0], op.Flops()))
     KS_RETURN_IF_ERROR(VerifySampleRow(op, static_cast<int>(row)));
   return absl::OkStatus();
 }
 
-// The dtype whose precision the op's arithmetic may have.
+absl::Status Check(const PackWeight& op, const Scope& /*scope*/) {
+  const HostTensor expected(DType::kUInt8, op.packed.shape);
+  PackWeight again = op;
+  again.packed = expected.view();
+  ErrorRecord errors;
+  RunReference(again, errors);
+  KS_RETURN_IF_ERROR(ToStatus(errors, again));
+  if (std::memcmp(op.packed.data, again.packed.data, op.packed.bytes()) == 0)
+    return absl::OkStatus();
+  return absl::InternalError("packed differs from the reference's bytes");
+}
+
 DType InputDType(const Op& op) {
   if (const auto* attention = std::get_if<Attention>(&op)) return attention->k.dtype;
   if (const auto* backward = std::get_if<AttentionBackward>(&op)) return backward->forward.k.dtype;
-  return Operands(op).front().tensor->dtype;
+  const DType first = Operands(op).front().tensor->dtype;
+  if (IsFloat(first)) return first;
+  if (!std::holds_alternative<Gemm>(op) && !std::holds_alternative<GroupedGemm>(op))
+    return DType::kFloat32;
+  return IsSmallInteger(first) ? DType::kFloat32 : DType::kFloat8E4M3;
+}
+
+// Pieces follow the first output's rows, but attention's go by head before they go by query.
+std::optional<double> PlaceAmongPieces(const Op& op, Dims index) {
+  if (index.empty()) return std::nullopt;
+  const OperandList operands = Operands(op);
+  Dims shape = std::ranges::find(operands, Role::kOutput, &Operand::role)->tensor->shape;
+  if (const auto* attention = std::get_if<Attention>(&op)) {
+    const Axes axes = AxesOf(attention->layout);
+    const int64_t batch = axes.batch == Axes::kAbsent ? 0 : index[axes.batch];
+    index = {batch, index[axes.head], index[axes.token]};
+    shape = {axes.Batches(attention->out), shape[axes.head], shape[axes.token]};
+  }
+  double place = 0.5;
+  for (size_t dim = index.size(); dim-- > 0;)
+    place = (place + static_cast<double>(index[dim])) / static_cast<double>(shape[dim]);
+  return place;
 }
 
 }  // namespace
 
-absl::Status Verify(const Op& op, double flop_budget, int threads) {
+absl::Status Verify(const Op& op, double flop_budget, int threads, const Dims& suspect) {
   KS_RETURN_IF_ERROR(CheckIndexValues(op));
-  const DType input_dtype = InputDType(op);
-  return std::visit(
-      [&](const auto& typed) { return Check(typed, input_dtype, flop_budget, threads); }, op);
+  const Scope scope{InputDType(op), flop_budget, threads, PlaceAmongPieces(op, suspect)};
+  return std::visit([&](const auto& typed) { return Check(typed, scope); }, op);
 }
 
 }  // namespace kernelserve

@@ -1,0 +1,72 @@
+#include "engine/ops/normalize.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/core/status.h"
+
+namespace kernelserve {
+namespace {
+
+// Leaves out the leading dimensions of size 1.
+RowParams::View ViewOf(const Tensor& tensor) {
+  RowParams::View view{tensor.data, tensor.dtype};
+  for (int dim = tensor.rank() - 1, next = 0; dim >= 0; --dim) {
+    if (next == 0 || tensor.shape[dim] != 1) view.strides[next++] = tensor.strides[dim];
+  }
+  return view;
+}
+
+}  // namespace
+
+OperandList Normalize::Operands() {
+  if (kind == RowKind::kSoftmax) return {{"x", Role::kInput, &x}, {"out", Role::kOutput, &out}};
+  return {{"x", Role::kInput, &x},       {"weight", Role::kInput, &weight},
+          {"bias", Role::kInput, &bias}, {"residual", Role::kInput, &residual},
+          {"out", Role::kOutput, &out},  {"residual_out", Role::kOutput, &residual_out}};
+}
+
+absl::StatusOr<OutputSpecs> Normalize::Describe() const {
+  KS_RETURN_IF_ERROR(RequireFloat("x", x));
+  if (x.rank() == 0) return Invalid("x.shape is []; it needs a dimension");
+  for (const auto& [field, tensor] : {std::pair{"weight", &weight}, {"bias", &bias}}) {
+    if (!tensor->present()) continue;
+    KS_RETURN_IF_ERROR(RequireFloat(field, *tensor));
+    KS_RETURN_IF_ERROR(RequireTable(field, *tensor, tensor->dtype, {{x.shape.back()}}));
+  }
+  KS_RETURN_IF_ERROR(RequireTable("residual", residual, x.dtype, {x.shape}));
+  if (!(effective_eps() >= 0) || std::isinf(effective_eps()))
+    return Invalid("eps is ", effective_eps(), "; it must be finite, and 0 or more");
+  KS_ASSIGN_OR_RETURN(const DType dtype, FloatOutputDType(out_dtype, x.dtype));
+  OutputSpecs specs = {{"out", dtype, x.shape}};
+  if (residual.present()) specs.push_back({"residual_out", x.dtype, x.shape});
+  return specs;
+}
+
+RowParams Normalize::Params() const {
+  RowParams p{.kind = kind,
+              .x = ViewOf(x),
+              .residual = ViewOf(residual),
+              .weight = ViewOf(weight),
+              .bias = ViewOf(bias),
+              .out = ViewOf(out),
+              .sum = ViewOf(residual_out),
+              .eps = effective_eps(),
+              .rank = 0,
+              .rows = x.elements() / std::max<int64_t>(x.shape.back(), 1)};
+  for (int dim = x.rank() - 1; dim >= 0; --dim) {
+    if (p.rank == 0 || x.shape[dim] != 1) p.shape[p.rank++] = x.shape[dim];
+  }
+  // The kernel finds a row faster where the rows are evenly spaced.
+  const auto even = [&](const RowParams::View* view) {
+    for (int dim = 2; dim < p.rank; ++dim) {
+      if (view->strides[dim] != view->strides[dim - 1] * p.shape[dim - 1]) return false;
+    }
+    return true;
+  };
+  if (std::ranges::all_of(std::array{&p.x, &p.residual, &p.out, &p.sum}, even))
+    p.rank = std::min(p.rank, 2);
+  return p;
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "engine/ops/operand.h"
+#include "kernels/common/row_params.h"
+
+namespace kernelserve {
+
+// RMSNorm, LayerNorm or softmax, over the last dimension.
+struct Normalize {
+  static constexpr auto kNames =
+      std::to_array<absl::string_view>({"rms_norm", "layer_norm", "softmax"});
+
+  RowKind kind = RowKind::kRmsNorm;
+  Tensor x;
+  Tensor weight, bias;  // Optional; one value for each column.
+  Tensor residual;      // Optional. It is added to x first, and residual_out gets that sum.
+  Tensor out, residual_out;
+  std::optional<float> eps;
+  DType out_dtype = DType::kNone;
+
+  absl::string_view name() const { return kNames[static_cast<size_t>(kind)]; }
+  OperandList Operands();
+  absl::StatusOr<OutputSpecs> Describe() const;
+  double Flops() const { return 16 * static_cast<double>(out.elements()); }
+  RowParams Params() const;
+
+  float effective_eps() const { return eps.value_or(kind == RowKind::kRmsNorm ? 1e-6F : 1e-5F); }
+};
+
+}  // namespace kernelserve

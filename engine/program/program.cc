@@ -1,0 +1,198 @@
+#include "engine/program/program.h"
+
+#include <algorithm>
+
+#include "engine/core/status.h"
+
+namespace kernelserve {
+namespace {
+
+// How soon to look again at a backend that was still preparing.
+constexpr std::chrono::milliseconds kPreparingInterval(100);
+
+absl::Status OfOp(size_t index, const absl::Status& status) {
+  return IsDeviceLost(status) ? status : WithContext(absl::StrCat("ops[", index, "]"), status);
+}
+
+}  // namespace
+
+Program::Program(Engine& engine, Scratchpad& workspace, std::vector<ProgramOp> ops)
+    : engine_(engine), workspace_(workspace), ops_(std::move(ops)), reports_(ops_.size()) {}
+
+bool Program::Ready() {
+  if (!Stale()) return true;
+  bool ready = true;
+  for (const ProgramOp& part : ops_) ready &= engine_.Ready(part.op, part.options);
+  return ready;
+}
+
+bool Program::Stale() const {
+  return Clock::now() >= replan_at_ || workspace_generation_ != workspace_.generation() ||
+         availability_ != engine_.Availability();
+}
+
+absl::Status Program::Plan() {
+  steps_.clear();
+  stretches_.clear();
+  replan_at_ = Time::max();
+  availability_ = engine_.Availability();
+  int64_t workspace_bytes = 0;
+  for (size_t first = 0; first < ops_.size(); first += steps_.back().count) {
+    const bool follows_queued = !steps_.empty() && steps_.back().link != nullptr;
+    const Step& step = steps_.emplace_back(PlanStep(first));
+    const size_t index = steps_.size() - 1;
+    if (step.link == nullptr || !follows_queued ||
+        index - stretches_.back().first == Device::kErrorRecords)
+      stretches_.push_back({index, index});
+    ++stretches_.back().end;
+    if (step.link == nullptr) continue;
+    stretches_.back().longest += Runner::LongestRun(OpOf(step), step.link->backend->place());
+    workspace_bytes = std::max(workspace_bytes, step.link->backend->WorkspaceBytes(OpOf(step)));
+  }
+  absl::Status reserved = workspace_.Reserve(workspace_bytes);
+  workspace_generation_ = workspace_.generation();
+  if (!reserved.ok()) replan_at_ = Time();
+  return reserved;
+}
+
+Program::Step Program::PlanStep(size_t first) {
+  Step step{first, 1};
+  for (size_t count = std::min(kMostFusedOps, ops_.size() - first); count > 1 && !step.fused;
+       --count) {
+    std::optional<Op> fused = Fuse(std::span(ops_).subspan(first, count));
+    for (Engine::Link& link : engine_.links()) {
+      if (!fused || link.backend->op_name() != Name(*fused)) continue;
+      RetryFusion(link, *fused);
+      if (!engine_.WouldRun(link, *fused)) continue;
+      step = {first, count, std::exchange(fused, std::nullopt)};
+    }
+  }
+
+  Engine::Pick pick = engine_.Choose(OpOf(step), ops_[first].options);
+  if (pick.provisional) replan_at_ = std::min(replan_at_, Clock::now() + kPreparingInterval);
+  if (pick.link == nullptr || pick.link->state->fault.Peek() != Fault::kNone ||
+      pick.link->backend->place() != engine_.device().info().place ||
+      !pick.link->backend->CanBeRecorded() ||
+      !Runner::NeedsNoCopies(OpOf(step), pick.link->backend->place())) {
+    return step;
+  }
+  step.link = pick.link;
+  step.counters = std::move(pick.counters);
+  std::fill_n(reports_.begin() + static_cast<int64_t>(first), step.count, pick.report);
+  return step;
+}
+
+// No request can name a fused op, so its self-tests are run from here.
+void Program::RetryFusion(Engine::Link& link, const Op& fused) {
+  Breaker& breaker = link.state->breaker;
+  if (!link.state->enabled.load() ||
+      !engine_.runner().Check(*link.backend, fused, false).accepted())
+    return;
+  // Half-open at this point, it was left so by a process that died in the test.
+  if (breaker.state() == BreakerState::kHalfOpen)
+    breaker.Trip("self-test: it killed the worker", Clock::now(), engine_.options().breaker);
+  if (breaker.BeginSelfTest(Clock::now())) {
+    const absl::Status verdict = engine_.SelfTest(fused, link.backend->name())
+                                     .value_or(absl::UnavailableError("it was not ready"));
+    verdict.ok() ? breaker.PassSelfTest(Clock::now())
+                 : breaker.Trip(absl::StrCat("self-test: ", verdict.message()), Clock::now(),
+                                engine_.options().breaker);
+  }
+  if (breaker.state() == BreakerState::kOpen) replan_at_ = std::min(replan_at_, breaker.retry_at());
+}
+
+Program::Run Program::RunAll(bool careful, absl::FunctionRef<absl::Status()> then) {
+  Run run{.replanned = Stale()};
+  run.status = [&] {
+    if (run.replanned) KS_RETURN_IF_ERROR(Plan());
+    const auto nothing = [] { return absl::OkStatus(); };
+    for (Stretch& stretch : stretches_) {
+      if (!careful && steps_[stretch.first].link != nullptr) {
+        const bool last = &stretch == &stretches_.back();
+        KS_ASSIGN_OR_RETURN(const bool ran, last ? RunTogether(stretch, then, run)
+                                                 : RunTogether(stretch, nothing, run));
+        if (ran && last) return absl::OkStatus();
+        if (ran) continue;
+        // From the very start, since what has run may have reused the memory of this stretch's
+        // inputs.
+        run = RunAll(/*careful=*/true, then);
+        run.replanned = true;
+        return run.status;
+      }
+      for (size_t i = stretch.first; i < stretch.end; ++i)
+        KS_RETURN_IF_ERROR(RunAlone(steps_[i], run));
+    }
+    return engine_.device().RunTimed(then).status();
+  }();
+  return run;
+}
+
+void Program::NoteOverwrites(size_t first_op, size_t end_op) {
+  for (size_t i = first_op; i < end_op; ++i) {
+    if (!ops_[i].overwrites.empty()) engine_.runner().note().BeginOverwriting(ops_[i].overwrites);
+  }
+}
+
+absl::Status Program::RunAlone(const Step& step, Run& run) {
+  NoteOverwrites(step.first, step.first + step.count);
+  const auto run_one = [&](const Op& op, size_t first, size_t count) {
+    const RunReport report = engine_.Run(op, ops_[first].options);
+    run.kernel_time += report.times.kernel;
+    run.replanned |= std::ranges::find(report.fallbacks, Outcome::kFailed, &Fallback::outcome) !=
+                     report.fallbacks.end();
+    std::fill_n(reports_.begin() + static_cast<int64_t>(first), count, report);
+    return OfOp(first, report.status);
+  };
+  if (step.fused) {
+    absl::Status status = run_one(*step.fused, step.first, step.count);
+    if (status.ok() || IsDeviceLost(status)) return status;
+    engine_.Warn(absl::StrCat("running a fused op's parts: ", status.message()));
+  }
+  for (size_t i = step.first; i < step.first + step.count; ++i)
+    KS_RETURN_IF_ERROR(run_one(ops_[i].op, i, 1));
+  return absl::OkStatus();
+}
+
+absl::Status Program::Enqueue(const Stretch& stretch) {
+  for (size_t i = stretch.first; i < stretch.end; ++i) {
+    const RunContext context{workspace_.data(), &engine_.device().error_record(i - stretch.first)};
+    KS_RETURN_IF_ERROR(RunCatching(*steps_[i].link->backend, OpOf(steps_[i]), context));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Program::RunTogether(Stretch& stretch, absl::FunctionRef<absl::Status()> then,
+                                          Run& run) {
+  Device& device = engine_.device();
+  RunNote& note = engine_.runner().note();
+  const size_t first_op = steps_[stretch.first].first;
+  const size_t end_op = steps_[stretch.end - 1].first + steps_[stretch.end - 1].count;
+  note.busy_until.store(Clock::now() + stretch.longest);
+  if (stretch.runs < 2 && ++stretch.runs == 2)
+    stretch.replay = device.Record([&] { return Enqueue(stretch); }).value_or(nullptr);
+
+  for (size_t i = stretch.first; i < stretch.end; ++i) device.error_record(i - stretch.first) = {};
+  NoteOverwrites(first_op, end_op);
+  absl::Status queued;
+  const absl::StatusOr<Duration> time = device.RunTimed([&] {
+    queued = stretch.replay ? stretch.replay() : Enqueue(stretch);
+    return queued.ok() ? then() : absl::OkStatus();
+  });
+  KS_RETURN_IF_ERROR(time.status());
+  if (!queued.ok()) {
+    stretch.replay = nullptr;
+    if (note.overwriting_op_id.load() != note.op_id.load() || note.op_id.load() == 0) return false;
+    return absl::AbortedError(absl::StrCat("a backend failed while the program was overwriting ",
+                                           note.overwritten_input.Get(), ": ", queued.message()));
+  }
+  run.kernel_time += *time;
+  run.replayed |= stretch.replay != nullptr;
+  for (size_t i = stretch.first; i < stretch.end; ++i) {
+    const ErrorRecord& record = device.error_record(i - stretch.first);
+    if (!record.clear()) return OfOp(steps_[i].first, ToStatus(record, OpOf(steps_[i])));
+    for (ResettableCounter* counter : steps_[i].counters) counter->Add(1);
+  }
+  return true;
+}
+
+}  // namespace kernelserve

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/core/device.h"
+#include "engine/core/status.h"
+
+namespace kernelserve {
+
+// Device memory that programs take turns with. It moves only when it grows.
+class Scratchpad {
+ public:
+  Scratchpad(Device& device, int64_t limit) : device_(device), limit_(limit) {}
+
+  absl::Status Reserve(int64_t bytes) {
+    if (bytes <= size_) return absl::OkStatus();
+    if (bytes > limit_) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the program needs ", bytes,
+                       " bytes of scratch memory, but --max_scratch_bytes is ", limit_));
+    }
+    Release();
+    const int64_t size = RoundUp(bytes, kSlabGranule);
+    KS_ASSIGN_OR_RETURN(memory_, device_.Allocate(size));
+    size_ = size;
+    return absl::OkStatus();
+  }
+
+  void Release() {
+    memory_.reset();
+    size_ = 0;
+    ++generation_;
+  }
+
+  std::byte* data() const { return memory_.get(); }
+  uint64_t generation() const { return generation_; }  // Changes whenever data() may have.
+
+ private:
+  Device& device_;
+  int64_t limit_, size_ = 0;
+  Memory memory_;
+  uint64_t generation_ = 0;
+};
+
+}  // namespace kernelserve
