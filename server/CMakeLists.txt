@@ -22,7 +22,9 @@ add_library(kernelserve_link STATIC link/descriptors.cc link/link.cc link/worker
 target_link_libraries(kernelserve_link PUBLIC
   kernelserve_wire absl::flags absl::flags_parse absl::flat_hash_map absl::flat_hash_set absl::time)
 
-add_library(kernelserve_worker STATIC worker/regions.cc worker/step_runner.cc worker/worker.cc)
+add_library(kernelserve_worker STATIC 
+  worker/job_queue.cc worker/program_runner.cc worker/regions.cc worker/results.cc
+  worker/step_runner.cc worker/worker.cc)
 target_link_libraries(kernelserve_worker PUBLIC kernelserve_link)
 
 # The front links no CUDA library, so no GPU fault can reach it.
@@ -35,6 +37,7 @@ add_library(kernelserve_front STATIC
   front/devices/breaker_keeper.cc front/devices/device_name.cc front/devices/fallback_log.cc
   front/devices/fleet.cc front/devices/job_book.cc front/devices/supervisor.cc
   front/devices/worker_process.cc
+  front/programs/compiler.cc front/programs/runs.cc
   front/memory/free_list.cc front/memory/leases.cc front/memory/resident_pool.cc
   front/memory/shared_buffers.cc
   front/metrics/op_metrics.cc front/metrics/state_collector.cc

@@ -1,5 +1,5 @@
 add_library(kernelserve_client STATIC
-  client.cc resident_tensor.cc shared_buffer.cc tensor.cc workspace.cc
+  client.cc program.cc resident_tensor.cc shared_buffer.cc tensor.cc workspace.cc
   internal/connection.cc internal/lease.cc internal/map_buffer.cc
   internal/settings.cc)
 target_link_libraries(kernelserve_client

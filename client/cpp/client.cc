@@ -179,6 +179,11 @@ absl::StatusOr<std::vector<v1::Result>> Client::Execute(std::vector<v1::Op> ops)
                        std::move(ops));
 }
 
+absl::StatusOr<v1::ExecuteResponse> Client::ExecuteProgram(
+    const v1::ExecuteRequest& request) const {
+  return state_->connection->Call(&v1::Kernels::Stub::Execute, request, state_->LeaseFor(request));
+}
+
 absl::StatusOr<v1::Result> Client::Run(v1::AttentionOp op) const {
   return OnlyResult(Attention(ListOf(std::move(op))));
 }
@@ -259,6 +264,32 @@ absl::StatusOr<ResidentTensor> Client::Upload(const v1::Tensor& source,
   if (!resident.ok()) return resident;
   if (absl::Status written = resident->Write(source); !written.ok()) return written;
   return resident;
+}
+
+absl::StatusOr<ResidentTensor> Client::PackWeight(v1::PackWeightOp weight) const {
+  v1::PackWeightRequest request;
+  *request.mutable_weight() = std::move(weight);
+  std::shared_ptr<Lease> lease = state_->LiveLease().value_or(nullptr);
+  // Memory of a lost lease is gone, so only inline tensors are worth a second try.
+  const auto packed = lease && NamesLeasedMemory(request)
+                          ? lease->Call(&v1::Memory::Stub::PackWeight, request)
+                          : state_->Create(&v1::Memory::Stub::PackWeight, request, lease);
+  if (!packed.ok()) return packed.status();
+  return ResidentTensor(packed->tensor(), packed->device(), std::move(lease));
+}
+
+absl::StatusOr<Program> Client::CreateProgram(std::vector<v1::Op> ops, const TensorsByName& inputs,
+                                              const std::vector<std::string>& outputs) const {
+  v1::CreateProgramRequest request;
+  for (v1::Op& op : ops) request.mutable_ops()->Add(std::move(op));
+  for (const auto& [name, tensor] : inputs)
+    (*request.mutable_inputs())[name] = TensorSpec(tensor.dtype(), tensor.shape());
+  request.mutable_outputs()->Add(outputs.begin(), outputs.end());
+  absl::StatusOr<std::shared_ptr<Lease>> lease = state_->LiveLease();
+  if (!lease.ok()) return lease.status();
+  auto created = (*lease)->Call(&v1::Memory::Stub::CreateProgram, request);
+  if (!created.ok()) return created.status();
+  return Program(*std::move(created), *std::move(lease));
 }
 
 absl::StatusOr<v1::GetInfoResponse> Client::GetInfo() const {

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/options.h"
+#include "client/cpp/program.h"
 #include "client/cpp/resident_tensor.h"
 #include "client/cpp/shared_buffer.h"
 #include "client/cpp/tensor.h"
@@ -53,6 +54,9 @@ class Client {
   absl::StatusOr<std::vector<v1::Result>> Sample(std::vector<v1::SampleOp> items) const;
   absl::StatusOr<std::vector<v1::Result>> Execute(std::vector<v1::Op> ops) const;
 
+  // A program that runs once, or anything else that Kernels.Execute takes.
+  absl::StatusOr<v1::ExecuteResponse> ExecuteProgram(const v1::ExecuteRequest& request) const;
+
   // One op, whose failure is the call's.
   absl::StatusOr<v1::Result> Run(v1::AttentionOp op) const;
   absl::StatusOr<v1::Result> Run(v1::GemmOp op) const;
@@ -76,6 +80,13 @@ class Client {
   // CreateTensor and Write.
   absl::StatusOr<ResidentTensor> Upload(const v1::Tensor& source,
                                         const std::string& device = "") const;
+
+  // A checkpoint's tensors as a weight for GemmOp.b. It cannot be read or written.
+  absl::StatusOr<ResidentTensor> PackWeight(v1::PackWeightOp weight) const;
+
+  // Only the dtypes and shapes of `inputs` count. The program keeps the tensors that it names.
+  absl::StatusOr<Program> CreateProgram(std::vector<v1::Op> ops, const TensorsByName& inputs,
+                                        const std::vector<std::string>& outputs) const;
 
   // The Admin service. Calls that change something return what matched, after the change.
   absl::StatusOr<v1::GetInfoResponse> GetInfo() const;

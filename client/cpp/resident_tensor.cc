@@ -97,7 +97,8 @@ absl::Status ResidentTensor::InPieces(
   const size_t step = std::max<size_t>(PieceBytes() / element, 1) * element;
   for (size_t start = 0; start < size; start += step) {
     const size_t length = std::min(step, size - start);
-    v1::Tensor piece = TensorSpec(tensor_.dtype(), {static_cast<int64_t>(length / element)});
+    v1::Tensor piece = TensorSpec(element == 1 ? v1::DTYPE_UINT8 : tensor_.dtype(),
+                                  {static_cast<int64_t>(length / element)});
     piece.set_resident_id(tensor_.resident_id());
     piece.set_offset(offset + start);
     if (absl::Status status = copy(piece, start, length); !status.ok()) return status;

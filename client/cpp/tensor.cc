@@ -6,9 +6,16 @@
 namespace kernelserve::client {
 namespace {
 
-// 0 for no dtype.
+int64_t ElementsInByte(v1::Dtype dtype) {
+  if (dtype == v1::DTYPE_BIT) return 8;
+  return dtype == v1::DTYPE_INT4 || dtype == v1::DTYPE_FLOAT4_E2M1FN ? 2 : 1;
+}
+
+// 0 for no dtype, and 1 where elements share bytes.
 int64_t ElementBytes(v1::Dtype dtype) {
   switch (dtype) {
+    case v1::DTYPE_UINT64:
+      return 8;
     case v1::DTYPE_FLOAT32:
     case v1::DTYPE_INT32:
       return 4;
@@ -19,6 +26,10 @@ int64_t ElementBytes(v1::Dtype dtype) {
     case v1::DTYPE_FLOAT8_E5M2:
     case v1::DTYPE_INT8:
     case v1::DTYPE_BOOL:
+    case v1::DTYPE_UINT8:
+    case v1::DTYPE_INT4:
+    case v1::DTYPE_FLOAT4_E2M1FN:
+    case v1::DTYPE_BIT:
       return 1;
     default:
       return 0;
@@ -46,8 +57,10 @@ absl::StatusOr<size_t> DenseBytes(v1::Dtype dtype, Shape shape) {
     return absl::InvalidArgumentError(
         absl::StrCat("dtype is ", static_cast<int>(dtype), ", which is no element type"));
   }
-  for (const int64_t size : shape) {
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
+  for (const int64_t& size : shape) {
+    const int64_t units =
+        &size == &shape.back() && size > 0 ? (size - 1) / ElementsInByte(dtype) + 1 : size;
+    if (size < 0 || __builtin_mul_overflow(bytes, units, &bytes)) {
       return absl::InvalidArgumentError(
           absl::StrCat("shape is [", absl::StrJoin(shape, ", "), "], which ",
                        size < 0 ? "has a negative size" : "is too large"));

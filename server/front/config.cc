@@ -62,6 +62,9 @@ ABSL_FLAG(int64_t, max_shared_bytes, 0,
 ABSL_FLAG(int64_t, max_resident_bytes, 0,
           "The most bytes in resident tensors on each device; 0 is 90% of a GPU's memory, or half "
           "of the host's.");
+ABSL_FLAG(
+    int64_t, max_program_bytes, int64_t{1} << 30,
+    "The most memory for stored programs, over all leases, counting 16 KiB more for each op.");
 ABSL_FLAG(absl::Duration, default_lease_ttl, absl::Seconds(60),
           "How long a lease lasts between renewals, unless its client says.");
 ABSL_FLAG(absl::Duration, max_lease_ttl, absl::Hours(24), "The longest that a client may ask for.");
@@ -118,6 +121,7 @@ Limits ReadLimits(FlagReader& flags) {
                 .max_tensors = flags.Count(FLAGS_max_tensors, 0),
                 .max_shared_bytes = flags.Count(FLAGS_max_shared_bytes, 0),
                 .max_resident_bytes = flags.Count(FLAGS_max_resident_bytes, 0),
+                .max_program_bytes = flags.Count(FLAGS_max_program_bytes, 0),
                 .default_lease_ttl = flags.Span(FLAGS_default_lease_ttl),
                 .max_lease_ttl = flags.Span(FLAGS_max_lease_ttl)};
   if (limits.max_shared_bytes == 0) limits.max_shared_bytes = HostMemoryBytes() / 4;
@@ -158,6 +162,7 @@ absl::StatusOr<Config> ParseConfig(int argc, char** argv) {
     return Invalid("unexpected argument ", Quoted(rest[1]), "; see --help");
   }
 
+  KS_RETURN_IF_ERROR(WorkerOptionsFromFlags().status());
   KS_ASSIGN_OR_RETURN(const EngineOptions engine, EngineOptionsFromFlags());
   KS_ASSIGN_OR_RETURN(const LogFormat log_format, ReadLogFormat());
   FlagReader flags;

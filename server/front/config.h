@@ -17,7 +17,7 @@ struct Limits {
   double max_op_flops;
   int64_t max_calls, max_queued_bytes, max_calls_per_lease, max_queued_bytes_per_lease;
   int64_t max_streams, max_leases, max_buffers, max_tensors;
-  int64_t max_shared_bytes, max_resident_bytes;
+  int64_t max_shared_bytes, max_resident_bytes, max_program_bytes;
   Duration default_lease_ttl, max_lease_ttl;
 };
 

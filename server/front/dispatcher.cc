@@ -4,26 +4,16 @@
 
 #include "engine/core/status.h"
 #include "server/front/planner.h"
+#include "server/front/programs/compiler.h"
+#include "server/front/programs/runs.h"
 #include "server/wire/status.h"
 
 namespace kernelserve {
 namespace {
 
-// A cancelled job stays with its supervisor, and so keeps its memory, until the worker lets go.
-absl::Status RunJob(const Call& call, const ServedDevice& device, const std::shared_ptr<Job>& job) {
-  constexpr absl::Duration kCancelCheckInterval = absl::Milliseconds(20);
-  device.supervisor->Submit(job);
-  while (!job->done.WaitForNotificationWithTimeout(kCancelCheckInterval)) {
-    if (!call.cancelled()) continue;
-    device.supervisor->Cancel(*job);
-    return absl::CancelledError("the call was cancelled");
-  }
-  return absl::OkStatus();
-}
-
 absl::Status RunOneStepJob(const Call& call, const ServedDevice& device,
                            const std::shared_ptr<Job>& job) {
-  KS_RETURN_IF_ERROR(RunJob(call, device, job));
+  KS_RETURN_IF_ERROR(device.supervisor->Run(job, call));
   return FromWire(job->results.front().status());
 }
 
@@ -73,8 +63,7 @@ absl::StatusOr<std::vector<v1::Result>> Dispatcher::Run(const Call& call,
 }
 
 absl::Status Dispatcher::RunStretch(const Call& call, std::vector<Item>& items, size_t& next) {
-  const auto job = std::make_shared<Job>(call.arrival);
-  job->place_in_queue = call.admission;
+  const auto job = std::make_shared<Job>(call);
   std::vector<Item*> members;
   for (; next < items.size(); ++next) {
     Item& item = items[next];
@@ -88,7 +77,7 @@ absl::Status Dispatcher::RunStretch(const Call& call, std::vector<Item>& items, 
   for (size_t i = 0; i < next; ++i) {
     if (items[i].result.status().code() != 0) job->body().add_failed(i);
   }
-  KS_RETURN_IF_ERROR(RunJob(call, *members[0]->plan.device, job));
+  KS_RETURN_IF_ERROR(members[0]->plan.device->supervisor->Run(job, call));
   for (size_t i = 0; i < members.size(); ++i) {
     members[i]->result = std::move(job->results[i]);
     members[i]->result.mutable_seeds()->Swap(&members[i]->plan.picked_seeds);
@@ -110,22 +99,87 @@ absl::StatusOr<v1::Result> Dispatcher::RunOne(const Call& call, link::Step step)
   return std::move(results.front());
 }
 
-absl::StatusOr<BlockRef> Dispatcher::Allocate(const Call& call, const ServedDevice& device,
-                                              int64_t bytes) {
+absl::Status Dispatcher::RunProgram(const Call& call, v1::ExecuteRequest& request,
+                                    v1::ExecuteResponse& response) {
+  std::shared_ptr<const StoredProgram> program;
+  if (request.program_id().empty()) {
+    Planner planner(limits_, fleet_, leases_, call.lease);
+    KS_ASSIGN_OR_RETURN(program, CompileProgram({*request.mutable_ops(), request.inputs(),
+                                                 request.outputs(), /*runs_once=*/true},
+                                                planner));
+  } else {
+    if (!request.ops().empty() || !request.outputs().empty())
+      return Invalid("program_id is set, so ops and outputs cannot be");
+    KS_ASSIGN_OR_RETURN(const BlockRef stored, leases_.Find(call.lease, BlockKind::kProgram,
+                                                            "program_id", request.program_id()));
+    program = stored->program;
+  }
+  Planner planner(limits_, fleet_, leases_, call.lease);
+  KS_ASSIGN_OR_RETURN(ProgramRun run, ProgramRun::Plan(program, request, planner, call));
+  KS_RETURN_IF_ERROR(RunOneStepJob(call, *program->device, run.job()));
+  run.Respond(response);
+  metrics_.RecordOp({}, response.program(), run.usage(), Clock::now() - call.arrival);
+  for (const auto& [kind, count] : program->ops_by_kind) metrics_.CountSuccesses(kind, count);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Block>> Dispatcher::Allocate(const Call& call,
+                                                            const ServedDevice& device,
+                                                            int64_t bytes, ResidentPool::Use use) {
   const auto make_slab = [&](int64_t slab_bytes) -> absl::StatusOr<UniqueFd> {
-    const auto job = std::make_shared<Job>(call.arrival);
-    job->place_in_queue = call.admission;
+    const auto job = std::make_shared<Job>(call);
     job->AddStep().set_create_slab(slab_bytes);
     KS_RETURN_IF_ERROR(RunOneStepJob(call, device, job));
     if (!job->slab.valid()) return absl::ResourceExhaustedError("out of file descriptors");
     return std::move(job->slab);
   };
-  KS_ASSIGN_OR_RETURN(BlockRef block, device.residents->Allocate(bytes, make_slab));
-  const auto job = std::make_shared<Job>(call.arrival);
-  job->place_in_queue = call.admission;
+  KS_ASSIGN_OR_RETURN(std::shared_ptr<Block> block,
+                      device.residents->Allocate(bytes, make_slab, use));
+  if (use == ResidentPool::Use::kPacked) return block;
+  const auto job = std::make_shared<Job>(call);
   job->AddStep().set_zero("new");
   job->Use("new", block);
   KS_RETURN_IF_ERROR(RunOneStepJob(call, device, job));
+  return block;
+}
+
+// The layout depends on what g_idx holds, which only a worker can see.
+absl::StatusOr<BlockRef> Dispatcher::Pack(const Call& call, v1::PackWeightOp& op) {
+  if (op.has_packed()) return Invalid("packed is set; leave it to the server");
+  if (op.group_order() != v1::GROUP_ORDER_UNSPECIFIED) return PackInOneOrder(call, op);
+  for (const v1::GroupOrder order : {v1::GROUP_ORDER_RISING, v1::GROUP_ORDER_SHUFFLED}) {
+    op.set_group_order(order);
+    absl::StatusOr<BlockRef> block = PackInOneOrder(call, op);
+    if (!absl::IsFailedPrecondition(block.status())) return block;
+  }
+  op.set_group_order(v1::GROUP_ORDER_ANY);
+  return PackInOneOrder(call, op);
+}
+
+absl::StatusOr<BlockRef> Dispatcher::PackInOneOrder(const Call& call, v1::PackWeightOp& op) {
+  const auto job = std::make_shared<Job>(call);
+  link::Step& step = job->AddStep();
+  step.mutable_op()->mutable_pack_weight()->Swap(&op);
+  step.set_mode(link::MODE_EXPLAIN);  // Until it has an output.
+  KS_ASSIGN_OR_RETURN(const StepPlan plan,
+                      Planner(limits_, fleet_, leases_, call.lease).Plan(step));
+  const int64_t bytes = PackedBytes(plan.packs);
+  KS_ASSIGN_OR_RETURN(const std::shared_ptr<Block> block,
+                      Allocate(call, *plan.device, bytes, ResidentPool::Use::kPacked));
+  step.set_mode(link::MODE_RUN);
+  v1::Tensor& packed = *step.mutable_op()->mutable_pack_weight()->mutable_packed();
+  DescribeDense(Tensor::Dense(DType::kUInt8, {bytes}), packed);
+  packed.set_resident_id("new");
+  job->Use("new", block);
+  for (const auto& [id, used] : plan.blocks) job->Use(id, used);
+  KS_RETURN_IF_ERROR(plan.device->supervisor->Run(job, call));
+  op.Swap(step.mutable_op()->mutable_pack_weight());
+  op.clear_packed();
+  const v1::Result& result = job->results.front();
+  if (!absl::IsFailedPrecondition(FromWire(result.status())))
+    metrics_.RecordOp(PackWeight::kName, result, plan.usage, Clock::now() - call.arrival);
+  KS_RETURN_IF_ERROR(FromWire(result.status()));
+  block->weight_layout = ToBytes(plan.packs);
   return block;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernelserve/v1/kernels.pb.h"
 #include "server/front/call.h"
 #include "server/front/config.h"
 #include "server/front/devices/fleet.h"
@@ -28,14 +29,23 @@ class Dispatcher {
   // Runs one step, whose failure is the call's.
   absl::StatusOr<v1::Result> RunOne(const Call& call, link::Step step);
 
-  // A resident block of zeros.
-  absl::StatusOr<BlockRef> Allocate(const Call& call, const ServedDevice& device, int64_t bytes);
+  // For a request that names a stored program, or whose ops are one. Its parts are taken.
+  absl::Status RunProgram(const Call& call, v1::ExecuteRequest& request,
+                          v1::ExecuteResponse& response);
+
+  // A resident block: of zeros, unless it is for a packed weight.
+  absl::StatusOr<std::shared_ptr<Block>> Allocate(const Call& call, const ServedDevice& device,
+                                                  int64_t bytes, ResidentPool::Use use);
+
+  // A new packed weight. The op's tensors are taken.
+  absl::StatusOr<BlockRef> Pack(const Call& call, v1::PackWeightOp& op);
 
  private:
   struct Item;
 
   // Runs the valid items from `next` on, as far as they share a device, and moves `next` past them.
   absl::Status RunStretch(const Call& call, std::vector<Item>& items, size_t& next);
+  absl::StatusOr<BlockRef> PackInOneOrder(const Call& call, v1::PackWeightOp& op);
   void Record(const Call& call, const Item& item);
 
   const Limits& limits_;

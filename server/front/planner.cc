@@ -1,7 +1,6 @@
 #include "server/front/planner.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "absl/random/random.h"
 #include "engine/core/status.h"
@@ -15,23 +14,36 @@ constexpr int64_t kBytesPerSeed = 10;  // The longest varint.
 
 Transport TransportOf(const v1::Tensor* message) {
   if (message != nullptr && message->has_buffer_id()) return Transport::kShared;
-  return message != nullptr && message->has_resident_id() ? Transport::kResident
-                                                          : Transport::kInline;
+  return message != nullptr && (message->has_resident_id() || message->has_name())
+             ? Transport::kResident
+             : Transport::kInline;
 }
 
-// The bytes of its storage that a tensor claims, even past the storage's end; all of them if its
-// layout makes no sense.
-ByteRange ClaimedBytes(const v1::Tensor& message) {
-  constexpr int64_t kBoundless = std::numeric_limits<int64_t>::max() / 2;
-  const auto lookup = [](absl::string_view, const v1::Tensor&) {
-    return Storage{.size = kBoundless};
+// Among the devices of the first one's kind. One with no worker counts as the busiest.
+const ServedDevice* LeastBusy(const Fleet& fleet) {
+  const auto kind = [](const ServedDevice& device) {
+    return absl::string_view(device.name()).substr(0, device.name().find(':'));
   };
-  const absl::StatusOr<Tensor> tensor = FromWire("", message, lookup, ShapeOnly::kRefused);
-  if (!tensor.ok()) return {0, kBoundless};
-  return tensor->Extent().Shifted(static_cast<int64_t>(message.offset()));
+  const auto load = [](const ServedDevice& device) {
+    const Supervisor::WorkerStatus worker = device.supervisor->worker_status();
+    return std::pair(worker.pid == 0, worker.jobs);
+  };
+  const ServedDevice* best = &fleet.devices().front();
+  for (const ServedDevice& device : fleet.devices()) {
+    if (&device != best && kind(device) == kind(*best) && load(device) < load(*best))
+      best = &device;
+  }
+  return best;
 }
 
 }  // namespace
+
+google::protobuf::RepeatedField<uint64_t> PickSeeds(int64_t count) {
+  thread_local absl::BitGen generator;
+  google::protobuf::RepeatedField<uint64_t> seeds;
+  for (int64_t i = 0; i < count; ++i) seeds.Add(absl::Uniform<uint64_t>(generator));
+  return seeds;
+}
 
 absl::Status CheckTensorLimits(absl::string_view name, const Tensor& tensor, const Limits& limits) {
   if (tensor.rank() > limits.max_rank) {
@@ -45,28 +57,66 @@ absl::Status CheckTensorLimits(absl::string_view name, const Tensor& tensor, con
   return absl::OkStatus();
 }
 
+absl::Status Planner::FindWeight(link::Step& step) {
+  const v1::Tensor* weight = PackedWeightOf(step.op());
+  if (weight == nullptr || !weight->has_resident_id()) return absl::OkStatus();
+  KS_ASSIGN_OR_RETURN(const BlockRef block,
+                      leases_.Find(lease_, BlockKind::kResident, "the weight's resident_id",
+                                   weight->resident_id()));
+  step.set_weight_layout(block->weight_layout);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Storage> Planner::Find(const link::Step& step, absl::string_view name,
+                                      const v1::Tensor& tensor, StepPlan& plan) {
+  if (tensor.has_name()) {
+    if (names_ == nullptr || !names_->contains(tensor.name()))
+      return Invalid(name, ".name is set, but this is no program with that intermediate");
+    return Storage{.size = names_->at(tensor.name()).size()};
+  }
+  const bool shared = tensor.has_buffer_id();
+  KS_ASSIGN_OR_RETURN(
+      BlockRef block,
+      leases_.Find(lease_, shared ? BlockKind::kBuffer : BlockKind::kResident,
+                   absl::StrCat(name, shared ? ".buffer_id" : ".resident_id"), StorageId(tensor)));
+  const bool is_the_weight = !step.weight_layout().empty() && (name == "b" || name == "weight");
+  if (!block->weight_layout.empty() && !is_the_weight)
+    return Invalid(name,
+                   ".resident_id names a packed weight, whose bytes cannot be read or written");
+  return Storage{.size =
+                     plan.blocks.emplace_back(StorageId(tensor), std::move(block)).second->size};
+}
+
 absl::StatusOr<StepPlan> Planner::Plan(link::Step& step) {
-  if (step.has_op()) KS_RETURN_IF_ERROR(CheckKnownFields(step.op()));
+  if (step.has_op()) {
+    KS_RETURN_IF_ERROR(CheckKnownFields(step.op()));
+    KS_RETURN_IF_ERROR(FindWeight(step));
+  }
+  if (step.op().has_pack_weight() && step.mode() == link::MODE_RUN)
+    return Invalid("pack_weight is run by Memory.PackWeight");
   StepPlan plan;
-  const auto lookup = [&](absl::string_view name,
-                          const v1::Tensor& tensor) -> absl::StatusOr<Storage> {
-    const bool shared = tensor.has_buffer_id();
-    KS_ASSIGN_OR_RETURN(BlockRef block,
-                        leases_.Find(lease_, shared ? BlockKind::kBuffer : BlockKind::kResident,
-                                     absl::StrCat(name, shared ? ".buffer_id" : ".resident_id"),
-                                     StorageId(tensor)));
-    return Storage{.size =
-                       plan.blocks.emplace_back(StorageId(tensor), std::move(block)).second->size};
+  const auto lookup = [&](absl::string_view name, const v1::Tensor& tensor) {
+    return Find(step, name, tensor, plan);
   };
   KS_ASSIGN_OR_RETURN(const BoundStep bound, BoundStep::Bind(step, lookup));
-  KS_ASSIGN_OR_RETURN(plan.device, Route(step, plan));
+  KS_RETURN_IF_ERROR(Route(step, plan));
+  if (step.op().has_pack_weight())
+    plan.packs = std::get<PackWeight>(*bound.op()).Params().to.layout;
+  for (const Operand& operand : bound.Operands()) {
+    if (operand.role != Role::kOutput || !step.has_op()) continue;
+    const v1::Tensor* message = bound.Message(operand.name);
+    if (names_ != nullptr) {
+      plan.outputs.push_back({operand.name, operand.tensor->dtype, operand.tensor->shape});
+    } else if (message != nullptr && message->has_name()) {
+      return Invalid(operand.name, ".name is set, but only Execute has intermediates");
+    }
+  }
   const bool runs = step.mode() == link::MODE_RUN;
   KS_RETURN_IF_ERROR(CheckLimits(bound, runs, plan));
 
   // Picked here, so that a replay on a new worker draws the same.
   if (const int64_t missing = runs && step.has_op() ? MissingSeeds(*bound.op()) : 0; missing > 0) {
-    thread_local absl::BitGen generator;
-    for (int64_t i = 0; i < missing; ++i) plan.picked_seeds.Add(absl::Uniform<uint64_t>(generator));
+    plan.picked_seeds = PickSeeds(missing);
     SetSeeds(plan.picked_seeds, *step.mutable_op());
   }
   return plan;
@@ -96,7 +146,8 @@ absl::Status Planner::CheckLimits(const BoundStep& bound, bool runs, StepPlan& p
     }
     reply_bytes += MissingSeeds(*op) * kBytesPerSeed;
   }
-  if (!runs) return absl::OkStatus();
+  // What a program returns is counted with its transfers.
+  if (!runs || (names_ != nullptr && bound.op() != nullptr)) return absl::OkStatus();
   if (reply_bytes > limits_.max_message_bytes - reply_bytes_) {
     return Invalid(inline_output, " would bring the reply to ", reply_bytes_ + reply_bytes,
                    " bytes, but --max_message_bytes is ", limits_.max_message_bytes,
@@ -106,8 +157,7 @@ absl::Status Planner::CheckLimits(const BoundStep& bound, bool runs, StepPlan& p
   return absl::OkStatus();
 }
 
-absl::StatusOr<const ServedDevice*> Planner::Route(const link::Step& step,
-                                                   const StepPlan& plan) const {
+absl::Status Planner::Route(const link::Step& step, StepPlan& plan) {
   absl::string_view home;
   for (const auto& [id, block] : plan.blocks) {
     if (block->device.empty()) continue;
@@ -118,14 +168,21 @@ absl::StatusOr<const ServedDevice*> Planner::Route(const link::Step& step,
     home = block->device;
   }
   const std::string asked = RoutingOf(step.op()).device;
-  KS_ASSIGN_OR_RETURN(const ServedDevice* device, fleet_.Find(asked.empty() ? home : asked));
-  if (home.empty() || device->name() == home) return device;
+  plan.device_is_given = !asked.empty() || !home.empty();
+  if (!plan.device_is_given) {
+    if (least_busy_ == nullptr) least_busy_ = LeastBusy(fleet_);
+    plan.device = least_busy_;
+    return absl::OkStatus();
+  }
+  KS_ASSIGN_OR_RETURN(plan.device, fleet_.Find(asked.empty() ? home : asked));
+  if (home.empty() || plan.device->name() == home) return absl::OkStatus();
   return Invalid("device is ", Quoted(asked), " but the op's resident tensors are on ", home);
 }
 
 void Planner::TraceDataFlow(link::Step& step) {
   std::vector<uint32_t> sources;
-  ForEachTensor(step.op(), [&](Role role, const v1::Tensor& tensor) {
+  ForEachTensor(step.op(), [&](const Operand& operand, const v1::Tensor& tensor) {
+    const Role role = operand.role;
     if (StorageId(tensor).empty()) return;
     if (role != Role::kInput) {
       const bool dense = role == Role::kOutput && tensor.strides().empty();

@@ -22,6 +22,9 @@ struct StepPlan {
   std::vector<std::pair<std::string, BlockRef>> blocks;  // By storage id.
   google::protobuf::RepeatedField<uint64_t> picked_seeds;
   Usage usage;
+  bool device_is_given = false;  // By the step's resident tensors, or by name.
+  OutputSpecs outputs;           // Only in a program.
+  WeightLayout packs;            // For pack_weight.
 };
 
 // Checks one call's steps, in order, against the ops' rules, the limits and the call's lease.
@@ -30,8 +33,14 @@ class Planner {
   Planner(const Limits& limits, const Fleet& fleet, Leases& leases, absl::string_view lease)
       : limits_(limits), fleet_(fleet), leases_(leases), lease_(lease) {}
 
-  // Also gives the step its seeds.
+  // Also gives the step its seeds, and its weight's layout.
   absl::StatusOr<StepPlan> Plan(link::Step& step);
+
+  // Lets later steps be a program's, with these intermediates. The map outlives this, and may grow.
+  using Names = google::protobuf::Map<std::string, link::Placement>;
+  void UseNames(const Names& names) { names_ = &names; }
+
+  const Limits& limits() const { return limits_; }
 
   // Sets the step's reads_from; its index must be set. Bad ops count too: their outputs go
   // unwritten.
@@ -45,15 +54,22 @@ class Planner {
   };
 
   absl::Status CheckLimits(const BoundStep& bound, bool runs, StepPlan& plan);
-  absl::StatusOr<const ServedDevice*> Route(const link::Step& step, const StepPlan& plan) const;
+  absl::Status Route(const link::Step& step, StepPlan& plan);
+  absl::Status FindWeight(link::Step& step);
+  absl::StatusOr<Storage> Find(const link::Step& step, absl::string_view name,
+                               const v1::Tensor& tensor, StepPlan& plan);
 
   const Limits& limits_;
   const Fleet& fleet_;
   Leases& leases_;
   absl::string_view lease_;
+  const Names* names_ = nullptr;
+  const ServedDevice* least_busy_ = nullptr;  // Picked once, so that a call's ops stay together.
   int64_t reply_bytes_ = 0;
   absl::flat_hash_map<std::string, std::vector<Write>> writes_;  // By storage id.
 };
+
+google::protobuf::RepeatedField<uint64_t> PickSeeds(int64_t count);
 
 // Checks the rank and size of a tensor. `name` is the field to blame.
 absl::Status CheckTensorLimits(absl::string_view name, const Tensor& tensor, const Limits& limits);

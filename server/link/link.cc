@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
+#include <thread>
 
 #include "engine/core/status.h"
 #include "server/link/descriptors.h"
@@ -21,12 +22,23 @@ constexpr size_t kUsualBufferSize = size_t{64} << 10;
 
 }  // namespace
 
+bool SpinningPays() {
+  static const bool pays = std::thread::hardware_concurrency() >= 8;
+  return pays;
+}
+
 void LinkWriter::Queue(const google::protobuf::MessageLite& message, int fd) {
   std::string bytes(sizeof(Header), '\0');
   message.AppendToString(&bytes);
   const Header header{static_cast<uint32_t>(bytes.size() - sizeof(Header)), fd >= 0 ? 1U : 0U};
   std::memcpy(bytes.data(), &header, sizeof(header));
-  frames_.push_back({std::move(bytes), fd});
+  // Small messages that wait together leave in one system call.
+  if (fd < 0 && pending() && frames_.back().fd < 0 &&
+      frames_.back().bytes.size() + bytes.size() <= kUsualBufferSize) {
+    frames_.back().bytes += bytes;
+  } else {
+    frames_.push_back({std::move(bytes), fd});
+  }
 }
 
 absl::Status LinkWriter::Flush() {

@@ -18,6 +18,10 @@ namespace kernelserve {
 inline constexpr int kWorkerSocketFd = 3;
 inline constexpr int kWorkerTableFd = 4;
 
+// Waking a thread takes longer than a small op. With cores to spare, each side watches for the
+// other's next message for a moment before it sleeps.
+bool SpinningPays();
+
 class LinkWriter {
  public:
   explicit LinkWriter(int socket) : socket_(socket) {}

@@ -1,5 +1,7 @@
 #include "server/link/worker_flags.h"
 
+#include <cstdlib>
+
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
 #include "absl/time/time.h"
@@ -14,8 +16,40 @@ ABSL_FLAG(absl::Duration, breaker_healthy_period, absl::Minutes(5),
 ABSL_FLAG(int64_t, max_scratch_bytes, kernelserve::EngineOptions().max_scratch_bytes,
           "Memory that one op may use for copies of its tensors and for workspace.");
 ABSL_FLAG(uint16_t, cpu_threads, 0, "Threads in each CPU worker; 0 is one for each core.");
+ABSL_FLAG(int64_t, max_batch, 64,
+          "The most waiting calls whose ops may share one launch; 1 turns that off.");
+ABSL_FLAG(double, audit_share, 0,
+          "The share of answers, from 0 to 1, to recompute on a second backend afterwards.");
+ABSL_FLAG(bool, autotune, true,
+          "Time the ways to run each new class of GEMM while the GPU is idle.");
+ABSL_FLAG(std::string, tuning_dir, "auto",
+          "Where to keep what that finds. auto is $XDG_CACHE_HOME/kernelserve or "
+          "~/.cache/kernelserve; empty keeps nothing.");
 
 namespace kernelserve {
+namespace {
+
+std::string UsualTuningFolder() {
+  // NOLINTBEGIN(concurrency-mt-unsafe): nothing sets variables.
+  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache != nullptr && *cache != '\0')
+    return absl::StrCat(cache, "/kernelserve");
+  const char* home = std::getenv("HOME");
+  // NOLINTEND(concurrency-mt-unsafe)
+  return home != nullptr ? absl::StrCat(home, "/.cache/kernelserve") : "";
+}
+
+}  // namespace
+
+absl::StatusOr<WorkerOptions> WorkerOptionsFromFlags() {
+  WorkerOptions options{absl::GetFlag(FLAGS_max_batch), absl::GetFlag(FLAGS_audit_share),
+                        absl::GetFlag(FLAGS_autotune), absl::GetFlag(FLAGS_tuning_dir)};
+  if (options.max_batch < 1)
+    return Invalid("--max_batch is ", options.max_batch, "; it must be 1 or more");
+  if (!(options.audit_share >= 0 && options.audit_share <= 1))
+    return Invalid("--audit_share is ", options.audit_share, "; it must be from 0 to 1");
+  if (options.tuning_dir == "auto") options.tuning_dir = UsualTuningFolder();
+  return options;
+}
 
 absl::StatusOr<EngineOptions> EngineOptionsFromFlags() {
   const auto duration = [](const absl::Flag<absl::Duration>& flag) {

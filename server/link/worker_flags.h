@@ -10,6 +10,14 @@
 // passes its values on.
 namespace kernelserve {
 
+struct WorkerOptions {
+  int64_t max_batch;
+  double audit_share;
+  bool autotune;
+  std::string tuning_dir;
+};
+absl::StatusOr<WorkerOptions> WorkerOptionsFromFlags();
+
 absl::StatusOr<EngineOptions> EngineOptionsFromFlags();
 int CpuThreadsFromFlags();
 

@@ -1,6 +1,7 @@
 #include "server/wire/binding.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "engine/core/status.h"
 #include "server/wire/options.h"
@@ -45,7 +46,10 @@ absl::Status BindTensors(const Message& fields, const OperandList& slots, Storag
                          ShapeOnly shape_only) {
   for (const Operand& slot : slots) {
     const v1::Tensor* message = TensorField(fields, slot.name);
-    if (message == nullptr) continue;
+    if (message == nullptr || slot.tensor->present()) continue;
+    if (message->has_name() && slot.role == Role::kOutput &&
+        message->dtype() == v1::DTYPE_UNSPECIFIED)
+      continue;  // Describe will say.
     if (slot.role == Role::kOutput && message->has_data()) {
       return Invalid(slot.name, ".data is set, but ", slot.name,
                      " is an output; leave it unset to get the output inline");
@@ -59,18 +63,40 @@ absl::Status BindTensors(const Message& fields, const OperandList& slots, Storag
   return absl::OkStatus();
 }
 
+absl::Status BindWeight(const link::Step& step, const v1::Tensor& message, StorageLookup lookup,
+                        ShapeOnly shape_only, Op& op) {
+  const absl::string_view name = step.op().has_unpack_weight() ? "weight" : "b";
+  WeightLayout layout;
+  if (step.weight_layout().size() != sizeof(layout))
+    return Invalid(name, " has DTYPE_PACKED, but is not a weight from Memory.PackWeight");
+  std::memcpy(&layout, step.weight_layout().data(), sizeof(layout));
+  if (!std::ranges::equal(message.shape(), ShapeOf(layout)) || !message.strides().empty() ||
+      message.offset() != 0)
+    return Invalid(name, " is a packed weight of shape ", ToString(ShapeOf(layout)),
+                   ", which has no views; send it whole");
+  v1::Tensor bytes = message;
+  DescribeDense(Tensor::Dense(DType::kUInt8, {PackedBytes(layout)}), bytes);
+  const WeightSlot slot = WeightSlotOf(op);
+  KS_ASSIGN_OR_RETURN(*slot.bytes, FromWire(name, bytes, lookup, shape_only));
+  *slot.layout = layout;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<BoundStep> BoundStep::Bind(const link::Step& step, StorageLookup lookup) {
   if (step.has_transfer()) return BindTransfer(step.transfer(), lookup);
-  return BindOp(step.op(), lookup,
-                step.mode() == link::MODE_RUN ? ShapeOnly::kRefused : ShapeOnly::kAllowed);
+  return BindOp(step, lookup);
 }
 
-absl::StatusOr<BoundStep> BoundStep::BindOp(const v1::Op& message, StorageLookup lookup,
-                                            ShapeOnly shape_only) {
+absl::StatusOr<BoundStep> BoundStep::BindOp(const link::Step& step, StorageLookup lookup) {
+  const v1::Op& message = step.op();
+  const ShapeOnly shape_only =
+      step.mode() == link::MODE_RUN ? ShapeOnly::kRefused : ShapeOnly::kAllowed;
   if (message.kind_case() == v1::Op::KIND_NOT_SET) return Invalid("the op has no kind set");
   Op op = OptionsFromWire(message);
+  if (const v1::Tensor* weight = PackedWeightOf(message))
+    KS_RETURN_IF_ERROR(BindWeight(step, *weight, lookup, shape_only, op));
   KS_RETURN_IF_ERROR(BindTensors(Fields(message), OperandSlots(op), lookup, shape_only));
   KS_ASSIGN_OR_RETURN(const OutputSpecs specs, Describe(op));
   for (const OutputSpec& spec : specs) {
@@ -120,18 +146,34 @@ absl::string_view KindName(const v1::Op& message) {
   return KindField(message)->name();
 }
 
-void ForEachTensor(const v1::Op& message, absl::FunctionRef<void(Role, const v1::Tensor&)> visit) {
+void ForEachTensor(const v1::Op& message,
+                   absl::FunctionRef<void(const Operand&, const v1::Tensor&)> visit) {
   if (message.kind_case() == v1::Op::KIND_NOT_SET) return;
   Op op = OptionsFromWire(message);
   for (const Operand& slot : OperandSlots(op)) {
     if (const v1::Tensor* tensor = TensorField(Fields(message), slot.name)) {
-      visit(slot.role, *tensor);
+      visit(slot, *tensor);
     }
   }
 }
 
-v1::Op ShapesOnly(const v1::Op& message, const std::string& backend) {
-  v1::Op shapes = message;
+v1::Tensor& MutableTensor(v1::Op& message, absl::string_view operand) {
+  Message& fields = *v1::Op::GetReflection()->MutableMessage(&message, KindField(message));
+  if (const v1::Tensor* tensor = TensorField(fields, operand))
+    return const_cast<v1::Tensor&>(*tensor);
+  return static_cast<v1::Tensor&>(
+      *fields.GetReflection()->MutableMessage(&fields, Field(fields, operand)));
+}
+
+std::string ToBytes(const WeightLayout& layout) {
+  return {reinterpret_cast<const char*>(&layout), sizeof(layout)};
+}
+
+link::Step SelfTestOf(const link::Step& step, const std::string& backend) {
+  link::Step test;
+  test.set_mode(link::MODE_SELF_TEST);
+  test.set_weight_layout(step.weight_layout());
+  v1::Op& shapes = *test.mutable_op() = step.op();
   Message& fields = *v1::Op::GetReflection()->MutableMessage(&shapes, KindField(shapes));
   const google::protobuf::Reflection& reflection = *fields.GetReflection();
   reflection.SetString(&fields, Field(fields, "backend"), backend);
@@ -143,7 +185,7 @@ v1::Op ShapesOnly(const v1::Op& message, const std::string& backend) {
       const_cast<v1::Tensor*>(tensor)->clear_place();  // It is part of our own copy.
     }
   }
-  return shapes;
+  return test;
 }
 
 }  // namespace kernelserve

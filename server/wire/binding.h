@@ -36,8 +36,7 @@ class BoundStep {
   BoundStep(std::variant<Op, Transfer> work, const google::protobuf::Message& fields)
       : work_(std::move(work)), fields_(&fields) {}
 
-  static absl::StatusOr<BoundStep> BindOp(const v1::Op& message, StorageLookup lookup,
-                                          ShapeOnly shape_only);
+  static absl::StatusOr<BoundStep> BindOp(const link::Step& step, StorageLookup lookup);
   static absl::StatusOr<BoundStep> BindTransfer(const link::Transfer& message,
                                                 StorageLookup lookup);
 
@@ -56,10 +55,18 @@ Routing RoutingOf(const v1::Op& message);
 // The name of the op's kind, which is the engine's name for it; empty if it is not set.
 absl::string_view KindName(const v1::Op& message);
 
-// Calls `visit` with each tensor field that is set, whether or not the op is valid.
-void ForEachTensor(const v1::Op& message, absl::FunctionRef<void(Role, const v1::Tensor&)> visit);
+// Calls `visit` with each tensor field that is set, whether or not the op is valid. Only the
+// operand's name and role mean anything.
+void ForEachTensor(const v1::Op& message,
+                   absl::FunctionRef<void(const Operand&, const v1::Tensor&)> visit);
 
-// The op pinned to `backend`, with its tensors' shapes and without their places or outputs.
-v1::Op ShapesOnly(const v1::Op& message, const std::string& backend);
+// The op's tensor field of that operand, which is added if it is not set.
+v1::Tensor& MutableTensor(v1::Op& message, absl::string_view operand);
+
+// A self-test of `backend` on the step's op, with its tensors' shapes but no places or outputs.
+link::Step SelfTestOf(const link::Step& step, const std::string& backend);
+
+// As Step.weight_layout has it.
+std::string ToBytes(const WeightLayout& layout);
 
 }  // namespace kernelserve

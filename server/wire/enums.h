@@ -28,6 +28,7 @@ constexpr v1::Fault ToWire(Fault fault) {
 }
 constexpr Fault FromWire(v1::Fault fault) { return static_cast<Fault>(fault - 1); }
 static_assert(ToWire(Fault::kNone) == v1::FAULT_NONE && ToWire(Fault::kFail) == v1::FAULT_FAIL &&
-              ToWire(Fault::kCrash) == v1::FAULT_CRASH && ToWire(Fault::kHang) == v1::FAULT_HANG);
+              ToWire(Fault::kCrash) == v1::FAULT_CRASH && ToWire(Fault::kHang) == v1::FAULT_HANG &&
+              ToWire(Fault::kWrong) == v1::FAULT_WRONG);
 
 }  // namespace kernelserve

@@ -70,6 +70,8 @@ Activation Convert(v1::Activation activation) {
       return Activation::kGelu;
     case v1::ACTIVATION_GELU_TANH:
       return Activation::kGeluTanh;
+    case v1::ACTIVATION_SIGMOID:
+      return Activation::kSigmoid;
     default:
       return Activation::kNone;
   }
@@ -98,6 +100,72 @@ Sample Convert(const v1::SampleOp& message) {
           .top_logprobs = message.top_logprobs()};
 }
 
+template <typename T>
+std::optional<T> If(bool has, T value) {
+  return has ? std::optional(value) : std::nullopt;
+}
+
+PackWeight Convert(const v1::PackWeightOp& m) {
+  static_assert(int{v1::WEIGHT_FORMAT_GGUF_Q4_0} == static_cast<int>(WeightFormat::kGguf) &&
+                int{v1::WEIGHT_FORMAT_MXFP4} == static_cast<int>(WeightFormat::kMxfp4) &&
+                v1::WEIGHT_FORMAT_GGUF_Q6_K - v1::WEIGHT_FORMAT_GGUF_Q4_0 ==
+                    static_cast<int>(GgufType::kQ6K));
+  const int format = std::min(m.format(), v1::WEIGHT_FORMAT_GGUF_Q4_0);
+  return {.format = static_cast<WeightFormat>(format),
+          .gguf = static_cast<GgufType>(m.format() - format),
+          // One size too many is enough for Describe to refuse.
+          .shape = Dims(m.shape().begin(), m.shape().begin() + std::min(m.shape_size(), 4)),
+          .bits = If(m.has_bits(), m.bits()),
+          .group_size = If(m.has_group_size(), m.group_size()),
+          .blocksize = If(m.has_blocksize(), m.blocksize()),
+          .nested_blocksize = If(m.has_nested_blocksize(), m.nested_blocksize()),
+          .nested_offset = If(m.has_nested_offset(), m.nested_offset()),
+          .gptq_v2 = If(m.checkpoint_format() != v1::CHECKPOINT_FORMAT_UNSPECIFIED,
+                        m.checkpoint_format() == v1::CHECKPOINT_FORMAT_GPTQ_V2),
+          .columns = static_cast<Columns>(std::max(m.group_order() - v1::GROUP_ORDER_RISING, 0))};
+}
+
+GroupedGemm Convert(const v1::GroupedGemmOp& m) {
+  return {.gemm = {.trans_b = m.trans_b(),
+                   .activation = Convert(m.activation()),
+                   .out_dtype = FromWire(m.out_dtype())},
+          .gather = m.gather()};
+}
+
+Normalize Convert(RowKind kind, const v1::NormOp& m) {
+  return {.kind = kind, .eps = If(m.has_eps(), m.eps()), .out_dtype = FromWire(m.out_dtype())};
+}
+
+Rope Convert(const v1::RopeOp& m) {
+  return {.append = {.page_layout = Convert(m.page_layout())},
+          .rotary_dim = If(m.has_rotary_dim(), m.rotary_dim()),
+          .theta = If(m.has_theta(), m.theta()),
+          .interleaved = m.interleaved()};
+}
+
+Elementwise Convert(const v1::GatedActivationOp& m) {
+  return {.kind = Elementwise::kGatedActivation,
+          .activation = m.activation() == v1::ACTIVATION_UNSPECIFIED ? Activation::kSilu
+                                                                     : Convert(m.activation()),
+          .out_dtype = FromWire(m.out_dtype())};
+}
+
+Elementwise Convert(const v1::ScaleOp& m) {
+  return {.kind = Elementwise::kScale,
+          .alpha = m.has_alpha() ? m.alpha() : 1,
+          .out_dtype = FromWire(m.out_dtype())};
+}
+
+Quantize Convert(const v1::QuantizeOp& m) {
+  static_assert(int{v1::GRANULARITY_TILE} == static_cast<int>(Quantize::Granularity::kTile));
+  return {.granularity = static_cast<Quantize::Granularity>(m.granularity()),
+          .out_dtype = FromWire(m.out_dtype())};
+}
+
+MoeRoute Convert(const v1::MoeRouteOp& m) {
+  return {.top_k = m.top_k(), .renormalize = !m.has_renormalize() || m.renormalize()};
+}
+
 }  // namespace
 
 Op OptionsFromWire(const v1::Op& message) {
@@ -114,10 +182,56 @@ Op OptionsFromWire(const v1::Op& message) {
       return AppendKv{.page_layout = Convert(message.append_kv().page_layout())};
     case v1::Op::kMergeAttention:
       return Convert(message.merge_attention());
+    case v1::Op::kPackWeight:
+      return Convert(message.pack_weight());
+    case v1::Op::kUnpackWeight:
+      return UnpackWeight{.out_dtype = FromWire(message.unpack_weight().out_dtype())};
+    case v1::Op::kMoeRoute:
+      return Convert(message.moe_route());
+    case v1::Op::kGroupedGemm:
+      return Convert(message.grouped_gemm());
+    case v1::Op::kQuantize:
+      return Convert(message.quantize());
+    case v1::Op::kDequantize:
+      return Elementwise{.kind = Elementwise::kDequantize,
+                         .out_dtype = FromWire(message.dequantize().out_dtype())};
+    case v1::Op::kEmbedding:
+      return Gather{.kind = Gather::kEmbedding};
+    case v1::Op::kGather:
+      return Gather{.axis = message.gather().axis()};
+    case v1::Op::kRmsNorm:
+      return Convert(RowKind::kRmsNorm, message.rms_norm());
+    case v1::Op::kLayerNorm:
+      return Convert(RowKind::kLayerNorm, message.layer_norm());
+    case v1::Op::kSoftmax:
+      return Normalize{.kind = RowKind::kSoftmax,
+                       .out_dtype = FromWire(message.softmax().out_dtype())};
+    case v1::Op::kRope:
+      return Convert(message.rope());
+    case v1::Op::kGatedActivation:
+      return Convert(message.gated_activation());
+    case v1::Op::kCast:
+      return Elementwise{.kind = Elementwise::kCast,
+                         .out_dtype = FromWire(message.cast().out_dtype())};
+    case v1::Op::kAdd:
+      return Elementwise{.kind = Elementwise::kAdd};
+    case v1::Op::kSubtract:
+      return Elementwise{.kind = Elementwise::kSubtract};
+    case v1::Op::kMultiply:
+      return Elementwise{.kind = Elementwise::kMultiply};
+    case v1::Op::kScale:
+      return Convert(message.scale());
     case v1::Op::KIND_NOT_SET:
       break;
   }
   return {};
+}
+
+const v1::Tensor* PackedWeightOf(const v1::Op& message) {
+  const v1::Tensor& weight = message.has_gemm()           ? message.gemm().b()
+                             : message.has_grouped_gemm() ? message.grouped_gemm().b()
+                                                          : message.unpack_weight().weight();
+  return weight.dtype() == v1::DTYPE_PACKED ? &weight : nullptr;
 }
 
 int64_t MissingSeeds(const Op& op) {
@@ -125,7 +239,9 @@ int64_t MissingSeeds(const Op& op) {
     return attention->dropout > 0 && !attention->seed ? 1 : 0;
   }
   const auto* sample = std::get_if<Sample>(&op);
-  return sample != nullptr && sample->seed.empty() ? sample->logits.shape[0] : 0;
+  return sample != nullptr && sample->seed.empty() && !sample->seeds.present()
+             ? sample->logits.shape[0]
+             : 0;
 }
 
 void SetSeeds(const google::protobuf::RepeatedField<uint64_t>& seeds, v1::Op& message) {

@@ -1,6 +1,7 @@
 #include "server/wire/tensor.h"
 
 #include <array>
+#include <limits>
 #include <utility>
 
 #include "engine/core/status.h"
@@ -17,15 +18,22 @@ constexpr auto kDTypes = std::to_array<std::pair<v1::Dtype, DType>>({
     {v1::DTYPE_FLOAT8_E5M2, DType::kFloat8E5M2},
     {v1::DTYPE_INT8, DType::kInt8},
     {v1::DTYPE_BOOL, DType::kBool},
+    {v1::DTYPE_UINT8, DType::kUInt8},
+    {v1::DTYPE_UINT64, DType::kUInt64},
+    {v1::DTYPE_INT4, DType::kInt4},
+    {v1::DTYPE_FLOAT4_E2M1FN, DType::kFloat4E2M1},
+    {v1::DTYPE_BIT, DType::kBit},
 });
 
 absl::StatusOr<Tensor> LayoutOf(absl::string_view name, const v1::Tensor& message) {
   Tensor tensor{.dtype = FromWire(message.dtype()),
                 .shape = Dims(message.shape().begin(), message.shape().end()),
                 .strides = Dims(message.strides().begin(), message.strides().end())};
+  if (message.dtype() == v1::DTYPE_PACKED)
+    return Invalid(name, " is a packed weight, which it cannot be; unpack_weight gives its values");
   if (!tensor.present()) return Invalid(name, ".dtype is not set");
   KS_RETURN_IF_ERROR(CheckShape(name, tensor.shape));
-  if (tensor.strides.empty()) tensor.strides = DenseStrides(tensor.shape);
+  if (tensor.strides.empty()) tensor = Tensor::Dense(tensor.dtype, tensor.shape);
   KS_RETURN_IF_ERROR(CheckLayout(name, tensor));
   if (message.offset() % ElementBytes(tensor.dtype) != 0) {
     return Invalid(name, ".offset is ", message.offset(), "; for ", Name(tensor.dtype),
@@ -92,6 +100,16 @@ absl::StatusOr<Tensor> FromWire(absl::string_view name, const v1::Tensor& messag
   tensor.place = storage.place;
   if (storage.base != nullptr) tensor.data = storage.base + message.offset();
   return tensor;
+}
+
+ByteRange ClaimedBytes(const v1::Tensor& message) {
+  constexpr int64_t kBoundless = std::numeric_limits<int64_t>::max() / 2;
+  const auto lookup = [](absl::string_view, const v1::Tensor&) {
+    return Storage{.size = kBoundless};
+  };
+  const absl::StatusOr<Tensor> tensor = FromWire("", message, lookup, ShapeOnly::kRefused);
+  if (!tensor.ok()) return {0, kBoundless};
+  return tensor->Extent().Shifted(static_cast<int64_t>(message.offset()));
 }
 
 void DescribeDense(const Tensor& tensor, v1::Tensor& message) {

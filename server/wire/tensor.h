@@ -25,7 +25,7 @@ struct Storage {
   Place place = Place::kHost;
 };
 
-// Called only for a tensor that has a storage id. `name` is the field to blame.
+// Called only for a tensor that has a storage id or a name. `name` is the field to blame.
 using StorageLookup =
     absl::FunctionRef<absl::StatusOr<Storage>(absl::string_view name, const v1::Tensor& message)>;
 
@@ -35,6 +35,10 @@ enum class ShapeOnly : bool { kRefused, kAllowed };
 // A view of the tensor, checked to lie inside its place. Inline data stays in `message`.
 absl::StatusOr<Tensor> FromWire(absl::string_view name, const v1::Tensor& message,
                                 StorageLookup lookup, ShapeOnly shape_only);
+
+// The bytes of its storage that a tensor claims, even past the storage's end; all of them if its
+// layout makes no sense.
+ByteRange ClaimedBytes(const v1::Tensor& message);
 
 // Sets the dtype and shape of a dense tensor.
 void DescribeDense(const Tensor& tensor, v1::Tensor& message);

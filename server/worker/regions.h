@@ -21,11 +21,14 @@ class Regions {
 
   absl::StatusOr<Storage> Find(const link::Placement& placement);
 
+  // Leaves a region of packed weights with no mapping that a stray write could go through.
+  void Seal(const link::Placement& placement) { regions_.at(placement.region()).mapping.reset(); }
+
  private:
   struct Entry {
     link::Region region;
     UniqueFd fd;
-    Memory mapping;
+    Memory mapping, read_only_mapping;
   };
 
   Device& device_;

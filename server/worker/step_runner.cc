@@ -1,100 +1,238 @@
 #include "server/worker/step_runner.h"
 
+#include <algorithm>
 #include <new>
 
 #include "engine/core/status.h"
-#include "server/wire/enums.h"
 #include "server/wire/status.h"
+#include "server/worker/results.h"
 
 namespace kernelserve {
 namespace {
 
-// Puts each output in the result, and points those that go back inline at the result's own bytes.
-void AddOutputs(const BoundStep& bound, v1::Result& result) {
-  for (const Operand& operand : bound.Operands()) {
-    if (operand.role != Role::kOutput) continue;
-    v1::Tensor& output = (*result.mutable_outputs())[std::string(operand.name)];
-    if (const v1::Tensor* named = bound.Message(operand.name)) {
-      output = *named;
-      continue;
-    }
-    DescribeDense(*operand.tensor, output);
-    output.mutable_data()->resize(operand.tensor->bytes());
-    operand.tensor->data = output.mutable_data()->data();
+constexpr int kFerries = 3;  // One uploads, one's op runs, and one downloads.
+
+absl::Status ReasonNotToRun(const QueuedJob& queued) {
+  if (queued.cancelled) return absl::CancelledError("the call was cancelled");
+  for (const uint32_t index : queued.step().reads_from()) {
+    if (!queued.failed.contains(index)) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("not run, since it reads an output of op ", index, ", which failed"));
   }
+  return absl::OkStatus();
 }
 
-absl::Status Record(const RunReport& report, v1::Result& result) {
-  result.set_backend(report.backend);
-  for (const Fallback& fallback : report.fallbacks) {
-    v1::Fallback& wire = *result.add_fallbacks();
-    wire.set_backend(fallback.backend);
-    wire.set_outcome(ToWire(fallback.outcome));
-    wire.set_reason(fallback.reason);
-  }
-  result.mutable_timing()->set_transfer_seconds(ToSeconds(report.times.transfer));
-  result.mutable_timing()->set_kernel_seconds(ToSeconds(report.times.kernel));
-  return report.status;
+// Whether the step is an op that may overlap with others.
+bool IsSociable(const QueuedJob& queued) {
+  return queued.step().has_op() && queued.step().mode() == link::MODE_RUN &&
+         !queued.job.careful() && ReasonNotToRun(queued).ok();
+}
+
+void NoteStart(QueuedJob& queued) {
+  const Time arrival{std::chrono::nanoseconds(queued.job.arrival_nanoseconds())};
+  queued.task.done.mutable_result()->mutable_timing()->set_queue_seconds(
+      ToSeconds(Clock::now() - arrival));
 }
 
 }  // namespace
 
-std::optional<v1::Result> StepRunner::Run(const link::Job& job, const link::Step& step,
-                                          UniqueFd& fd) {
-  const Time arrival{std::chrono::nanoseconds(job.arrival_nanoseconds())};
-  v1::Result result;
-  result.mutable_timing()->set_queue_seconds(ToSeconds(Clock::now() - arrival));
-  absl::Status status;
-  try {
-    if (step.has_create_slab()) {
-      status = CreateSlab(step.create_slab(), fd);
-    } else if (step.has_zero()) {
-      status = Zero(job.placements().at(step.zero()));
-    } else {
-      const absl::StatusOr<bool> done = RunBound(job, step, result);
-      if (done.ok() && !*done) return std::nullopt;
-      status = done.status();
-    }
-  } catch (const std::bad_alloc&) {
-    status = absl::ResourceExhaustedError("the worker is out of host memory");
-  }
-  *result.mutable_status() = ToWire(status);
-  if (!status.ok()) result.clear_outputs();
-  return result;
+StepRunner::StepRunner(Engine& engine, Regions& regions, ProgramRunner& programs, Auditor& auditor,
+                       int64_t max_batch)
+    : engine_(engine),
+      regions_(regions),
+      programs_(programs),
+      auditor_(auditor),
+      max_batch_(max_batch),
+      merger_(engine) {
+  for (int i = 0; i < kFerries; ++i) free_ferries_.push_back(&ferries_.emplace_back(engine));
 }
 
-absl::StatusOr<bool> StepRunner::RunBound(const link::Job& job, const link::Step& step,
-                                          v1::Result& result) {
-  const auto lookup = [&](absl::string_view /*name*/, const v1::Tensor& tensor) {
-    return regions_.Find(job.placements().at(StorageId(tensor)));
-  };
-  KS_ASSIGN_OR_RETURN(const BoundStep bound, BoundStep::Bind(step, lookup));
-  if (const Transfer* transfer = bound.transfer()) {
-    AddOutputs(bound, result);
-    KS_RETURN_IF_ERROR(engine_.runner().Copy(transfer->source, transfer->destination));
-    return true;
-  }
+const absl::StatusOr<BoundStep>& StepRunner::Bind(QueuedJob& queued) {
+  Task& task = queued.task;
+  if (task.bound) return *task.bound;
+  const absl::StatusOr<BoundStep>& bound = task.bound.emplace(
+      BoundStep::Bind(queued.step(), [&](absl::string_view /*name*/, const v1::Tensor& tensor) {
+        return regions_.Find(queued.job.placements().at(StorageId(tensor)));
+      }));
+  task.options = RunOptionsOf(queued.step().op());
+  if (bound.ok() && bound->op() != nullptr && max_batch_ > 1)
+    task.mergeable_rows = Merger::RowsOf(*bound->op());
+  return bound;
+}
 
-  const Op& op = *bound.op();
-  Routing routing = RoutingOf(step.op());
-  const RunOptions options{std::move(routing.backend), routing.warm_up};
-  if (step.mode() == link::MODE_EXPLAIN) {
-    KS_RETURN_IF_ERROR(Record(engine_.Explain(op, options), result));
-  } else if (step.mode() == link::MODE_SELF_TEST) {
-    const std::optional<absl::Status> verdict = engine_.SelfTest(op, options.backend);
-    if (!verdict) return false;
-    KS_RETURN_IF_ERROR(*verdict);
-  } else {
-    if (!engine_.Ready(op, options)) return false;
-    AddOutputs(bound, result);
-    KS_RETURN_IF_ERROR(Record(engine_.Run(op, options), result));
+void StepRunner::LookAhead(QueuedJob& queued) {
+  try {
+    if (IsSociable(queued) && Bind(queued).ok()) Embark(queued);
+  } catch (const std::bad_alloc&) {
+    queued.task.done.Clear();  // Its run will try again, and say why.
   }
+}
+
+void StepRunner::Embark(QueuedJob& queued) {
+  Task& task = queued.task;
+  const BoundStep& bound = *Bind(queued);
+  const auto is_shared = [&](absl::string_view operand) {
+    const v1::Tensor* message = bound.Message(operand);
+    return message != nullptr && message->has_buffer_id();
+  };
+  if (task.ferry != nullptr || free_ferries_.empty() ||
+      !Ferry::Suits(*bound.op(), engine_.device().info(), is_shared))
+    return;
+  AddOutputs(bound, *task.done.mutable_result());
+  if (!free_ferries_.back()->Load(*bound.op(), is_shared).ok()) return;
+  task.ferry = free_ferries_.back();
+  free_ferries_.pop_back();
+  engine_.device().counts().overlapped_copies.fetch_add(1);
+}
+
+absl::Status StepRunner::AwaitUploads(Task& task) {
+  if (task.ferry == nullptr) return absl::OkStatus();
+  engine_.runner().ExpectWork(task.ferry->op(), Place::kDevice);
+  while (true) {
+    KS_ASSIGN_OR_RETURN(const bool landed, task.ferry->Landed());
+    if (landed) return absl::OkStatus();
+    if (engine_.device().while_waiting) engine_.device().while_waiting();
+  }
+}
+
+bool StepRunner::Unloaded(Task& task) {
+  const absl::StatusOr<bool> landed = task.ferry->Landed();
+  if (landed.ok() && !*landed) return false;
+  task.unloading = false;
+  Conclude(task, landed.status());
+  return true;
+}
+
+void StepRunner::Conclude(Task& task, const absl::Status& status) {
+  *task.done.mutable_result()->mutable_status() = ToWire(status);
+  if (!status.ok()) task.done.mutable_result()->clear_outputs();
+  if (task.ferry != nullptr) free_ferries_.push_back(std::exchange(task.ferry, nullptr));
+}
+
+std::vector<QueuedJob*> StepRunner::Run(QueuedJob& queued, std::list<QueuedJob>& others) {
+  NoteStart(queued);
+  absl::StatusOr<bool> ran = true;
+  try {
+    if (others.size() > 1) {
+      if (std::vector<QueuedJob*> merged = RunMerged(queued, others); !merged.empty())
+        return merged;
+    }
+    ran = RunAlone(queued, others.size() > 1);
+  } catch (const std::bad_alloc&) {
+    ran = absl::ResourceExhaustedError("the worker is out of host memory");
+  }
+  if (ran.ok() && !*ran) return {};
+  if (!queued.task.unloading) Conclude(queued.task, ran.status());
+  return {&queued};
+}
+
+std::vector<QueuedJob*> StepRunner::RunMerged(QueuedJob& first, std::list<QueuedJob>& others) {
+  const auto op_of = [&](QueuedJob& queued) -> const Op* {
+    const bool merges = IsSociable(queued) && queued.task.ferry == nullptr && Bind(queued).ok() &&
+                        queued.task.mergeable_rows > 0;
+    return merges ? Bind(queued)->op() : nullptr;
+  };
+  std::vector<const Op*> ops = {op_of(first)};
+  if (ops[0] == nullptr || !engine_.Ready(*ops[0], first.task.options)) return {};
+  std::vector<QueuedJob*> members = {&first};
+  int64_t rows = first.task.mergeable_rows;
+  const Time now = Clock::now();
+  for (QueuedJob& other : others) {
+    if (std::ssize(members) == max_batch_) break;
+    if (!JobQueue::CanRun(other, now) ||
+        other.step().op().kind_case() != first.step().op().kind_case())
+      continue;
+    const Op* op = op_of(other);
+    if (op == nullptr || rows + other.task.mergeable_rows > Merger::kMostRows ||
+        other.task.options != first.task.options || !Merger::Alike(*ops[0], *op))
+      continue;
+    rows += other.task.mergeable_rows;
+    ops.push_back(op);
+    members.push_back(&other);
+  }
+  if (members.size() == 1) return {};
+
+  for (QueuedJob* member : members) {
+    AddOutputs(*Bind(*member), *member->task.done.mutable_result());
+    NoteStart(*member);
+    member->running = true;
+  }
+  const RunReport report = merger_.Run(ops, first.task.options);
+  for (QueuedJob* member : members) member->running = member == &first;
+  if (!report.status.ok() && !IsDeviceLost(report.status)) {
+    for (QueuedJob* member : members) member->task.mergeable_rows = 0;
+    return {};
+  }
+  engine_.device().counts().merged_launches.fetch_add(1);
+  engine_.device().counts().merged_ops.fetch_add(members.size());
+  for (QueuedJob* member : members) {
+    Record(report, *member->task.done.mutable_result());
+    Conclude(member->task, report.status);
+  }
+  return members;
+}
+
+absl::StatusOr<bool> StepRunner::RunAlone(QueuedJob& queued, bool others_wait) {
+  const link::Step& step = queued.step();
+  Task& task = queued.task;
+  KS_RETURN_IF_ERROR(AwaitUploads(task));
+  KS_RETURN_IF_ERROR(ReasonNotToRun(queued));
+  if (step.has_run_program()) return programs_.Run(queued.job, step.run_program(), task.done);
+  if (step.has_op()) return RunOp(queued, others_wait);
+  if (step.has_create_slab()) {
+    KS_RETURN_IF_ERROR(CreateSlab(step.create_slab(), task.slab));
+  } else if (step.has_zero()) {
+    KS_RETURN_IF_ERROR(Zero(queued.job.placements().at(step.zero())));
+  } else {
+    const absl::StatusOr<BoundStep>& bound = Bind(queued);
+    KS_RETURN_IF_ERROR(bound.status());
+    AddOutputs(*bound, *task.done.mutable_result());
+    KS_RETURN_IF_ERROR(
+        engine_.runner().Copy(bound->transfer()->source, bound->transfer()->destination));
+  }
+  return true;
+}
+
+absl::StatusOr<bool> StepRunner::RunOp(QueuedJob& queued, bool others_wait) {
+  const link::Step& step = queued.step();
+  Task& task = queued.task;
+  const absl::StatusOr<BoundStep>& bound = Bind(queued);
+  KS_RETURN_IF_ERROR(bound.status());
+  const Op& op = *bound->op();
+  RunReport report;
+  if (step.mode() == link::MODE_SELF_TEST) {
+    const std::optional<absl::Status> verdict = engine_.SelfTest(op, task.options.backend);
+    if (!verdict) return false;
+    report.status = *verdict;
+  } else if (step.mode() == link::MODE_EXPLAIN) {
+    report = engine_.Explain(op, task.options);
+  } else {
+    if (!engine_.Ready(op, task.options)) return false;
+    const Time start = Clock::now();
+    if (others_wait && IsSociable(queued)) Embark(queued);
+    KS_RETURN_IF_ERROR(AwaitUploads(task));
+    if (task.ferry == nullptr) AddOutputs(*bound, *task.done.mutable_result());
+    const Duration upload = task.ferry != nullptr ? Clock::now() - start : Duration();
+    const Op& placed = task.ferry != nullptr ? task.ferry->op() : op;
+    report = auditor_.Picks(placed) ? auditor_.Run(placed, task.options)
+                                    : engine_.Run(placed, task.options);
+    report.times.transfer += upload;
+    if (report.status.ok() && task.ferry != nullptr) {
+      report.status = task.ferry->Unload();
+      task.unloading = report.status.ok();
+    }
+    if (step.op().has_pack_weight())
+      regions_.Seal(queued.job.placements().at(step.op().pack_weight().packed().resident_id()));
+  }
+  Record(report, *task.done.mutable_result());
+  KS_RETURN_IF_ERROR(report.status);
   return true;
 }
 
 absl::Status StepRunner::Zero(const link::Placement& placement) {
   KS_ASSIGN_OR_RETURN(const Storage storage, regions_.Find(placement));
-  note_.ExpectWork(/*seconds_of_arithmetic=*/0, static_cast<double>(storage.size));
+  engine_.runner().note().ExpectWork(/*seconds_of_arithmetic=*/0,
+                                     static_cast<double>(storage.size));
   KS_RETURN_IF_ERROR(engine_.device().Zero(storage.base, storage.size));
   return engine_.device().Synchronize();
 }
@@ -103,6 +241,7 @@ absl::Status StepRunner::CreateSlab(int64_t bytes, UniqueFd& fd) {
   absl::StatusOr<UniqueFd> slab = engine_.device().CreateSlab(bytes);
   if (absl::IsResourceExhausted(slab.status())) {
     engine_.runner().ReleaseScratch();
+    programs_.ReleaseScratch();
     slab = engine_.device().CreateSlab(bytes);
   }
   KS_ASSIGN_OR_RETURN(fd, std::move(slab));

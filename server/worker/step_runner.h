@@ -1,32 +1,55 @@
 #pragma once
 
-#include <optional>
+#include <list>
+#include <vector>
 
-#include "engine/chain/engine.h"
-#include "kernelserve/link/link.pb.h"
-#include "server/wire/binding.h"
+#include "engine/chain/auditor.h"
+#include "engine/chain/merger.h"
+#include "server/link/worker_flags.h"
+#include "server/worker/job_queue.h"
+#include "server/worker/program_runner.h"
 #include "server/worker/regions.h"
 
 namespace kernelserve {
 
-// Does one step of a job on the engine.
+// Does the next steps of jobs on the engine. What comes of one is left in its task.
 class StepRunner {
  public:
-  StepRunner(Engine& engine, Regions& regions, RunNote& note)
-      : engine_(engine), regions_(regions), note_(note) {}
+  StepRunner(Engine& engine, Regions& regions, ProgramRunner& programs, Auditor& auditor,
+             int64_t max_batch);
 
-  // Empty if the step has to wait for a backend to prepare. A new slab's descriptor goes to `fd`.
-  std::optional<v1::Result> Run(const link::Job& job, const link::Step& step, UniqueFd& fd);
+  // Gets ready for the step, and starts its uploads, while another runs.
+  void LookAhead(QueuedJob& queued);
+
+  // Runs the step, and any of `others`' that can share its launch. Returns the jobs that ran: none
+  // if the step has to wait for a backend to prepare.
+  std::vector<QueuedJob*> Run(QueuedJob& queued, std::list<QueuedJob>& others);
+
+  // Whether a task that is unloading has finished. A failure becomes its status.
+  bool Unloaded(Task& task);
 
  private:
+  // For a step with an op or a transfer.
+  const absl::StatusOr<BoundStep>& Bind(QueuedJob& queued);
+  void Embark(QueuedJob& queued);
+  absl::Status AwaitUploads(Task& task);
+  std::vector<QueuedJob*> RunMerged(QueuedJob& first, std::list<QueuedJob>& others);
+
   // False if the step has to wait.
-  absl::StatusOr<bool> RunBound(const link::Job& job, const link::Step& step, v1::Result& result);
+  absl::StatusOr<bool> RunAlone(QueuedJob& queued, bool others_wait);
+  absl::StatusOr<bool> RunOp(QueuedJob& queued, bool others_wait);
   absl::Status Zero(const link::Placement& placement);
   absl::Status CreateSlab(int64_t bytes, UniqueFd& fd);
+  void Conclude(Task& task, const absl::Status& status);
 
   Engine& engine_;
   Regions& regions_;
-  RunNote& note_;
+  ProgramRunner& programs_;
+  Auditor& auditor_;
+  int64_t max_batch_;
+  Merger merger_;
+  std::list<Ferry> ferries_;
+  std::vector<Ferry*> free_ferries_;
 };
 
 }  // namespace kernelserve

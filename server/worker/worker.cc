@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
-#include <list>
+#include <optional>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "engine/core/status.h"
+#include "engine/tuning/tuner.h"
 #include "server/link/link.h"
 #include "server/link/worker_flags.h"
 #include "server/wire/status.h"
@@ -27,129 +27,200 @@ namespace {
 // How often work that waits for a backend to prepare looks again.
 constexpr std::chrono::milliseconds kRetryInterval(2);
 
-// Runs the front's jobs in order of arrival, one step at a time, each to its end. So if the process
-// dies, the note names the one step that was running, and all earlier ones are done.
+// A client's next call often follows this soon after its last.
+constexpr std::chrono::milliseconds kLongestSpin(1);
+
+// A call that arrives during a step of tuning waits for it, so tuning waits for a lull.
+constexpr std::chrono::milliseconds kLullBeforeTuning(200);
+
+// Runs the front's jobs, one launch at a time and each to its end. So if the process dies, the note
+// names the step that was running. While the device works, it reads new jobs, starts the next one's
+// uploads, and reports those whose downloads are done.
 class Worker {
  public:
-  Worker(Engine& engine, RunNote& note)
+  Worker(Engine& engine, DeviceTable& table, const WorkerOptions& options)
       : engine_(engine),
-        note_(note),
-        regions_(engine.device(), note),
-        steps_(engine, regions_, note) {}
+        table_(table),
+        note_(table.note),
+        regions_(engine.device(), note_),
+        programs_(engine, regions_),
+        auditor_(engine, options.audit_share),
+        steps_(engine, regions_, programs_, auditor_, options.max_batch) {
+    engine.on_warning = [this](const std::string& text) {
+      link::FromWorker message;
+      message.set_warning(text);
+      writer_.Queue(message);
+    };
+    SayHello();
+    if (options.autotune && engine.device().info().place == Place::kDevice)
+      tuner_.emplace(engine, options.tuning_dir);
+    engine.device().while_waiting = [this] { trouble_.Update(Meanwhile()); };
+  }
 
   // Returns why it stopped.
   absl::Status Serve() {
-    KS_RETURN_IF_ERROR(SayHello());
-    bool checks_left = true;
-    while (true) {
+    while (trouble_.ok()) {
       KS_RETURN_IF_ERROR(ReadMessages());
+      KS_RETURN_IF_ERROR(ReportUnloaded());
       note_.busy_until.store(Clock::now());
-      const auto job = std::ranges::find_if(
-          jobs_, [now = Clock::now()](const QueuedJob& queued) { return queued.retry_at <= now; });
-      const bool runnable = job != jobs_.end();
-      if (runnable) KS_RETURN_IF_ERROR(Advance(job));
-      if (checks_left) {
-        note_.op_id.store(0);
-        checks_left = engine_.AdvanceStartUpChecks();
-        KS_RETURN_IF_ERROR(engine_.device().Synchronize());  // A check may have lost the device.
-      }
-      if (!runnable) Wait(POLLIN, checks_left || !jobs_.empty() ? kRetryInterval.count() : -1);
+      QueuedJob* const queued = queue_.Next();
+      if (queued != nullptr) KS_RETURN_IF_ERROR(Advance(*queued));
+      KS_RETURN_IF_ERROR(DoChores(/*idle=*/queued == nullptr));
+      KS_RETURN_IF_ERROR(Flush());
+      if (queued == nullptr && unloading_ == 0) WaitForWork();
     }
+    return trouble_;
   }
 
  private:
-  struct QueuedJob {
-    link::Job job;
-    absl::flat_hash_set<uint32_t> failed;
-    int next_step = 0;
-    bool cancelled = false;
-    Time retry_at;
-  };
-
   static void Wait(int16_t events, int64_t timeout_ms) {
     pollfd socket{.fd = kWorkerSocketFd, .events = events};
     poll(&socket, 1, static_cast<int>(timeout_ms));
   }
 
-  absl::Status Send(const link::FromWorker& message, int fd = -1) {
-    writer_.Queue(message, fd);
-    while (true) {
-      KS_RETURN_IF_ERROR(writer_.Flush());
-      if (!writer_.pending()) return absl::OkStatus();
-      Wait(POLLOUT, -1);
+  void WaitForWork() {
+    while (SpinningPays() && Clock::now() < last_work_ + kLongestSpin) {
+      if (table_.writes_to_worker.load() != writes_seen_) return;
     }
+    const bool has_chores =
+        checks_left_ || auditor_.busy() || (tuner_ && tuner_->busy()) || !queue_.jobs().empty();
+    Wait(POLLIN, has_chores ? kRetryInterval.count() : -1);
+    must_read_ = true;
   }
 
-  absl::Status SayHello() {
+  absl::Status Flush() {
+    while (writer_.pending()) {
+      KS_RETURN_IF_ERROR(writer_.Flush());
+      table_.writes_to_front.fetch_add(1);
+      if (writer_.pending()) Wait(POLLOUT, -1);
+    }
+    return absl::OkStatus();
+  }
+
+  void SayHello() {
     const DeviceInfo& info = engine_.device().info();
     link::FromWorker message;
     link::Hello& hello = *message.mutable_hello();
     hello.set_description(info.description);
     hello.set_memory_bytes(info.memory_bytes);
     hello.set_devices_of_this_kind(info.devices_of_this_kind);
-    return Send(message);
+    writer_.Queue(message);
+    trouble_ = Flush();
   }
 
   absl::Status ReadMessages() {
+    const uint64_t writes = table_.writes_to_worker.load();
+    if (std::exchange(writes_seen_, writes) == writes && !must_read_) return absl::OkStatus();
+    must_read_ = looked_ahead_ = false;
     while (true) {
       link::ToWorker message;
       UniqueFd fd;
       KS_ASSIGN_OR_RETURN(const bool arrived, reader_.Next(message, fd));
       if (!arrived) return absl::OkStatus();
       if (message.has_job()) {
-        const auto& failed = message.job().failed();
-        jobs_.push_back({.failed = {failed.begin(), failed.end()}});
-        jobs_.back().job.Swap(message.mutable_job());
+        queue_.Add(std::move(*message.mutable_job()));
       } else if (message.has_add_region()) {
         regions_.Add(message.add_region(), std::move(fd));
       } else if (message.has_drop_region()) {
         regions_.Drop(message.drop_region());
+      } else if (message.has_add_program()) {
+        programs_.Add(std::move(*message.mutable_add_program()));
+      } else if (message.has_drop_program()) {
+        programs_.Drop(message.drop_program());
       } else {
-        for (QueuedJob& queued : jobs_) queued.cancelled |= queued.job.id() == message.cancel_job();
+        for (QueuedJob& queued : queue_.jobs())
+          queued.cancelled |= queued.job.id() == message.cancel_job();
       }
     }
   }
 
-  static absl::Status ReasonNotToRun(const QueuedJob& queued, const link::Step& step) {
-    if (queued.cancelled) return absl::CancelledError("the call was cancelled");
-    for (const uint32_t index : step.reads_from()) {
-      if (!queued.failed.contains(index)) continue;
-      return absl::FailedPreconditionError(
-          absl::StrCat("not run, since it reads an output of op ", index, ", which failed"));
-    }
+  absl::Status Meanwhile() {
+    KS_RETURN_IF_ERROR(ReadMessages());
+    KS_RETURN_IF_ERROR(ReportUnloaded());
+    if (std::exchange(looked_ahead_, true)) return absl::OkStatus();
+    if (QueuedJob* const next = queue_.Next()) steps_.LookAhead(*next);
     return absl::OkStatus();
   }
 
-  absl::Status Advance(std::list<QueuedJob>::iterator queued) {
-    const link::Step& step = queued->job.steps(queued->next_step);
-    note_.op_id.store(step.id());
-    UniqueFd fd;
-    const absl::Status refusal = ReasonNotToRun(*queued, step);
-    std::optional<v1::Result> result =
-        refusal.ok() ? steps_.Run(queued->job, step, fd) : FailedResult(refusal);
-    if (!result) {
-      queued->retry_at = Clock::now() + kRetryInterval;
+  absl::Status DoChores(bool idle) {
+    const bool audits = auditor_.busy() && (idle || auditor_.overdue());
+    const bool tunes =
+        tuner_ && tuner_->busy() && idle && Clock::now() > last_work_ + kLullBeforeTuning;
+    if (!checks_left_ && !audits && !tunes) return absl::OkStatus();
+    note_.op_id.store(0);
+    if (checks_left_) checks_left_ = engine_.AdvanceStartUpChecks();
+    if (audits) KS_RETURN_IF_ERROR(auditor_.Advance());
+    if (tunes) KS_RETURN_IF_ERROR(tuner_->Advance());
+    return engine_.device().Synchronize();  // A check may have lost the device.
+  }
+
+  absl::Status Advance(QueuedJob& queued) {
+    const Time start = Clock::now();
+    note_.op_id.store(queued.step().id());
+    looked_ahead_ = false;
+    queued.running = true;
+    const std::vector<QueuedJob*> ran = steps_.Run(queued, queue_.jobs());
+    queued.running = false;
+    if (ran.empty()) {
+      queued.retry_at = Clock::now() + kRetryInterval;
       return absl::OkStatus();
     }
-    absl::Status status = FromWire(result->status());
-    if (IsDeviceLost(status)) return status;  // The next worker replays the step.
-    if (!status.ok()) queued->failed.insert(step.index());
+    last_work_ = Clock::now();
+    for (QueuedJob* member : ran) {
+      queue_.Charge(*member, (last_work_ - start) / std::ssize(ran),
+                    member == ran.front() && !member->cancelled);
+      if (member->task.unloading) {
+        ++unloading_;
+      } else {
+        KS_RETURN_IF_ERROR(Report(*member));
+      }
+    }
+    return Flush();
+  }
 
+  absl::Status ReportUnloaded() {
+    for (auto next = queue_.jobs().begin(); unloading_ > 0 && next != queue_.jobs().end();) {
+      QueuedJob& queued = *next++;
+      if (queued.running || !queued.task.unloading || !steps_.Unloaded(queued.task)) continue;
+      --unloading_;
+      looked_ahead_ = false;
+      KS_RETURN_IF_ERROR(Report(queued));
+    }
+    return Flush();
+  }
+
+  // Moves the job on to its next step, or out of the queue.
+  absl::Status Report(QueuedJob& queued) {
+    absl::Status status = FromWire(queued.task.done.result().status());
+    if (IsDeviceLost(status)) return status;  // The next worker replays the step.
+    if (!status.ok()) queued.failed.insert(queued.step().index());
     link::FromWorker message;
-    message.mutable_step_done()->set_job(queued->job.id());
-    *message.mutable_step_done()->mutable_result() = *std::move(result);
-    KS_RETURN_IF_ERROR(Send(message, fd.get()));
-    if (++queued->next_step == queued->job.steps_size()) jobs_.erase(queued);
+    message.mutable_step_done()->Swap(&queued.task.done);
+    message.mutable_step_done()->set_job(queued.job.id());
+    writer_.Queue(message, queued.task.slab.get());
+    if (queued.task.slab.valid()) KS_RETURN_IF_ERROR(Flush());
+    queued.task = {};
+    if (++queued.next_step == queued.job.steps_size()) queue_.Remove(queued);
     return absl::OkStatus();
   }
 
   Engine& engine_;
+  DeviceTable& table_;
   RunNote& note_;
-  Regions regions_;
-  StepRunner steps_;
   LinkReader reader_{kWorkerSocketFd};
   LinkWriter writer_{kWorkerSocketFd};
-  std::list<QueuedJob> jobs_;
+  Regions regions_;
+  ProgramRunner programs_;
+  Auditor auditor_;
+  StepRunner steps_;
+  std::optional<Tuner> tuner_;
+  JobQueue queue_;
+
+  absl::Status trouble_;  // Met where it could not be returned.
+  uint64_t writes_seen_ = 0;
+  Time last_work_;
+  int unloading_ = 0;
+  bool must_read_ = true, looked_ahead_ = false, checks_left_ = true;
 };
 
 // Leaves without destructors, which could wait on a dead device or on a plan that is being built.
@@ -180,7 +251,9 @@ void RunWorker(int argc, char** argv,
   if (!platform.ok()) Stop(table, platform.status());
   const auto engine = Engine::Create(*std::move(platform), table, *options);
   if (!engine.ok()) Stop(table, engine.status());
-  Worker worker(**engine, table.note);
+  const absl::StatusOr<WorkerOptions> own_options = WorkerOptionsFromFlags();
+  if (!own_options.ok()) Stop(table, own_options.status());
+  Worker worker(**engine, table, *own_options);
   Stop(table, worker.Serve());
 }
 

@@ -21,12 +21,13 @@ void BreakerKeeper::OnResult(const link::Step& step, const v1::Result& result) {
   for (const v1::Fallback& fallback : result.fallbacks()) {
     if (fallback.outcome() == v1::OUTCOME_DECLINED) continue;
     BackendState* state = table_.Find(op, fallback.backend());
+    if (state == nullptr) continue;  // It is of a fused op, which the worker looks after.
     const bool failed = fallback.outcome() == v1::OUTCOME_FAILED;
     if (failed) Log(Severity::kError, Label(*state), ": breaker opened: ", fallback.reason());
     // With no op to test it by, any that meets the open breaker will serve.
     const bool orphaned = state->breaker.state() == BreakerState::kOpen &&
                           !state->awaits_start_up_check.load() && !tripped_by_.contains(state);
-    if (failed || orphaned) tripped_by_[state] = ShapesOnly(step.op(), fallback.backend());
+    if (failed || orphaned) tripped_by_[state] = SelfTestOf(step, fallback.backend());
   }
 }
 
@@ -45,15 +46,15 @@ void BreakerKeeper::OnDeath(int backend, const link::Step* step, absl::string_vi
   Trip(state, absl::StrCat("it killed the worker twice: ", how));
   if (step != nullptr) {
     state.stats[Outcome::kFailed].Add(1);
-    tripped_by_[&state] = ShapesOnly(step->op(), state.backend.Get());
+    if (step->has_op()) tripped_by_[&state] = SelfTestOf(*step, state.backend.Get());
   }
 }
 
-std::vector<v1::Op> BreakerKeeper::DueSelfTests() {
+std::vector<link::Step> BreakerKeeper::DueSelfTests() {
   std::erase_if(tripped_by_, [](const auto& entry) {
     return entry.first->breaker.state() == BreakerState::kClosed;
   });
-  std::vector<v1::Op> due;
+  std::vector<link::Step> due;
   for (const auto& [state, op] : tripped_by_) {
     // A test could kill the worker, which is no price to pay for a backend that is switched off.
     if (state->enabled.load() && state->breaker.BeginSelfTest(Clock::now())) due.push_back(op);

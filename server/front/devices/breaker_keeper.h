@@ -24,7 +24,7 @@ class BreakerKeeper {
   void OnDeath(int backend, const link::Step* step, absl::string_view how);
 
   // Half-opens the breakers whose delay is over, and returns their self-tests' ops.
-  std::vector<v1::Op> DueSelfTests();
+  std::vector<link::Step> DueSelfTests();
 
  private:
   struct Death {
@@ -39,7 +39,7 @@ class BreakerKeeper {
   std::string device_;
   DeviceTable& table_;
   BreakerPolicy policy_;
-  std::map<BackendState*, v1::Op> tripped_by_;
+  std::map<BackendState*, link::Step> tripped_by_;
   std::map<BackendState*, Death> last_death_;
 };
 

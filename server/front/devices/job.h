@@ -7,15 +7,32 @@
 #include "absl/synchronization/notification.h"
 #include "engine/core/clock.h"
 #include "kernelserve/link/link.pb.h"
+#include "server/front/call.h"
 #include "server/front/memory/block.h"
+#include "server/front/programs/stored_program.h"
 
 namespace kernelserve {
 
-// Steps for one worker, and what has come of them. From Supervisor::Submit until `done`, only the
+// False if `id` is there already.
+inline bool AddPlacement(const std::string& id, const Block& block,
+                         google::protobuf::Map<std::string, link::Placement>& placements) {
+  if (placements.contains(id)) return false;
+  link::Placement& placement = placements[id];
+  placement.set_region(block.region->id);
+  placement.set_offset(block.offset);
+  placement.set_size(block.size);
+  placement.set_read_only(!block.weight_layout.empty());
+  return true;
+}
+
+// Steps for one worker, and what has come of them. From Supervisor::Run until `done`, only the
 // supervisor touches it.
 struct Job {
-  explicit Job(Time arrival) {
-    body().set_arrival_nanoseconds(std::chrono::nanoseconds(arrival.time_since_epoch()).count());
+  explicit Job(const Call& call) : place_in_queue(call.admission) {
+    body().set_arrival_nanoseconds(
+        std::chrono::nanoseconds(call.arrival.time_since_epoch()).count());
+    body().set_owner(call.owner);
+    body().set_priority(call.priority);
   }
 
   link::Job& body() { return *message.mutable_job(); }
@@ -26,12 +43,7 @@ struct Job {
 
   // Lets the steps name `block` by `id`, and keeps its memory until the job is done.
   void Use(const std::string& id, const BlockRef& block) {
-    if (body().placements().contains(id)) return;
-    link::Placement& placement = (*body().mutable_placements())[id];
-    placement.set_region(block->region->id);
-    placement.set_offset(block->offset);
-    placement.set_size(block->size);
-    blocks.push_back(block);
+    if (AddPlacement(id, *block, *body().mutable_placements())) blocks.push_back(block);
   }
 
   // The first step with no result. A replay drops finished steps from the front of the message.
@@ -42,12 +54,14 @@ struct Job {
   link::ToWorker message;
   int steps = 0;
   std::vector<BlockRef> blocks;
-  std::shared_ptr<const void> place_in_queue;  // Held even if the caller has left.
+  std::shared_ptr<const void> place_in_queue;    // Held even if the caller has left.
+  std::shared_ptr<const StoredProgram> program;  // If its one step runs that.
   bool cancelled = false;
   int deaths_in_next_step = 0;
 
-  std::vector<v1::Result> results;  // One for each step, in the end.
-  UniqueFd slab;                    // From a create_slab step.
+  std::vector<v1::Result> results;                            // One for each step, in the end.
+  google::protobuf::RepeatedPtrField<v1::Result> op_results;  // Of the program.
+  UniqueFd slab;                                              // From a create_slab step.
   absl::Notification done;
 };
 

@@ -25,10 +25,9 @@ void JobBook::Add(const std::shared_ptr<Job>& job) {
 
 std::vector<std::shared_ptr<Job>> JobBook::AddDueSelfTests() {
   std::vector<std::shared_ptr<Job>> added;
-  for (v1::Op& op : breakers_.DueSelfTests()) {
-    link::Step& step = added.emplace_back(std::make_shared<Job>(Clock::now()))->AddStep();
-    step.set_mode(link::MODE_SELF_TEST);
-    *step.mutable_op() = std::move(op);
+  for (link::Step& test : breakers_.DueSelfTests()) {
+    added.emplace_back(std::make_shared<Job>(Call{.arrival = Clock::now()}))->AddStep() =
+        std::move(test);
     Add(added.back());
   }
   return added;
@@ -39,17 +38,24 @@ void JobBook::OnStepDone(link::StepDone done, UniqueFd fd) {
   if (found == jobs_.end()) return;
   const std::shared_ptr<Job> job = found->second;
   job->slab = std::move(fd);
+  job->op_results.Swap(done.mutable_op_results());
+  for (int i = 0; i < job->op_results.size(); ++i)
+    NoteBackends(job->program->body().steps(i), job->op_results[i]);
   Finish(*job, std::move(*done.mutable_result()));
 }
 
-void JobBook::Finish(Job& job, v1::Result result) {
-  const link::Step& step = job.NextStep();
+void JobBook::NoteBackends(const link::Step& step, const v1::Result& result) {
   breakers_.OnResult(step, result);
   if (step.mode() == link::MODE_RUN) {
     for (const v1::Fallback& fallback : result.fallbacks()) {
       fallback_log_.Note(KindName(step.op()), fallback);
     }
   }
+}
+
+void JobBook::Finish(Job& job, v1::Result result) {
+  const link::Step& step = job.NextStep();
+  NoteBackends(step, result);
   if (result.status().code() != 0) job.body().add_failed(step.index());
   result.set_device(device_);
   job.results.push_back(std::move(result));
@@ -78,6 +84,7 @@ void JobBook::OnWorkerDeath(absl::string_view how) {
       FailRest(*job, absl::CancelledError("the call was cancelled"));
       continue;
     }
+    job->body().set_careful(true);
     auto& steps = *job->body().mutable_steps();
     steps.DeleteSubrange(0, steps.size() - (job->steps - static_cast<int>(job->results.size())));
   }

@@ -37,6 +37,7 @@ class JobBook {
  private:
   // Gives the job's next step its result. The job leaves the book with its last.
   void Finish(Job& job, v1::Result result);
+  void NoteBackends(const link::Step& step, const v1::Result& result);
   void FailRest(Job& job, const absl::Status& status);
   void JudgeSuspect(absl::string_view how);
   std::vector<std::shared_ptr<Job>> Snapshot() const;

@@ -27,6 +27,10 @@ constexpr int kFailedStartsBeforeRefusing = 3;
 // A worker that dies sooner than this, with nothing to do, counts as not having started.
 constexpr std::chrono::seconds kShortLife(1);
 
+constexpr std::chrono::milliseconds kLongestSpin(2);
+constexpr int kMostSpinners = 2;
+constexpr absl::Duration kCancelCheckInterval = absl::Milliseconds(20);
+
 link::ToWorker CancelMessage(Job& job) {
   link::ToWorker message;
   message.set_cancel_job(job.body().id());
@@ -70,6 +74,36 @@ Supervisor::~Supervisor() {
   eventfd_write(wake_fd_.get(), 1);
   thread_.join();
   book_.FailAll(absl::UnavailableError("the server is stopping"));
+}
+
+absl::Status Supervisor::Run(const std::shared_ptr<Job>& job, const Call& call) {
+  const uint64_t writes = table_->writes_to_front.load();
+  Submit(job);
+  if (SpinningPays()) {
+    if (spinners_.fetch_add(1) < kMostSpinners) SpinFor(*job, writes);
+    spinners_.fetch_sub(1);
+  }
+  while (!job->done.WaitForNotificationWithTimeout(kCancelCheckInterval)) {
+    if (!call.cancelled()) continue;
+    Cancel(*job);
+    return absl::CancelledError("the call was cancelled");
+  }
+  return absl::OkStatus();
+}
+
+void Supervisor::SpinFor(const Job& job, uint64_t writes_seen) {
+  for (const Time end = Clock::now() + kLongestSpin;
+       !job.done.HasBeenNotified() && Clock::now() < end;) {
+    const uint64_t writes = table_->writes_to_front.load();
+    if (writes == writes_seen) continue;
+    const std::unique_lock reading(reading_, std::try_to_lock);
+    if (!reading) continue;
+    writes_seen = writes;
+    std::unique_lock lock(mutex_);
+    WorkerProcess* const worker = worker_;  // Its last reader takes reading_ before it goes.
+    lock.unlock();
+    if (worker == nullptr || !ReadResultsLocked(*worker).ok()) return;
+  }
 }
 
 void Supervisor::Submit(const std::shared_ptr<Job>& job) {
@@ -166,11 +200,14 @@ std::string Supervisor::Serve(WorkerProcess& worker, const std::stop_token& stop
   for (Time next_tick; !stop.stop_requested() && !hung;) {
     if (Clock::now() >= next_tick) {
       next_tick = Clock::now() + kTick;
-      DropFreedRegions();
+      DropFreed();
       if (book_.jobs().empty()) last_progress_ = Clock::now();
       for (const std::shared_ptr<Job>& job : book_.AddDueSelfTests()) Send(*job);
     }
-    if (!worker.writer().Flush().ok()) break;
+    if (worker.writer().pending()) {
+      if (!worker.writer().Flush().ok()) break;
+      table_->writes_to_worker.fetch_add(1);
+    }
     const bool to_write = worker.writer().pending();
     lock.unlock();
     WaitForEvents(worker, to_write);
@@ -181,6 +218,7 @@ std::string Supervisor::Serve(WorkerProcess& worker, const std::stop_token& stop
   }
   worker_ = nullptr;
   regions_sent_.clear();
+  programs_sent_.clear();
   lock.unlock();
 
   on_serving_change_(false);
@@ -191,11 +229,20 @@ std::string Supervisor::Serve(WorkerProcess& worker, const std::stop_token& stop
 }
 
 absl::Status Supervisor::ReadResults(WorkerProcess& worker) {
+  const std::lock_guard reading(reading_);
+  return ReadResultsLocked(worker);
+}
+
+absl::Status Supervisor::ReadResultsLocked(WorkerProcess& worker) {
   while (true) {
     link::FromWorker message;
     UniqueFd fd;
     KS_ASSIGN_OR_RETURN(const bool arrived, worker.reader().Next(message, fd));
     if (!arrived) return absl::OkStatus();
+    if (message.has_warning()) {
+      Log(Severity::kWarning, name_, ": ", message.warning());
+      continue;
+    }
     const std::lock_guard lock(mutex_);
     last_progress_ = Clock::now();
     book_.OnStepDone(std::move(*message.mutable_step_done()), std::move(fd));
@@ -218,8 +265,19 @@ void Supervisor::WaitForEvents(const WorkerProcess& worker, bool to_write) {
 }
 
 void Supervisor::Send(Job& job) {
-  if (job.NextStep().has_create_slab()) DropFreedRegions();  // Their room may be needed.
-  for (const BlockRef& block : job.blocks) {
+  if (job.NextStep().has_create_slab()) DropFreed();  // Its room may be needed.
+  SendRegions(job.blocks);
+  if (job.program != nullptr &&
+      programs_sent_.try_emplace(job.program->body().id(), job.program).second) {
+    SendRegions(job.program->blocks);
+    worker_->writer().Queue(job.program->message);
+  }
+  worker_->writer().Queue(job.message);
+  if (job.cancelled) worker_->writer().Queue(CancelMessage(job));
+}
+
+void Supervisor::SendRegions(const std::vector<BlockRef>& blocks) {
+  for (const BlockRef& block : blocks) {
     const Region& region = *block->region;
     if (!regions_sent_.try_emplace(region.id, block->region).second) continue;
     link::ToWorker message;
@@ -228,11 +286,16 @@ void Supervisor::Send(Job& job) {
     message.mutable_add_region()->set_is_slab(region.is_slab);
     worker_->writer().Queue(message, region.fd.get());  // The job keeps the descriptor open.
   }
-  worker_->writer().Queue(job.message);
-  if (job.cancelled) worker_->writer().Queue(CancelMessage(job));
 }
 
-void Supervisor::DropFreedRegions() {
+void Supervisor::DropFreed() {
+  std::erase_if(programs_sent_, [this](const auto& entry) {
+    if (!entry.second.expired()) return false;
+    link::ToWorker message;
+    message.set_drop_program(entry.first);
+    worker_->writer().Queue(message);
+    return true;
+  });
   std::erase_if(regions_sent_, [this](const auto& entry) {
     if (!entry.second.expired()) return false;
     link::ToWorker message;
@@ -247,6 +310,7 @@ void Supervisor::Flush() {
   if (!worker_->writer().Flush().ok() || worker_->writer().pending()) {
     eventfd_write(wake_fd_.get(), 1);
   }
+  table_->writes_to_worker.fetch_add(1);
 }
 
 bool Supervisor::Overdue() const {

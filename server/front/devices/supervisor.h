@@ -32,11 +32,10 @@ class Supervisor {
                                                            OnServingChange on_serving_change);
   ~Supervisor();
 
-  // Never blocks. `job->done` is notified in the end, whatever happens to the worker.
-  void Submit(const std::shared_ptr<Job>& job);
-
-  // Drops the job's steps that have not begun.
-  void Cancel(Job& job);
+  // Waits until the job is done, whatever happens to the worker. If the call is cancelled first,
+  // the job's steps that have not begun are dropped, and it keeps its memory until the worker lets
+  // go.
+  absl::Status Run(const std::shared_ptr<Job>& job, const Call& call);
 
   const std::string& name() const { return name_; }
   const link::Hello& hello() const { return hello_; }  // The first worker's.
@@ -54,17 +53,25 @@ class Supervisor {
   Supervisor(const DeviceName& device, const Config& config, OnServingChange on_serving_change,
              UniqueFd table_fd, Memory table_memory);
 
+  void Submit(const std::shared_ptr<Job>& job);
+  void Cancel(Job& job);
+
+  // Reads results on the caller's thread for a moment, which spares it two wake-ups.
+  void SpinFor(const Job& job, uint64_t writes_seen);
+
   // The supervisor's thread.
   void Supervise(const std::stop_token& stop);
   absl::StatusOr<std::unique_ptr<WorkerProcess>> StartWorker(const std::stop_token& stop);
   std::string Serve(WorkerProcess& worker, const std::stop_token& stop);
   absl::Status ReadResults(WorkerProcess& worker);
+  absl::Status ReadResultsLocked(WorkerProcess& worker);  // With reading_ held.
   std::string EndWorker(WorkerProcess& worker);
   void WaitForEvents(const WorkerProcess& worker, bool to_write);
 
   // These need the mutex held, and a worker.
   void Send(Job& job);
-  void DropFreedRegions();
+  void SendRegions(const std::vector<BlockRef>& blocks);
+  void DropFreed();
   void Flush();
   bool Overdue() const;
 
@@ -78,6 +85,9 @@ class Supervisor {
   const UniqueFd wake_fd_;
   link::Hello hello_;
 
+  std::mutex reading_;  // Taken before mutex_.
+  std::atomic<int> spinners_ = 0;
+
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::optional<absl::Status> first_start_;
@@ -87,6 +97,7 @@ class Supervisor {
   Time last_progress_;
   JobBook book_;
   std::map<uint64_t, std::weak_ptr<const Region>> regions_sent_;
+  std::map<uint64_t, std::weak_ptr<const StoredProgram>> programs_sent_;
 
   std::jthread thread_;
 };

@@ -24,14 +24,21 @@ struct Region {
   }
 };
 
-// A shared buffer or a resident tensor. Its lease and each job that uses it hold a reference, and
-// the memory is freed with the last of them.
+struct StoredProgram;
+
+enum class BlockKind : uint8_t { kBuffer, kResident, kProgram };
+
+// A shared buffer, a resident tensor or a program. Its lease and each job that uses it hold a
+// reference, and the memory is freed with the last of them.
 struct Block {
   std::shared_ptr<const Region> region;
   int64_t offset = 0;
   int64_t size = 0;
   std::string device;  // Empty for a shared buffer.
   Quota::Share count, bytes;
+  BlockKind kind = BlockKind::kBuffer;
+  std::string weight_layout;  // Of a packed weight, which is read-only.
+  std::shared_ptr<const StoredProgram> program;
 };
 using BlockRef = std::shared_ptr<const Block>;
 

@@ -1,5 +1,6 @@
 #include "server/front/memory/leases.h"
 
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -98,13 +99,13 @@ absl::StatusOr<BlockRef> Leases::GetBlock(absl::string_view lease, BlockKind kin
                                           absl::string_view field, absl::string_view id) {
   const absl::StatusOr<Lease*> owner = Get(lease);
   if (!owner.ok()) return WithContext(field, owner.status());
-  const bool resident = kind == BlockKind::kResident;
+  constexpr std::array kKinds = {"buffer", "resident tensor", "program"};
   const auto found = (*owner)->blocks.find(id);
-  if (found != (*owner)->blocks.end() && found->second->region->is_slab == resident) {
+  if (found != (*owner)->blocks.end() && found->second->kind == kind) {
     return found->second;
   }
   return absl::NotFoundError(absl::StrCat(field, " is ", Quoted(id), ", but the lease has no such ",
-                                          resident ? "resident tensor" : "buffer"));
+                                          kKinds[static_cast<size_t>(kind)]));
 }
 
 void Leases::EndExpiredLeases(const std::stop_token& stop) {

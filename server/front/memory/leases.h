@@ -16,8 +16,6 @@ namespace kernelserve {
 
 inline constexpr absl::string_view kLeaseMetadataKey = "kernelserve-lease";
 
-enum class BlockKind : uint8_t { kBuffer, kResident };
-
 // The leases and the blocks that each holds. A lease ends when it is released or its time runs out.
 // Every `lease` argument is the call's metadata, which may be empty. Thread-safe.
 class Leases {

@@ -50,36 +50,40 @@ ResidentPool::ResidentPool(std::string device, int64_t max_tensors, int64_t max_
       tensors_("max_tensors", max_tensors),
       bytes_("max_resident_bytes", max_bytes) {}
 
-absl::StatusOr<BlockRef> ResidentPool::Allocate(int64_t size, SlabMaker make_slab) {
+absl::StatusOr<std::shared_ptr<Block>> ResidentPool::Allocate(int64_t size, SlabMaker make_slab,
+                                                              Use use) {
+  if (use == Use::kExported) size = RoundUp(std::max<int64_t>(size, 1), kSlabGranule);
   KS_ASSIGN_OR_RETURN(Quota::Share count, tensors_.Take(1));
   KS_ASSIGN_OR_RETURN(Quota::Share bytes, bytes_.Take(size));
   const int64_t padded = RoundUp(std::max<int64_t>(size, 1), kAllocationAlignment);
-  const bool shares = padded <= kLargestSharedTensor;
-  std::shared_ptr<Piece> piece = shares ? TakeFromSharedSlabs(padded, nullptr) : nullptr;
+  const bool shares = padded <= kLargestSharedTensor && use != Use::kExported;
+  std::shared_ptr<Piece> piece = shares ? TakeFromSharedSlabs(padded, use, nullptr) : nullptr;
   if (piece == nullptr) {
     const int64_t slab_size = shares ? kSharedSlabBytes : RoundUp(padded, kSlabGranule);
     KS_ASSIGN_OR_RETURN(UniqueFd fd, make_slab(slab_size));
     const auto slab = std::make_shared<Slab>(std::move(fd), slab_size);
-    piece = shares ? TakeFromSharedSlabs(padded, slab) : Piece::Take(slab, padded);
+    piece = shares ? TakeFromSharedSlabs(padded, use, slab) : Piece::Take(slab, padded);
   }
   piece->block.size = size;
   piece->block.device = device_;
   piece->block.count = std::move(count);
   piece->block.bytes = std::move(bytes);
-  return BlockRef(piece, &piece->block);
+  piece->block.kind = BlockKind::kResident;
+  return std::shared_ptr<Block>(piece, &piece->block);
 }
 
 std::shared_ptr<ResidentPool::Piece> ResidentPool::TakeFromSharedSlabs(
-    int64_t size, const std::shared_ptr<Slab>& spare) {
+    int64_t size, Use use, const std::shared_ptr<Slab>& spare) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(slabs_, [](const std::weak_ptr<Slab>& slab) { return slab.expired(); });
-  for (const std::weak_ptr<Slab>& known : slabs_) {
+  auto& slabs = use == Use::kPacked ? packed_slabs_ : ordinary_slabs_;
+  std::erase_if(slabs, [](const std::weak_ptr<Slab>& slab) { return slab.expired(); });
+  for (const std::weak_ptr<Slab>& known : slabs) {
     const std::shared_ptr<Slab> slab = known.lock();
     if (slab == nullptr) continue;
     if (std::shared_ptr<Piece> piece = Piece::Take(slab, size)) return piece;
   }
   if (spare == nullptr) return nullptr;
-  slabs_.push_back(spare);
+  slabs.push_back(spare);
   return Piece::Take(spare, size);
 }
 

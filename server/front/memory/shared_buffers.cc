@@ -62,12 +62,15 @@ absl::StatusOr<SharedBuffers::NewBuffer> SharedBuffers::Create(uint64_t size) {
   block->size = static_cast<int64_t>(size);
   KS_ASSIGN_OR_RETURN(UniqueFd fd, CreateSharedMemory("kernelserve-buffer", block->size));
   block->region = std::make_shared<Region>(std::move(fd), block->size);
+  return NewBuffer{block, IssueTicket(block)};
+}
 
-  NewBuffer buffer{block, NewSecret()};
+std::string SharedBuffers::IssueTicket(const BlockRef& block) {
+  std::string ticket = NewSecret();
   const std::lock_guard lock(mutex_);
   absl::erase_if(tickets_, [](const auto& entry) { return entry.second.expired(); });
-  tickets_.emplace(buffer.ticket, block);
-  return buffer;
+  tickets_.emplace(ticket, block);
+  return ticket;
 }
 
 void SharedBuffers::Serve(const std::stop_token& stop) {

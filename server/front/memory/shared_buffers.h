@@ -26,6 +26,9 @@ class SharedBuffers {
   };
   absl::StatusOr<NewBuffer> Create(uint64_t size);
 
+  // Good once, for the descriptor of the block's whole region.
+  std::string IssueTicket(const BlockRef& block);
+
   const std::string& socket_address() const { return address_; }
   int64_t bytes_in_use() const { return bytes_.used(); }
 

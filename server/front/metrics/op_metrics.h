@@ -27,6 +27,9 @@ class OpMetrics {
   // `op` is empty for a transfer, of which only the bytes count.
   void RecordOp(absl::string_view op, const v1::Result& result, const Usage& usage, Duration total);
 
+  // For the ops of a program, which have no times of their own.
+  void CountSuccesses(absl::string_view op, int count) { ops_by_code_.at(op)[0]->Increment(count); }
+
   // `rpc` is the name of a method of Kernels that takes a list.
   void RecordBatch(absl::string_view rpc, int items);
 

@@ -36,9 +36,28 @@ std::vector<MetricFamily> StateCollector::Collect() const {
   auto resident = Gauge("kernelserve_resident_bytes", "Memory held by resident tensors.");
   auto memory = Gauge("kernelserve_device_memory_bytes", "All the memory that the device has.");
   auto queue = Gauge("kernelserve_queue_depth", "Jobs that are queued or running on the device.");
+  auto audits = Counter("kernelserve_audits_total", "Answers that were recomputed afterwards.");
+  auto mismatches = Counter("kernelserve_audit_mismatches_total", "Those that came out otherwise.");
+  using Count = std::atomic<uint64_t> DeviceCounts::*;
+  std::vector<std::pair<MetricFamily, Count>> counts = {
+      {Counter("kernelserve_plan_cache_misses_total", "Plans that cuDNN or cuBLASLt had to build."),
+       &DeviceCounts::plans_built},
+      {Counter("kernelserve_merged_launches_total", "Launches that several calls shared."),
+       &DeviceCounts::merged_launches},
+      {Counter("kernelserve_merged_ops_total", "The ops in those launches."),
+       &DeviceCounts::merged_ops},
+      {Counter("kernelserve_overlapped_ops_total", "Ops whose copies ran beside other ops."),
+       &DeviceCounts::overlapped_copies},
+      {Counter("kernelserve_program_runs_total", "Runs of programs."), &DeviceCounts::program_runs},
+      {Counter("kernelserve_program_plans_total", "Those that had to pick backends first."),
+       &DeviceCounts::program_plans},
+      {Counter("kernelserve_program_replays_total", "Those that replayed a CUDA graph."),
+       &DeviceCounts::program_replays}};
   for (const ServedDevice& device : fleet_.devices()) {
     const Labels by_device = {{"device", device.name()}};
     const Supervisor::WorkerStatus worker = device.supervisor->worker_status();
+    for (auto& [family, count] : counts)
+      Add(family, by_device, (device.supervisor->table().counts.*count).load());
     Add(restarts, by_device, worker.restarts);
     Add(up, by_device, worker.pid != 0);
     Add(resident, by_device, device.residents->bytes_in_use());
@@ -49,6 +68,8 @@ std::vector<MetricFamily> StateCollector::Collect() const {
           {"op", state.op.Get()}, {"backend", state.backend.Get()}, {"device", device.name()}};
       Add(breaker, labels, static_cast<int>(state.breaker.state()));
       Add(trips, labels, state.breaker.trips());
+      Add(audits, labels, state.stats.audits.total());
+      Add(mismatches, labels, state.stats.mismatches.total());
       Add(enabled, labels, state.enabled.load());
       for (const Outcome outcome : kOutcomes) {
         Labels with_outcome = labels;
@@ -68,8 +89,11 @@ std::vector<MetricFamily> StateCollector::Collect() const {
   Add(shared, {}, buffers_.bytes_in_use());
   Add(leases, {}, leases_.count());
   Add(in_flight, {}, load.calls);
-  return {calls,  breaker, trips,  enabled, restarts,  up,           resident,
-          memory, queue,   shared, leases,  in_flight, queued_bytes, build};
+  std::vector<MetricFamily> all = {audits,   mismatches, calls,        breaker, trips, enabled,
+                                   restarts, up,         resident,     memory,  queue, shared,
+                                   leases,   in_flight,  queued_bytes, build};
+  for (auto& [family, count] : counts) all.push_back(std::move(family));
+  return all;
 }
 
 }  // namespace kernelserve

@@ -4,6 +4,7 @@
 
 #include "engine/core/status.h"
 #include "kernelserve/v1/kernels.grpc.pb.h"
+#include "server/front/programs/compiler.h"
 #include "server/front/rpc/handler.h"
 #include "server/front/rpc/services.h"
 #include "server/wire/known_fields.h"
@@ -40,9 +41,19 @@ class KernelsService final : public v1::Kernels::Service, private Handler {
 
   grpc::Status Execute(ServerContext* context, const v1::ExecuteRequest* request,
                        v1::ExecuteResponse* response) override {
-    return RunList(
-        *context, "Execute", *request, *Consumable(request).mutable_ops(),
-        [](v1::Op& op) { return &op; }, *response->mutable_results());
+    return HandleUnchecked(*context, *request, [&](const Call& call) {
+      return RunAny(call, Consumable(request), *response);
+    });
+  }
+
+  grpc::Status ExecuteStream(
+      ServerContext* context,
+      grpc::ServerReaderWriter<v1::ExecuteResponse, v1::ExecuteRequest>* stream) override {
+    return HandleStream(
+        *context, *stream,
+        [&](const Call& call, v1::ExecuteRequest& request, v1::ExecuteResponse& response) {
+          return RunAny(call, request, response);
+        });
   }
 
   grpc::Status Explain(ServerContext* context, const v1::ExplainRequest* request,
@@ -60,26 +71,54 @@ class KernelsService final : public v1::Kernels::Service, private Handler {
   }
 
  private:
+  absl::Status CheckCount(int ops) const {
+    if (ops <= parts_.config.limits.max_items) return absl::OkStatus();
+    return Invalid("the call has ", ops, " ops, but --max_items is ",
+                   parts_.config.limits.max_items);
+  }
+
+  absl::Status RunAny(const Call& call, v1::ExecuteRequest& request,
+                      v1::ExecuteResponse& response) {
+    KS_RETURN_IF_ERROR(CheckCount(request.ops_size()));
+    if (request.program_id().empty() && request.inputs().empty() && request.outputs().empty() &&
+        request.destinations().empty() && !HasNames(request.ops())) {
+      return RunItems(
+          call, "Execute", request, *request.mutable_ops(), [](v1::Op& op) { return &op; },
+          *response.mutable_results());
+    }
+    // Each op is checked apart, so that an error names it.
+    google::protobuf::RepeatedPtrField<v1::Op> ops = std::move(*request.mutable_ops());
+    KS_RETURN_IF_ERROR(CheckKnownFields(request));
+    request.mutable_ops()->Swap(&ops);
+    return parts_.dispatcher.RunProgram(call, request, response);
+  }
+
   // `items` is the request's list, and `slot` says where in an Op an item goes.
+  template <typename Item, typename Slot>
+  absl::Status RunItems(const Call& call, absl::string_view rpc,
+                        const google::protobuf::Message& request,
+                        google::protobuf::RepeatedPtrField<Item>& items, Slot slot,
+                        google::protobuf::RepeatedPtrField<v1::Result>& results) {
+    KS_RETURN_IF_ERROR(CheckCount(items.size()));
+    std::vector<link::Step> steps(items.size());
+    for (int i = 0; i < items.size(); ++i) slot(*steps[i].mutable_op())->Swap(&items[i]);
+    // With the items gone, this checks the request's own fields. Each item is checked apart.
+    KS_RETURN_IF_ERROR(CheckKnownFields(request));
+    parts_.metrics.RecordBatch(rpc, items.size());
+    const Steps relation =
+        std::is_same_v<Item, v1::Op> && items.size() > 1 ? Steps::kChained : Steps::kIndependent;
+    KS_ASSIGN_OR_RETURN(auto done, parts_.dispatcher.Run(call, std::move(steps), relation));
+    for (v1::Result& result : done) results.Add(std::move(result));
+    return absl::OkStatus();
+  }
+
   template <typename Item, typename Slot>
   grpc::Status RunList(ServerContext& context, absl::string_view rpc,
                        const google::protobuf::Message& request,
                        google::protobuf::RepeatedPtrField<Item>& items, Slot slot,
                        google::protobuf::RepeatedPtrField<v1::Result>& results) {
     return HandleUnchecked(context, request, [&](const Call& call) {
-      if (items.size() > parts_.config.limits.max_items) {
-        return Invalid("the call has ", items.size(), " ops, but --max_items is ",
-                       parts_.config.limits.max_items);
-      }
-      std::vector<link::Step> steps(items.size());
-      for (int i = 0; i < items.size(); ++i) slot(*steps[i].mutable_op())->Swap(&items[i]);
-      // With the items gone, this checks the request's own fields. Each item is checked apart.
-      KS_RETURN_IF_ERROR(CheckKnownFields(request));
-      parts_.metrics.RecordBatch(rpc, items.size());
-      const Steps relation = std::is_same_v<Item, v1::Op> ? Steps::kChained : Steps::kIndependent;
-      KS_ASSIGN_OR_RETURN(auto done, parts_.dispatcher.Run(call, std::move(steps), relation));
-      for (v1::Result& result : done) results.Add(std::move(result));
-      return absl::OkStatus();
+      return RunItems(call, rpc, request, items, slot, results);
     });
   }
 

@@ -4,6 +4,7 @@
 #include "engine/core/status.h"
 #include "kernelserve/v1/memory.grpc.pb.h"
 #include "server/front/planner.h"
+#include "server/front/programs/compiler.h"
 #include "server/front/rpc/handler.h"
 #include "server/front/rpc/services.h"
 #include "server/wire/tensor.h"
@@ -22,7 +23,10 @@ std::optional<Duration> AskedTtl(const Request& request) {
 
 class MemoryService final : public v1::Memory::Service, private Handler {
  public:
-  explicit MemoryService(const FrontParts& parts) : Handler(parts), parts_(parts) {}
+  explicit MemoryService(const FrontParts& parts)
+      : Handler(parts),
+        parts_(parts),
+        program_bytes_("max_program_bytes", parts.config.limits.max_program_bytes) {}
 
   grpc::Status CreateLease(ServerContext* context, const v1::CreateLeaseRequest* request,
                            v1::CreateLeaseResponse* response) override {
@@ -81,9 +85,16 @@ class MemoryService final : public v1::Memory::Service, private Handler {
       if (!tensor.present()) return Invalid("dtype is not set");
       KS_RETURN_IF_ERROR(CheckTensorLimits("tensor", tensor, parts_.config.limits));
       KS_ASSIGN_OR_RETURN(const ServedDevice* device, parts_.fleet.Find(request->device()));
-      KS_ASSIGN_OR_RETURN(BlockRef block,
-                          parts_.dispatcher.Allocate(call, *device, tensor.bytes()));
-      KS_ASSIGN_OR_RETURN(const std::string id, parts_.leases.Add(call.lease, std::move(block)));
+      const auto use =
+          request->exported() ? ResidentPool::Use::kExported : ResidentPool::Use::kOrdinary;
+      KS_ASSIGN_OR_RETURN(const BlockRef block,
+                          parts_.dispatcher.Allocate(call, *device, tensor.bytes(), use));
+      KS_ASSIGN_OR_RETURN(const std::string id, parts_.leases.Add(call.lease, block));
+      if (request->exported()) {
+        response->set_socket_address(parts_.buffers.socket_address());
+        response->set_ticket(parts_.buffers.IssueTicket(block));
+        response->set_mapped_bytes(block->size);
+      }
       DescribeDense(tensor, *response->mutable_tensor());
       response->mutable_tensor()->set_resident_id(id);
       response->set_device(device->name());
@@ -119,6 +130,57 @@ class MemoryService final : public v1::Memory::Service, private Handler {
     });
   }
 
+  grpc::Status PackWeight(ServerContext* context, const v1::PackWeightRequest* request,
+                          v1::PackWeightResponse* response) override {
+    return Handle(*context, *request, [&](const Call& call) {
+      KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
+      KS_ASSIGN_OR_RETURN(const BlockRef block,
+                          parts_.dispatcher.Pack(call, *Consumable(request).mutable_weight()));
+      v1::Tensor& tensor = *response->mutable_tensor();
+      KS_ASSIGN_OR_RETURN(*tensor.mutable_resident_id(), parts_.leases.Add(call.lease, block));
+      tensor.set_dtype(v1::DTYPE_PACKED);
+      *tensor.mutable_shape() = request->weight().shape();
+      response->set_device(block->device);
+      response->set_size_bytes(block->size);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status CreateProgram(ServerContext* context, const v1::CreateProgramRequest* request,
+                             v1::CreateProgramResponse* response) override {
+    return Handle(*context, *request, [&](const Call& call) {
+      // The front and the worker each keep it parsed, which takes about this much more.
+      constexpr uint64_t kBytesPerOp = 16 << 10;
+      const Limits& limits = parts_.config.limits;
+      KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
+      if (request->ops_size() > limits.max_items)
+        return Invalid("the program has ", request->ops_size(), " ops, but --max_items is ",
+                       limits.max_items);
+      const auto block = std::make_shared<Block>();
+      block->kind = BlockKind::kProgram;
+      KS_ASSIGN_OR_RETURN(block->bytes, program_bytes_.Take(request->ByteSizeLong() +
+                                                            kBytesPerOp * request->ops_size()));
+      Planner planner(limits, parts_.fleet, parts_.leases, call.lease);
+      KS_ASSIGN_OR_RETURN(block->program,
+                          CompileProgram({*Consumable(request).mutable_ops(), request->inputs(),
+                                          request->outputs(), /*runs_once=*/false},
+                                         planner));
+      KS_ASSIGN_OR_RETURN(*response->mutable_program_id(), parts_.leases.Add(call.lease, block));
+      response->set_device(block->program->device->name());
+      response->mutable_outputs()->insert(block->program->outputs.begin(),
+                                          block->program->outputs.end());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ReleaseProgram(ServerContext* context, const v1::ReleaseProgramRequest* request,
+                              v1::ReleaseProgramResponse* /*response*/) override {
+    return Handle(*context, *request, [&](const Call& call) {
+      return parts_.leases.Remove(call.lease, BlockKind::kProgram, "program_id",
+                                  request->program_id());
+    });
+  }
+
  private:
   template <typename Request>
   absl::StatusOr<v1::Result> Copy(const Call& call, Request& request) {
@@ -129,6 +191,7 @@ class MemoryService final : public v1::Memory::Service, private Handler {
   }
 
   FrontParts parts_;
+  Quota program_bytes_;
 };
 
 }  // namespace

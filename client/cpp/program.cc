@@ -1,0 +1,85 @@
+#include "client/cpp/program.h"
+
+#include <utility>
+
+#include "client/cpp/internal/lease.h"
+
+namespace kernelserve::client {
+
+v1::Tensor Named(const std::string& name) {
+  v1::Tensor tensor;
+  tensor.set_name(name);
+  return tensor;
+}
+
+struct Program::Stream::State {
+  explicit State(Program of) : program(std::move(of)) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    if (!ended.ok()) return;
+    stream->WritesDone();
+    stream->Finish();
+  }
+
+  Program program;
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::ExecuteRequest, v1::ExecuteResponse>> stream;
+  absl::Status ended;
+};
+
+Program::Program(v1::CreateProgramResponse created, std::shared_ptr<Lease> lease)
+    : created_(std::move(created)), lease_(std::move(lease)) {
+  v1::ReleaseProgramRequest request;
+  request.set_program_id(created_.program_id());
+  release_ = CallOnDestruction(lease_, &v1::Memory::Stub::ReleaseProgram, request);
+}
+
+v1::ExecuteRequest Program::RequestFor(const TensorsByName& inputs,
+                                       const TensorsByName& destinations) const {
+  v1::ExecuteRequest request;
+  request.set_program_id(created_.program_id());
+  request.mutable_inputs()->insert(inputs.begin(), inputs.end());
+  request.mutable_destinations()->insert(destinations.begin(), destinations.end());
+  return request;
+}
+
+absl::StatusOr<v1::Result> Program::Run(const TensorsByName& inputs,
+                                        const TensorsByName& destinations) const {
+  auto response = lease_->Call(&v1::Kernels::Stub::Execute, RequestFor(inputs, destinations));
+  if (!response.ok()) return response.status();
+  return std::move(*response->mutable_program());
+}
+
+Program::Stream Program::OpenStream() const {
+  auto state = std::make_unique<Stream::State>(*this);
+  const CallOptions call = lease_->call_options();
+  if (call.server == nullptr) {
+    state->ended = Lease::EndedError();
+  } else {
+    lease_->connection().AddMetadata(call, state->context);
+    state->stream = call.server->stub<v1::Kernels::Stub>().ExecuteStream(&state->context);
+  }
+  return Stream(std::move(state));
+}
+
+Program::Stream::Stream(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Program::Stream::Stream(Stream&&) noexcept = default;
+Program::Stream& Program::Stream::operator=(Stream&&) noexcept = default;
+Program::Stream::~Stream() = default;
+
+absl::StatusOr<v1::Result> Program::Stream::Run(const TensorsByName& inputs,
+                                                const TensorsByName& destinations) {
+  if (!state_->ended.ok()) return state_->ended;
+  v1::ExecuteResponse response;
+  if (state_->stream->Write(state_->program.RequestFor(inputs, destinations)) &&
+      state_->stream->Read(&response))
+    return std::move(*response.mutable_program());
+  const grpc::Status status = state_->stream->Finish();
+  state_->ended = status.ok() ? absl::UnavailableError("the server closed the stream")
+                              : absl::Status(static_cast<absl::StatusCode>(status.error_code()),
+                                             status.error_message());
+  return state_->ended;
+}
+
+}  // namespace kernelserve::client

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "engine/program/program.h"
+#include "server/wire/binding.h"
+#include "server/worker/regions.h"
+
+namespace kernelserve {
+
+// The front's programs. A run goes from its inputs to its outputs with nothing in between, so all
+// programs share one scratch memory for their intermediates.
+class ProgramRunner {
+ public:
+  ProgramRunner(Engine& engine, Regions& regions);
+
+  void Add(link::Program program);
+  void Drop(uint64_t id) { programs_.erase(id); }
+
+  // False if the run has to wait for a backend to prepare.
+  absl::StatusOr<bool> Run(const link::Job& job, const link::RunProgram& run, link::StepDone& done);
+
+  void ReleaseScratch();
+
+ private:
+  struct Loaded {
+    link::Program message;
+    std::optional<Program> program;
+    uint64_t generation = 0;  // Of the scratch memory that it is bound to.
+  };
+
+  using Placements = google::protobuf::Map<std::string, link::Placement>;
+  absl::StatusOr<BoundStep> Bind(const link::Step& step, const link::Program& program,
+                                 const Placements& placements);
+  absl::Status Load(Loaded& loaded);
+
+  Engine& engine_;
+  Regions& regions_;
+  Scratchpad intermediates_, workspace_;
+  uint64_t last_run_ = 0;
+  std::map<uint64_t, Loaded> programs_;
+};
+
+}  // namespace kernelserve

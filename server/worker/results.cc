@@ -1,0 +1,42 @@
+#include "server/worker/results.h"
+
+#include "server/wire/enums.h"
+
+namespace kernelserve {
+
+void AddOutput(const BoundStep& bound, const Operand& output, const std::string& name,
+               v1::Result& result) {
+  v1::Tensor& message = (*result.mutable_outputs())[name];
+  if (const v1::Tensor* given = bound.Message(output.name)) {
+    message = *given;
+    return;
+  }
+  DescribeDense(*output.tensor, message);
+  message.mutable_data()->resize(output.tensor->bytes());
+  output.tensor->data = message.mutable_data()->data();
+}
+
+void AddOutputs(const BoundStep& bound, v1::Result& result) {
+  for (const Operand& operand : bound.Operands()) {
+    if (operand.role == Role::kOutput) AddOutput(bound, operand, std::string(operand.name), result);
+  }
+}
+
+void Record(const RunReport& report, v1::Result& result) {
+  result.set_backend(report.backend);
+  for (const Fallback& fallback : report.fallbacks) {
+    v1::Fallback& wire = *result.add_fallbacks();
+    wire.set_backend(fallback.backend);
+    wire.set_outcome(ToWire(fallback.outcome));
+    wire.set_reason(fallback.reason);
+  }
+  result.mutable_timing()->set_transfer_seconds(ToSeconds(report.times.transfer));
+  result.mutable_timing()->set_kernel_seconds(ToSeconds(report.times.kernel));
+}
+
+RunOptions RunOptionsOf(const v1::Op& message) {
+  Routing routing = RoutingOf(message);
+  return {std::move(routing.backend), routing.warm_up};
+}
+
+}  // namespace kernelserve

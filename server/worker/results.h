@@ -1,0 +1,19 @@
+#pragma once
+
+#include "engine/chain/engine.h"
+#include "server/wire/binding.h"
+
+namespace kernelserve {
+
+// Puts an output in the result under `name`. One that goes back inline is pointed at the result's
+// own bytes.
+void AddOutput(const BoundStep& bound, const Operand& output, const std::string& name,
+               v1::Result& result);
+void AddOutputs(const BoundStep& bound, v1::Result& result);
+
+// Sets the backend, the fallbacks and the times.
+void Record(const RunReport& report, v1::Result& result);
+
+RunOptions RunOptionsOf(const v1::Op& message);
+
+}  // namespace kernelserve
