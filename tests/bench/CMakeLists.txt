@@ -1,7 +1,8 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 
 add_library(kernelserve_bench STATIC
-  attention_case.cc bench.cc cases.cc ceilings.cc contest.cc features.cc json_report.cc lineup.cc
+  attention_case.cc bench.cc cases.cc ceilings.cc contest.cc features.cc gemm_case.cc
+  json_report.cc lineup.cc
   settings.cc standings.cc suites.cc text_report.cc work.cc workbench.cc)
 target_link_libraries(kernelserve_bench
   PUBLIC kernelserve_cpu kernelserve_cpu_kernels PRIVATE nlohmann_json::nlohmann_json)

@@ -9,24 +9,13 @@
 #include "engine/chain/scratch_op.h"
 #include "engine/core/status.h"
 #include "tests/bench/attention_case.h"
+#include "tests/bench/gemm_case.h"
 #include "tests/bench/settings.h"
 
 namespace kernelserve {
 namespace {
 
 using Words = std::vector<absl::string_view>;
-
-// As a linear layer has it: b is [n, k].
-BenchCase GemmCase(Settings& settings) {
-  const DType dtype = settings.Type("dtype", DType::kBFloat16);
-  const int64_t k = settings.Count("k", 4096);
-  Op op(std::in_place_type<Gemm>);
-  auto& gemm = std::get<Gemm>(op);
-  gemm.a = settings.Dense(dtype, {settings.Count("m", 4096), k});
-  gemm.b = settings.Dense(dtype, {settings.Count("n", 4096), k});
-  gemm.trans_b = true;
-  return {op};
-}
 
 // The logits are normal, with a standard deviation of `spread`.
 BenchCase SampleCase(Settings& settings) {
@@ -59,10 +48,12 @@ absl::StatusOr<BenchCase> Make(const Words& words, const Words& changes) {
       {Attention::kName, AttentionCase},
       {AttentionBackward::kName, BackwardCase},
       {Gemm::kName, GemmCase},
+      {GroupedGemm::kName, GroupedGemmCase},
       {Sample::kName, SampleCase}};
   const auto maker = makers.find(words.empty() ? "" : words[0]);
   if (maker == makers.end())
-    return Invalid("a case begins with attention, attention_backward, gemm or sample");
+    return Invalid(
+        "a case begins with attention, attention_backward, gemm, grouped_gemm or sample");
   Settings settings;
   for (size_t i = 1; i < words.size(); ++i) settings.Set(words[i]);
   for (const absl::string_view word : changes) settings.Set(word);

@@ -50,12 +50,22 @@ absl::Status Contest::AddCase(const BenchCase& bench_case, Workbench& workbench)
 
   for (AnyBackend* backend : Lineup(platform_, op, rules_.backends)) {
     const Verdict verdict = SettledVerdict(*backend, op, device_.info());
-    Score& score = result.scores.emplace_back(Score{std::string(backend->name()), verdict.reason});
+    result.scores.push_back({std::string(backend->name()), verdict.reason});
     if (!verdict.accepted()) continue;
-    const absl::Status status = Enter(*backend, workbench);
-    if (IsDeviceLost(status))
-      return WithContext(absl::StrCat(score.backend, " on ", result.name()), status);
-    score.failure = std::string(status.message());
+    const std::vector<std::string> candidates =
+        rules_.candidates ? backend->Candidates(op) : std::vector<std::string>();
+    for (size_t i = 0; i < std::max<size_t>(candidates.size(), 1); ++i) {
+      if (i > 0) {
+        result.scores.push_back({absl::StrCat(backend->name(), ": ", candidates[i])});
+        device_.choices().names[backend->TuningClass(op)] = candidates[i];
+      }
+      const absl::Status status = Enter(*backend, workbench);
+      if (IsDeviceLost(status))
+        return WithContext(absl::StrCat(result.scores.back().backend, " on ", result.name()),
+                           status);
+      result.scores.back().failure = std::string(status.message());
+    }
+    device_.choices() = {};
   }
   return absl::OkStatus();
 }

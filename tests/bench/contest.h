@@ -17,7 +17,8 @@ struct Rules {
   std::vector<std::string> backends;  // As Lineup takes them.
   int rounds = 1;
   double seconds_per_turn = 0;
-  bool graphs = true;  // On a GPU, a turn is the replay of one CUDA graph.
+  bool graphs = true;       // On a GPU, a turn is the replay of one CUDA graph.
+  bool candidates = false;  // Each backend also races in every other way that tuning could pick.
 };
 
 // Backends racing on a case and its variants, each with the same random inputs for all.

@@ -18,7 +18,7 @@ ABSL_FLAG(std::string, device, "auto", "cuda:N, cpu, or auto for the first GPU i
 ABSL_FLAG(std::vector<std::string>, suite, kernelserve::SuiteNames(), "The built-in cases to run.");
 ABSL_FLAG(std::vector<std::string>, cases, {},
           "Cases to run instead, such as 'attention b=4 h=32 hkv=8 s=4096 d=128 causal=1', "
-          "'gemm m=16 n=4096 k=4096 dtype=float16' or 'sample b=32 v=128256 top_k=50'. Each "
+          "'gemm m=16 n=4096 k=4096 weight=gptq' or 'sample b=32 v=128256 top_k=50'. Each "
           "'with SETTINGS' after a case adds a variant, timed in turns with it. '-' reads cases "
           "from standard input, one to a line.");
 ABSL_FLAG(std::vector<std::string>, backends, {},
@@ -27,6 +27,8 @@ ABSL_FLAG(std::vector<std::string>, backends, {},
 ABSL_FLAG(uint16_t, rounds, 9, "Turns that each backend takes; the median is reported.");
 ABSL_FLAG(uint16_t, turn_ms, 10, "About how long a turn lasts. It has from 1 to 500 launches.");
 ABSL_FLAG(bool, graphs, true, "On a GPU, replay each turn as a CUDA graph.");
+ABSL_FLAG(bool, candidates, false,
+          "Also time each other way that autotuning could pick. It needs --graphs.");
 ABSL_FLAG(bool, floor, true,
           "Measure the device's bandwidth and matrix rate, and print shares of the floor that they "
           "set.");
@@ -81,7 +83,8 @@ absl::Status RunBenchmarks() {
   const Rules rules{.backends = absl::GetFlag(FLAGS_backends),
                     .rounds = absl::GetFlag(FLAGS_rounds),
                     .seconds_per_turn = absl::GetFlag(FLAGS_turn_ms) * 1e-3,
-                    .graphs = absl::GetFlag(FLAGS_graphs)};
+                    .graphs = absl::GetFlag(FLAGS_graphs),
+                    .candidates = absl::GetFlag(FLAGS_candidates) && absl::GetFlag(FLAGS_graphs)};
   if (rules.rounds == 0) return Invalid("--rounds must be above 0");
   KS_ASSIGN_OR_RETURN(const Platform platform, OpenPlatform(absl::GetFlag(FLAGS_device)));
   if (absl::GetFlag(FLAGS_features)) {

@@ -19,6 +19,7 @@ class Settings {
 
   bool Has(const std::string& key) const { return values_.contains(key); }
 
+  std::optional<std::string> Take(const std::string& key);
   int64_t Count(const std::string& key, int64_t fallback, int64_t least = 0,
                 int64_t most = INT64_MAX);
   bool Flag(const std::string& key) { return Count(key, 0, 0, 1) != 0; }
@@ -33,7 +34,6 @@ class Settings {
   absl::Status Finish();
 
  private:
-  std::optional<std::string> Take(const std::string& key);
   void Refuse(const std::string& key, const std::string& text);
 
   std::map<std::string, std::string> values_;

@@ -102,6 +102,20 @@ Lines Products(Target target) {
   return Product("gemm", {"m=4096 n=4096 k=4096", "m=8192 n=8192 k=8192", "m=16 n=14336 k=4096"});
 }
 
+Lines PackedProducts(Target target) {
+  const std::string formats =
+      " with weight=gptq with weight=mxfp4 with weight=nf4 with weight=gguf_q4_0 with "
+      "weight=gguf_q4_k with weight=fp8";
+  if (!target.gpu)
+    return {"gemm m=1 n=1024 k=1024" + formats,
+            "grouped_gemm m=64 n=256 k=256 experts=8 with weight=mxfp4"};
+  Lines lines = Product("gemm n=14336 k=4096", {"m=1", "m=16", "m=128", "m=4096"}, {formats});
+  for (const std::string& line : Product("grouped_gemm n=5760 k=2880", {"m=64", "m=4096"},
+                                         {" with weight=mxfp4 with weight=fp8"}))
+    lines.push_back(line);
+  return lines;
+}
+
 // Peaked and nearly flat logits.
 Lines Sampling(Target target) {
   const Lines batches = target.gpu ? Lines{"b=1", "b=32", "b=256"} : Lines{"b=1", "b=32"};
@@ -124,6 +138,7 @@ constexpr auto kSuites = std::to_array<NamedSuite>({{"attention", Prefill},
                                                     {"decode", Decode},
                                                     {"attention_backward", Backward},
                                                     {"gemm", Products},
+                                                    {"quantized", PackedProducts},
                                                     {"sample", Sampling}});
 
 }  // namespace

@@ -38,7 +38,8 @@ Tensor Slice(const Tensor& tensor, int64_t first, int64_t count) {
 }
 
 bool IsTable(const Operand& operand) {
-  return operand.tensor->dtype == DType::kInt32 || operand.tensor->dtype == DType::kBool;
+  return operand.tensor->dtype == DType::kInt32 || operand.tensor->dtype == DType::kBool ||
+         operand.tensor->dtype >= DType::kUInt8;
 }
 
 }  // namespace
@@ -72,6 +73,7 @@ absl::Status Workbench::Load(const BenchCase& bench_case) {
 
   uint64_t seed = 0;
   for (const Operand& operand : Operands(op_)) {
+    if (operand.tensor->dtype >= DType::kUInt8) FillRandom(*operand.tensor, ++seed);
     if (operand.role != Role::kInput || IsTable(operand)) continue;
     if (!values_in_keys_ || operand.name != "v")
       FillOnHost(*operand.tensor, ++seed, bench_case.spread);
@@ -93,9 +95,9 @@ Op Workbench::PlacedAt(std::byte* base, Place place) const {
 
 void Workbench::FillOnHost(const Tensor& tensor, uint64_t seed, float spread) {
   const Tensor period = Slice(tensor, 0, kPeriod);
-  FillRandom(period, seed);
-  for (int64_t i = 0; spread != 1 && i < period.shape[0]; ++i)
-    period.Store(i, period.Load(i) * spread);
+  const HostTensor normal(DType::kFloat32, period.shape);
+  FillRandom(normal.view(), seed);
+  for (int64_t i = 0; i < period.shape[0]; ++i) period.Store(i, normal.view().Load(i) * spread);
   pool_.Run(CeilDiv(tensor.elements(), kPeriod), pool_.size(), [&](int64_t index, int /*thread*/) {
     const Tensor repeat = Slice(tensor, index * kPeriod, kPeriod);
     if (index > 0) std::memcpy(repeat.data, tensor.data, repeat.bytes());
@@ -148,6 +150,8 @@ absl::Status Workbench::SpoilOutputs(const Op& copy) {
 }
 
 bool Workbench::AllWritten(const Tensor& output) {
+  if (!IsFloat(output.dtype) && !std::holds_alternative<Sample>(op_))
+    return true;  // Any sum may be.
   const double least = IsFloat(output.dtype) ? -INFINITY : kUnwrittenToken + 1;
   // Kernels store no less than a row's piece at once, so a sample finds what was left out.
   const int64_t step = output.elements() > kPeriod ? 7 : 1;

@@ -123,7 +123,13 @@ TEST_P(GemmTest, Epilogues) { ExpectInEachDType(GemmEpilogueCases); }
 TEST_P(GemmTest, Storage) { ExpectInEachDType(GemmStorageCases); }
 TEST_P(GemmTest, KnownAnswers) { ExpectInEachDType(GemmKnownAnswers); }
 TEST_P(GemmTest, RandomOptions) { ExpectOfRandomCases(RandomGemmCase); }
-INSTANTIATE_TEST_SUITE_P(, GemmTest, testing::ValuesIn(SubjectsFor(Gemm::kName)),
+INSTANTIATE_TEST_SUITE_P(, GemmTest,
+                         testing::ValuesIn(SubjectsBut(Gemm::kName, {"quantized", "skinny"})),
+                         testing::PrintToStringParamName());
+
+using FewRowsTest = Conformance;
+TEST_P(FewRowsTest, RandomOptions) { ExpectOfRandomCases(RandomFewRowsCase); }
+INSTANTIATE_TEST_SUITE_P(, FewRowsTest, testing::ValuesIn(SubjectsBut(Gemm::kName, {"quantized"})),
                          testing::PrintToStringParamName());
 
 TEST(PhiloxTest, GivesThePublishedWords) {

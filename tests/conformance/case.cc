@@ -33,6 +33,13 @@ Dims Strides(const Dims& shape, const Storage& storage) {
 }
 
 Tensor AddTensor(Case& test, DType dtype, const Dims& shape, const Storage& storage) {
+  if (IsSubByte(dtype)) {
+    Tensor tensor = AddTensor(
+        test, DType::kUInt8, AsWholeBytes(Tensor::Dense(dtype, shape)).shape,
+        {.offset = storage.offset, .padding = storage.padding, .on_host = storage.on_host});
+    for (int dim = 0; dim + 1 < tensor.rank(); ++dim) tensor.strides[dim] *= 8 / ElementBits(dtype);
+    return {dtype, shape, tensor.strides, tensor.data};
+  }
   Tensor tensor{dtype, shape, Strides(shape, storage)};
   const ByteRange extent = tensor.Extent();
   const int64_t element = ElementBytes(dtype);
@@ -78,6 +85,9 @@ std::string Options(const Gemm& op) {
                       static_cast<int>(op.activation));
 }
 
+// The others' cases say enough in their reasons and tensors.
+std::string Options(const auto& /*op*/) { return {}; }
+
 template <typename T>
 std::string FirstFew(const std::vector<T>& values) {
   const auto end = values.begin() + std::min<int64_t>(std::ssize(values), 12);
@@ -95,6 +105,10 @@ std::string Options(const Sample& op) {
 
 Tensor Case::AddInput(DType dtype, const Dims& shape, const Storage& storage, float magnitude) {
   Tensor tensor = AddTensor(*this, dtype, shape, storage);
+  if (dtype >= DType::kUInt8) {
+    FillRandom(buffers.back().memory.view(), tensor.elements() * 8 + buffers.size());
+    return tensor;
+  }
   Fill(buffers.back().memory.view(), NAN);
   const Tensor stored = WithoutBroadcast(tensor);
   // Rounding to 8 bits before scaling would leave few distinct values.
@@ -125,6 +139,10 @@ void Case::AddOutput(absl::string_view name, const Storage& storage) {
   for (const OutputSpec& spec : Describe(op).value_or(OutputSpecs())) {
     if (spec.name == name) *FindOperand(op, name) = AddOutput(spec.dtype, spec.shape, storage);
   }
+}
+
+void Case::AddOutputs(const Storage& storage) {
+  for (const OutputSpec& spec : Describe(op).value_or(OutputSpecs())) AddOutput(spec.name, storage);
 }
 
 size_t Case::BufferOf(const Tensor& tensor) const {

@@ -46,7 +46,8 @@ struct Case {
   // If set, the run must end in INVALID_ARGUMENT with this in its message.
   std::string error;
 
-  // Normal values times `magnitude`, with NaN in every gap.
+  // Normal values times `magnitude`, with NaN in every gap. Unsigned and sub-byte dtypes get
+  // random bits, and the latter keep only the storage's gaps.
   Tensor AddInput(DType dtype, const Dims& shape, const Storage& storage = {}, float magnitude = 1);
 
   // Every bit is set, which reads as NaN or -1.
@@ -54,6 +55,8 @@ struct Case {
 
   // Adds the output that `op`, whose inputs are set, has under `name`, if it has one.
   void AddOutput(absl::string_view name, const Storage& storage);
+
+  void AddOutputs(const Storage& storage);
 
   // The index of the buffer that holds a tensor with at least one element.
   size_t BufferOf(const Tensor& tensor) const;

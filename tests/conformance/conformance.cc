@@ -56,6 +56,7 @@ bool LooksUnwritten(const Op& result) {
     if (operand.role != Role::kOutput) continue;
     const Tensor& tensor = *operand.tensor;
     const double least = IsFloat(tensor.dtype) ? -INFINITY : 0;
+    if (!IsFloat(tensor.dtype) && !std::holds_alternative<Sample>(result)) continue;
     ForEachElement(tensor, [&](const Dims& /*index*/, int64_t offset) {
       found |= !(tensor.Load(offset) >= least);
     });
@@ -182,6 +183,23 @@ std::vector<PlacedCase> Conformance::Expect(const Cases& cases) {
   const bool tests_declining = backend() != nullptr && MustDeclineAny(GetParam(), cases);
   EXPECT_TRUE(!finished.empty() || tests_declining) << "no case ran, so nothing was tested";
   return finished;
+}
+
+void Conformance::ExpectWithEachCandidate(const Cases& cases) {
+  std::map<std::string, std::vector<std::string>> candidates;
+  size_t most = 0;
+  for (const PlacedCase& placed : Expect(cases)) {
+    const std::string shape_class = backend()->TuningClass(placed.op());
+    if (!shape_class.empty())
+      most = std::max(most, (candidates[shape_class] = backend()->Candidates(placed.op())).size());
+  }
+  for (size_t turn = 1; turn < most; ++turn) {
+    SCOPED_TRACE(absl::StrCat("candidate ", turn));
+    for (const auto& [shape_class, names] : candidates)
+      device().choices().names[shape_class] = names[turn % names.size()];
+    Expect(cases);
+  }
+  device().choices() = {};
 }
 
 void Conformance::ExpectSelfTestsToPass(const Cases& cases) {

@@ -28,6 +28,9 @@ class Conformance : public DeviceFixture, public testing::WithParamInterface<Sub
   // declined. Returns those that ran.
   std::vector<PlacedCase> Expect(const Cases& cases);
 
+  // Expect, again for each other way that the backend has of running the cases.
+  void ExpectWithEachCandidate(const Cases& cases);
+
   // Runs a table in each float dtype.
   void ExpectInEachDType(absl::FunctionRef<Cases(DType)> table);
 

@@ -138,11 +138,13 @@ TEST_P(DeviceTest, ASlabOutlastsItsMapping) {
   FillRandom(values.view(), 1);
   const auto round_trip = [&]() -> absl::Status {
     KS_ASSIGN_OR_RETURN(const UniqueFd slab, device().CreateSlab(kSlabGranule));
-    KS_ASSIGN_OR_RETURN(Memory first, device().MapSlab(slab.get(), kSlabGranule));
+    KS_ASSIGN_OR_RETURN(Memory first,
+                        device().MapSlab(slab.get(), kSlabGranule, Protection::kReadWrite));
     KS_RETURN_IF_ERROR(opened().runner.Copy(values.view(), OnDevice(first, values.view())));
     first.reset();
 
-    KS_ASSIGN_OR_RETURN(const Memory second, device().MapSlab(slab.get(), kSlabGranule));
+    KS_ASSIGN_OR_RETURN(const Memory second,
+                        device().MapSlab(slab.get(), kSlabGranule, Protection::kReadWrite));
     KS_ASSIGN_OR_RETURN(const UniqueFd buffer, CreateSharedMemory("test", kSlabGranule));
     KS_ASSIGN_OR_RETURN(const Memory workers, device().MapHostBuffer(buffer.get(), kSlabGranule));
     KS_ASSIGN_OR_RETURN(const Memory clients, MapSharedMemory(buffer.get(), kSlabGranule));

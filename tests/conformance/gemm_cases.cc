@@ -287,6 +287,24 @@ Cases GemmKnownAnswers(DType dtype) {
   return cases;
 }
 
+Case RandomFewRowsCase(uint64_t seed) {
+  Draw draw(seed);
+  Spec spec = {.why = absl::StrCat("draw ", seed),
+               .m = draw.Between(1, 16),
+               .n = draw.Length(200) + 8,
+               .k = 8 * draw.Length(draw.OneIn(4) ? 600 : 64),
+               .trans_b = true,
+               .alpha = draw.Pick({1.0F, 0.1F}),
+               .with_bias = draw.OneIn(2),
+               .activation = kActivations[draw.OneIn(2) ? 0 : draw.Between(1, 4)],
+               .out_dtype = draw.OneIn(3) ? DType::kFloat32 : DType::kNone,
+               .a = draw.Aligned(),
+               .b = draw.Aligned(),
+               .out = draw.Anyhow(2, Role::kOutput)};
+  if (draw.OneIn(2)) spec.c_shape = Dims{spec.m, spec.n};
+  return Build(spec, draw.Pick({DType::kFloat16, DType::kBFloat16}));
+}
+
 Case RandomGemmCase(uint64_t seed) {
   Draw draw(seed);
   const bool usual = draw.OneIn(2);  // Such as the tensor-core backends take.

@@ -12,4 +12,7 @@ Cases GemmStorageCases(DType dtype);
 Cases GemmKnownAnswers(DType dtype);
 Case RandomGemmCase(uint64_t seed);
 
+// A few rows by a weight, as in a step of decoding.
+Case RandomFewRowsCase(uint64_t seed);
+
 }  // namespace kernelserve

@@ -111,10 +111,46 @@ bool SuitsHopper(const Op& any) {
          p.block_queries % 128 == 0 && p.block_keys % 128 == 0;
 }
 
+bool SuitsSkinny(const Op& any) {
+  const auto& op = std::get<Gemm>(any);
+  return op.Params().IsPlain() && op.a.dtype != DType::kFloat32 && op.a.rank() == 2 &&
+         op.b.rank() == 2 && !op.trans_a && op.trans_b && op.a.shape[0] <= 16 &&
+         op.depth() % 8 == 0 && op.out.elements() * op.depth() > 0 &&
+         std::ranges::all_of(std::array{op.a, op.b}, [&](const Tensor& matrix) {
+           return HasAlignedRows(matrix) && matrix.strides[0] >= op.depth();
+         });
+}
+
+bool HasUsualWeight(const Gemm& op) {
+  return op.packed && ElementBits(op.a.dtype) == 16 && op.a.elements() > 0 &&
+         !op.a_scale.present() && (op.packed->bits() == 4 || op.packed->bits() == 8) &&
+         op.packed->span_shift >= 5;
+}
+
+bool SuitsQuantized(const Op& op) { return HasUsualWeight(std::get<Gemm>(op)); }
+
+bool SuitsGrouped(const Op& any) {
+  const Gemm& op = std::get<GroupedGemm>(any).gemm;
+  const bool takes_experts =
+      op.b.dtype == op.a.dtype || (op.a.dtype == DType::kBFloat16 && IsFloat8(op.b.dtype));
+  return HasUsualWeight(op) || (takes_experts && op.a.dtype != DType::kFloat32 && op.trans_b &&
+                                op.depth() % 32 == 0 && op.a.elements() > 0);
+}
+
+// Floats in dense rows of a multiple of 16.
+bool SuitsVectors(const Op& op) {
+  return std::ranges::all_of(Operands(op), [](const Operand& operand) {
+    const Tensor& tensor = *operand.tensor;
+    return IsFloat(tensor.dtype) && tensor.rank() > 0 && tensor.shape.back() % 16 == 0 &&
+           HasAlignedRows(tensor) && tensor.IsDense();
+  });
+}
+
 // A product with no epilogue, in sizes that tensor cores take.
 bool IsCoreGemm(const Op& any) {
   const auto& op = std::get<Gemm>(any);
   const GemmParams p = op.Params();
+  if (!p.IsPlain()) return p.n % 8 == 0 && op.a.IsDense();
   return IsPlainHalf(any) && p.n % 8 == 0 && p.k % 8 == 0 && (!op.trans_a || p.m % 8 == 0) &&
          p.batch_rank <= 1 && p.batch <= kLargestGrid && !op.c.present() && !op.bias.present() &&
          op.activation == Activation::kNone;
@@ -126,8 +162,23 @@ std::ostream& operator<<(std::ostream& stream, const Subject& subject) {
   return stream << subject.device << "_" << subject.backend;
 }
 
+std::vector<Subject> StepOpSubjects() {
+  std::vector<Subject> subjects = {{"cuda", FusedGemm::kName, "skinny"}};
+  for (const auto names : {NamesOf<Elementwise>(), NamesOf<Quantize>(), NamesOf<Gather>(),
+                           NamesOf<Normalize>(), NamesOf<Rope>()}) {
+    for (const absl::string_view op : names) {
+      subjects.insert(subjects.end(), {{"cpu", op, "cpu"},
+                                       {"cpu", op, "reference"},
+                                       {"cuda", op, "fused", SuitsVectors},
+                                       {"cuda", op, "generic"},
+                                       {"cuda", op, "reference"}});
+    }
+  }
+  return subjects;
+}
+
 std::vector<Subject> Subjects() {
-  return {
+  std::vector<Subject> subjects = {
       {"cpu", Attention::kName, "cpu"},
       {"cpu", Attention::kName, "reference"},
       {"cpu", Gemm::kName, "cpu"},
@@ -147,6 +198,8 @@ std::vector<Subject> Subjects() {
       {"cuda", Attention::kName, "flash", SuitsFlash},
       {"cuda", Attention::kName, "generic"},
       {"cuda", Attention::kName, "reference"},
+      {"cuda", Gemm::kName, "quantized", SuitsQuantized},
+      {"cuda", Gemm::kName, "skinny", SuitsSkinny},
       {"cuda", Gemm::kName, "cublaslt", IsCoreGemm},
       {"cuda", Gemm::kName, "generic"},
       {"cuda", Gemm::kName, "reference"},
@@ -162,12 +215,26 @@ std::vector<Subject> Subjects() {
       {"cuda", AppendKv::kName, "reference"},
       {"cuda", MergeAttention::kName, "generic"},
       {"cuda", MergeAttention::kName, "reference"},
+      {"cuda", GroupedGemm::kName, "grouped", SuitsGrouped},
   };
+  for (const absl::string_view op :
+       {GroupedGemm::kName, MoeRoute::kName, PackWeight::kName, UnpackWeight::kName})
+    subjects.insert(subjects.end(), {{"cpu", op, "cpu"},
+                                     {"cpu", op, "reference"},
+                                     {"cuda", op, "generic"},
+                                     {"cuda", op, "reference"}});
+  std::ranges::copy(StepOpSubjects(), std::back_inserter(subjects));
+  return subjects;
 }
 
-std::vector<Subject> SubjectsFor(absl::string_view op) {
+std::vector<Subject> SubjectsFor(absl::string_view op) { return SubjectsBut(op, {}); }
+
+std::vector<Subject> SubjectsBut(absl::string_view op,
+                                 std::initializer_list<absl::string_view> backends) {
   std::vector<Subject> subjects = Subjects();
-  std::erase_if(subjects, [&](const Subject& subject) { return subject.op != op; });
+  std::erase_if(subjects, [&](const Subject& subject) {
+    return subject.op != op || std::ranges::count(backends, subject.backend) > 0;
+  });
   return subjects;
 }
 

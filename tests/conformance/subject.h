@@ -31,5 +31,8 @@ std::ostream& operator<<(std::ostream& stream, const Subject& subject);
 // In the order of the chains.
 std::vector<Subject> Subjects();
 std::vector<Subject> SubjectsFor(absl::string_view op);
+std::vector<Subject> SubjectsBut(absl::string_view op,
+                                 std::initializer_list<absl::string_view> backends);
+std::vector<Subject> StepOpSubjects();
 
 }  // namespace kernelserve

@@ -1,0 +1,241 @@
+#include "tests/conformance/checkpoints.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "engine/reference/reference.h"
+
+namespace kernelserve {
+namespace {
+
+class Maker {
+ public:
+  Maker(Case& test, const WeightSpec& spec, const Dims& shape)
+      : test_(test),
+        spec_(spec),
+        shape_(shape),
+        n_(shape[shape.size() - 2]),
+        k_(shape.back()),
+        group_(spec.group == 0 ? k_ : spec.group),
+        random_(n_ * 31 + k_),
+        op_{.format = spec.format, .gguf = spec.gguf, .shape = shape, .columns = spec.columns} {}
+
+  PackWeight Make() {
+    switch (spec_.format) {
+      case WeightFormat::kGptq:
+      case WeightFormat::kAwq:
+        AddWithZeros();
+        break;
+      case WeightFormat::kNf4:
+        AddNf4();
+        break;
+      case WeightFormat::kMxfp4:
+        op_.blocks = Bits(DType::kUInt8, Rows({k_ / 32, 16}));
+        op_.scales = Bits(DType::kUInt8, Rows({k_ / 32}));
+        Assign(op_.scales, [&](const Dims&) {
+          return 124 + std::log2(spec_.magnitude) + static_cast<double>(random_() % 4);
+        });
+        break;
+      case WeightFormat::kGguf:
+        AddGguf();
+        break;
+      case WeightFormat::kInt4:
+        op_.group_size = group_;
+        op_.weight_packed = Bits(DType::kInt32, Rows({CeilDiv<int64_t>(k_, 8)}));
+        op_.weight_scale = Scales(Rows({CeilDiv(k_, group_)}), 4);
+        break;
+      case WeightFormat::kBinary:
+        op_.weight = Bits(DType::kUInt8, Rows({CeilDiv<int64_t>(k_, 8)}));
+        if (!spec_.variant) op_.weight_scale = Scales(Rows({}), 1);
+        break;
+      default:
+        AddValues();
+    }
+    return op_;
+  }
+
+ private:
+  Dims Rows(const Dims& row) const {
+    Dims shape(shape_.begin(), shape_.end() - 1);
+    shape.insert(shape.end(), row.begin(), row.end());
+    return shape;
+  }
+
+  Tensor Bits(DType dtype, const Dims& shape) {
+    Tensor tensor = test_.AddOutput(dtype, shape);
+    std::generate_n(static_cast<uint8_t*>(tensor.data), tensor.bytes(), std::ref(random_));
+    return tensor;
+  }
+
+  double Scale(double typical_value) {
+    return spec_.magnitude * (0.5 + static_cast<double>(random_() % 1000) / 1000) / typical_value;
+  }
+
+  Tensor Scales(const Dims& shape, double typical_value) {
+    Tensor tensor = test_.AddOutput(spec_.scales, shape);
+    Assign(tensor, [&](const Dims&) { return Scale(typical_value); });
+    return tensor;
+  }
+
+  void AddWithZeros() {
+    const auto words = [&](int64_t fields) { return CeilDiv<int64_t>(fields * spec_.bits, 32); };
+    const bool gptq = spec_.format == WeightFormat::kGptq;
+    op_.bits = spec_.bits;
+    op_.group_size = group_;
+    op_.qweight = Bits(DType::kInt32, gptq ? Dims{words(k_), n_} : Dims{k_, words(n_)});
+    op_.qzeros = Bits(DType::kInt32, {CeilDiv(k_, group_), words(n_)});
+    op_.scales = Scales({CeilDiv(k_, group_), n_}, 1 << (spec_.bits - 1));
+    if (gptq) op_.gptq_v2 = spec_.variant;
+    if (spec_.columns == Columns::kPlain) return;
+    std::vector<int64_t> columns(k_);
+    std::iota(columns.begin(), columns.end(), 0);
+    std::ranges::shuffle(columns, random_);
+    op_.g_idx = Bits(DType::kInt32, {k_});
+    Assign(op_.g_idx, [&](const Dims& i) {
+      return static_cast<double>((spec_.columns == Columns::kPermuted
+                                      ? columns[i[0]]
+                                      : static_cast<int64_t>(random_() % k_)) /
+                                 group_);
+    });
+  }
+
+  void AddNf4() {
+    const int64_t blocks = CeilDiv(n_ * k_, group_);
+    op_.blocksize = group_;
+    op_.weight = Bits(DType::kUInt8, {CeilDiv<int64_t>(n_ * k_, 2), 1});
+    op_.absmax = spec_.variant ? Bits(DType::kUInt8, {blocks}) : Scales({blocks}, 0.5);
+    if (!spec_.variant) return;
+    op_.quant_map = test_.AddInput(DType::kFloat32, {16});
+    op_.nested_quant_map = test_.AddInput(DType::kFloat32, {256}, {}, 0.2F);
+    op_.nested_absmax = Scales({CeilDiv<int64_t>(blocks, 256)}, 1);
+    op_.nested_offset = 1.25F;
+  }
+
+  void AddGguf() {
+    const GgufTraits traits = TraitsOf(spec_.gguf);
+    op_.data = Bits(DType::kUInt8, Rows({k_ / traits.weights * traits.bytes}));
+    const bool at_end = spec_.gguf == GgufType::kQ2K || spec_.gguf == GgufType::kQ3K ||
+                        spec_.gguf == GgufType::kQ6K;
+    const int64_t halves = traits.zero == 0 && spec_.gguf != GgufType::kQ80 ? 2 : 1;
+    for (int64_t start = 0; start < op_.data.bytes(); start += traits.bytes) {
+      void* const first =
+          static_cast<char*>(op_.data.data) + start + (at_end ? traits.bytes - 2 * halves : 0);
+      for (int64_t i = 0; i < halves; ++i)
+        StoreElement(DType::kFloat16, first, i, Scale(traits.weights == 256 ? 256 : 16));
+    }
+  }
+
+  void AddValues() {
+    const bool sparse = spec_.format == WeightFormat::kSparse24;
+    const float typical = IsQuantized(spec_.values) ? 40 : 1;
+    (sparse ? op_.compressed : op_.weight) =
+        test_.AddInput(spec_.values, Rows({sparse ? k_ / 2 : k_}), {}, typical);
+    if (spec_.format == WeightFormat::kFp8 && spec_.group != 0) {
+      Dims tiles = Rows({CeilDiv(k_, group_)});
+      tiles[tiles.size() - 2] = CeilDiv(n_, group_);
+      op_.weight_scale_inv = Scales(tiles, typical);
+    } else if (IsQuantized(spec_.values)) {
+      op_.weight_scale = Scales(spec_.variant ? Dims{1} : Rows({1}), typical);
+    }
+    if (!sparse) return;
+    constexpr std::array kPairs = {3, 5, 6, 9, 10, 12};
+    op_.bitmask = Bits(DType::kUInt8, Rows({CeilDiv<int64_t>(k_, 8)}));
+    Assign(op_.bitmask,
+           [&](const Dims&) { return kPairs[random_() % 6] | kPairs[random_() % 6] << 4; });
+  }
+
+  Case& test_;
+  const WeightSpec& spec_;
+  Dims shape_;
+  int64_t n_, k_, group_;
+  std::mt19937 random_;
+  PackWeight op_;
+};
+
+}  // namespace
+
+int64_t WeightSpec::depth_unit() const {
+  if (format == WeightFormat::kGguf) return TraitsOf(gguf).weights;
+  if (format == WeightFormat::kMxfp4) return 32;
+  return format == WeightFormat::kSparse24 ? 4 : 1;
+}
+
+std::vector<WeightSpec> EveryWeightSpec() {
+  using enum WeightFormat;
+  std::vector<WeightSpec> specs = {
+      {.why = "GPTQ"},
+      {.why = "GPTQ v2 in groups of 32", .group = 32, .scales = DType::kBFloat16, .variant = true},
+      {.why = "GPTQ with float32 scales", .group = 64, .scales = DType::kFloat32},
+      {.why = "GPTQ with one group", .group = 0},
+      {.why = "GPTQ in groups of 20", .group = 20},
+      {.why = "GPTQ in groups of 256", .group = 256},
+      {.why = "GPTQ with act-order", .columns = Columns::kPermuted},
+      {.why = "GPTQ with uneven groups", .columns = Columns::kGrouped},
+      {.why = "GPTQ of 2 bits", .bits = 2},
+      {.why = "GPTQ of 3 bits", .bits = 3},
+      {.why = "GPTQ of 8 bits", .bits = 8},
+      {.why = "AWQ", .format = kAwq},
+      {.why = "NF4", .format = kNf4, .group = 64, .scales = DType::kFloat32},
+      {.why = "nested NF4",
+       .format = kNf4,
+       .group = 64,
+       .scales = DType::kFloat32,
+       .variant = true},
+      {.why = "MXFP4", .format = kMxfp4},
+      {.why = "INT8",
+       .format = kInt8,
+       .group = 0,
+       .scales = DType::kFloat32,
+       .values = DType::kInt8},
+      {.why = "FP8 with one scale",
+       .format = kFp8,
+       .group = 0,
+       .values = DType::kFloat8E4M3,
+       .variant = true},
+      {.why = "FP8 by rows", .format = kFp8, .group = 0, .values = DType::kFloat8E5M2},
+      {.why = "FP8 in tiles",
+       .format = kFp8,
+       .scales = DType::kFloat32,
+       .values = DType::kFloat8E4M3},
+      {.why = "INT4", .format = kInt4, .scales = DType::kBFloat16},
+      {.why = "INT4 by rows", .format = kInt4, .group = 0},
+      {.why = "binary", .format = kBinary},
+      {.why = "binary with no scale", .format = kBinary, .variant = true},
+      {.why = "sparse float16", .format = kSparse24, .values = DType::kFloat16},
+      {.why = "sparse bfloat16", .format = kSparse24, .values = DType::kBFloat16},
+      {.why = "sparse int8", .format = kSparse24, .values = DType::kInt8},
+  };
+  for (int type = 0; type <= static_cast<int>(GgufType::kQ6K); ++type)
+    specs.push_back({.why = absl::StrCat("GGUF type ", type),
+                     .format = kGguf,
+                     .gguf = static_cast<GgufType>(type)});
+  return specs;
+}
+
+PackWeight AddCheckpoint(Case& test, const WeightSpec& spec, const Dims& shape) {
+  return Maker(test, spec, shape).Make();
+}
+
+Tensor AddPacked(Case& test, PackWeight checkpoint, std::optional<WeightLayout>& layout) {
+  const absl::StatusOr<Checkpoint> read = checkpoint.Read();
+  EXPECT_TRUE(read.ok()) << read.status() << " in " << test.why;
+  if (!read.ok()) return {};
+  layout = read->layout;
+  checkpoint.packed = test.AddOutput(DType::kUInt8, {PackedBytes(read->layout)});
+  ErrorRecord errors;
+  RunReference(checkpoint, errors);
+  EXPECT_TRUE(errors.clear()) << test.why;
+  return checkpoint.packed;
+}
+
+Tensor AddPacked(Case& test, const WeightSpec& spec, const Dims& shape,
+                 std::optional<WeightLayout>& layout) {
+  Case source;
+  return AddPacked(test, AddCheckpoint(source, spec, shape), layout);
+}
+
+}  // namespace kernelserve
