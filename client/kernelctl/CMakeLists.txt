@@ -4,8 +4,8 @@ find_package(yaml-cpp CONFIG REQUIRED)
 
 # .npy, .safetensors and .gguf. No protobuf.
 add_library(kernelctl_files STATIC
-  files/file.cc files/gguf.cc files/npy.cc files/safetensors.cc files/stored_array.cc
-  files/tensor_source.cc)
+  files/file.cc files/gguf.cc files/npy.cc files/quantised_layer.cc files/safetensors.cc
+  files/stored_array.cc files/tensor_source.cc)
 target_link_libraries(kernelctl_files PUBLIC kernelserve_core PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(kernelctl_commands STATIC
@@ -13,7 +13,7 @@ add_library(kernelctl_commands STATIC
   load/answer_pool.cc load/built_in_workloads.cc load/generator.cc load/html_report.cc
   load/json_report.cc load/objective.cc load/options.cc load/plot.cc load/progress.cc
   load/report.cc load/schedule.cc load/step.cc load/tally.cc load/workload.cc
-  ops/host_op.cc ops/op_flags.cc ops/op_guide.cc ops/placed_op.cc
+  ops/host_op.cc ops/op_flags.cc ops/op_guide.cc ops/placed_op.cc ops/step_op_guides.cc
   json.cc text.cc)
 target_link_libraries(kernelctl_commands
   PUBLIC kernelctl_files kernelserve_client
@@ -26,4 +26,5 @@ target_link_libraries(kernelctl PRIVATE kernelctl_commands CLI11::CLI11)
 # These only parse flags and print reports, and optimising their libraries' templates is slow.
 set_source_files_properties(
   commands/admin.cc commands/command.cc commands/run.cc json.cc load/json_report.cc main.cc
+  ops/op_guide.cc ops/step_op_guides.cc
   PROPERTIES COMPILE_OPTIONS -O0)

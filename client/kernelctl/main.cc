@@ -14,6 +14,7 @@
 #include "client/kernelctl/commands/admin.h"
 #include "client/kernelctl/commands/load.h"
 #include "client/kernelctl/commands/run.h"
+#include "client/kernelctl/files/quantised_layer.h"
 #include "client/kernelctl/files/tensor_source.h"
 #include "client/kernelctl/flag_values.h"
 #include "client/kernelctl/ops/op_guide.h"
@@ -29,7 +30,7 @@ constexpr const char* kTensorHelp =
     "A TENSOR is x.npy, x.safetensors:NAME or x.gguf:NAME (a file of one tensor needs no NAME),\n"
     "or a dtype and shape such as float16:2x1024x16x128, for seeded random values or valid "
     "indices.\n"
-    "A .npy file of float8 needs its type: x.npy:float8_e4m3fn or x.npy:float8_e5m2.\n\n";
+    "A .npy file of float8, int4, float4_e2m1fn or bit needs its type, as in x.npy:int4.\n\n";
 
 // CLI11 reports errors by exception.
 std::function<void(const std::string&)> Throwing(const std::string& prefix, const Parser& parse) {
@@ -238,6 +239,16 @@ class CommandLine {
     if (const auto missing = MissingInput(arguments_)) throw CLI::RequiredError("--" + *missing);
   }
 
+  void AddWeightFlags(CLI::App& app, const std::string& weight) {
+    AddOption(app, "--format", absl::StrJoin(LayerFormats(), "|"),
+              "Read --" + weight + "=x.safetensors:PREFIX as a quantised layer; a .gguf needs none",
+              LayerFormatInto(arguments_.format))
+        ->group("Inputs");
+    AddOption(app, "--group_size", "N", "Of that layer; default what its scales imply",
+              TextInto(arguments_.group_size))
+        ->group("Inputs");
+  }
+
   // A subcommand of `parent` for each op.
   std::vector<CLI::App*> AddOps(CLI::App& parent, const Command& command, bool for_load) {
     std::vector<CLI::App*> apps;
@@ -258,6 +269,7 @@ class CommandLine {
                         {"float32", DType::kFloat32}},
                        arguments_.cast)
           ->group("Inputs");
+      if (const auto weight = WeightInput(EmptyOp(op))) AddWeightFlags(app, *weight);
       AddTransport(app, for_load ? load_.placement : run_.placement);
       apps.push_back(&app);
     }
@@ -329,8 +341,7 @@ class CommandLine {
     for (CLI::App* app : AddOps(load, load_op, true)) AddLoadFlags(*app);
     load.callback([this, &load, workload] {
       if (load.get_subcommands().empty() == workload->empty()) {
-        throw CLI::ValidationError("name one of " + absl::StrJoin(OpNames(), ", ") +
-                                   ", or else a --workload");
+        throw CLI::ValidationError("name an op, such as gemm, or else a --workload");
       }
       const absl::Status status = load_.Validate();
       if (!status.ok()) throw CLI::ValidationError(std::string(status.message()));
@@ -365,7 +376,8 @@ class CommandLine {
                          {{"none", v1::FAULT_NONE},
                           {"fail", v1::FAULT_FAIL},
                           {"crash", v1::FAULT_CRASH},
-                          {"hang", v1::FAULT_HANG}},
+                          {"hang", v1::FAULT_HANG},
+                          {"wrong", v1::FAULT_WRONG}},
                          fault_)
         ->required();
     AddOption(fault, "--count", "N", "How many runs suffer it; default all",

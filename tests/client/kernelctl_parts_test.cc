@@ -45,13 +45,27 @@ TEST(OpFlags, BadTextGetsTheSyntax) {
   EXPECT_THAT(SetOption(op, "scale", "0,5").ToString(), HasSubstr("FLOAT"));
 }
 
-TEST(OpGuide, CoversEveryFlagAndHasValidDefaults) {
+TEST(OpGuide, CoversEveryFlag) {
   for (const std::string& name : OpNames()) {
     const v1::Op op = EmptyOp(name);
     const OpGuide guide = GuideFor(op);
     for (const OpFlag& flag : OpFlags(op))
-      EXPECT_TRUE(guide.flag_help.contains(flag.name)) << flag.name;
-    EXPECT_EQ(HostOp::Plan({op, guide.default_inputs}).status(), absl::OkStatus());
+      EXPECT_TRUE(guide.flag_help.contains(flag.name)) << name << " --" << flag.name;
+  }
+}
+
+TEST(OpGuide, HasValidDefaults) {
+  for (const std::string& name : OpNames()) {
+    OpArguments arguments{EmptyOp(name)};
+    if (name == "moe_route") arguments.options.mutable_moe_route()->set_top_k(2);
+    if (name == "cast") arguments.options.mutable_cast()->set_out_dtype(v1::DTYPE_INT8);
+    if (name == "quantize") arguments.options.mutable_quantize()->set_out_dtype(v1::DTYPE_INT8);
+    UseDefaultInputs(arguments);
+    if (name == "unpack_weight") {
+      EXPECT_EQ(MissingInput(arguments), "weight");
+    } else {
+      EXPECT_EQ(HostOp::Plan(arguments).status(), absl::OkStatus()) << name;
+    }
   }
 }
 

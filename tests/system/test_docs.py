@@ -14,7 +14,7 @@ import manual
 import numpy as np
 import programs
 import pytest
-from checkpoints import write_safetensors
+from checkpoints import GgmlType, random_blocks, write_gguf, write_safetensors
 from support import PROGRAMS, ROOT
 
 
@@ -45,7 +45,12 @@ def folder(tmp_path):
     for name, shape in (shapes | {"x": (4, 256), "logits": (2, 100)}).items():
         np.save(tmp_path / f"{name}.npy", random.standard_normal(shape, dtype=np.float32))
     weight = random.standard_normal((8, 256), dtype=np.float32)
-    write_safetensors(tmp_path / "model.safetensors", {"fc.weight": weight})
+    layer = {"qweight": np.ones((32, 8), np.int32), "qzeros": np.ones((2, 1), np.int32)}
+    layer["scales"] = np.ones((2, 8), np.float16)
+    tensors = {f"model.layers.0.mlp.up_proj.{name}": tensor for name, tensor in layer.items()}
+    write_safetensors(tmp_path / "model.safetensors", tensors | {"fc.weight": weight})
+    blocks = (random_blocks(GgmlType.Q4_K, 8, 256), GgmlType.Q4_K)
+    write_gguf(tmp_path / "model.gguf", {"blk.0.ffn_up.weight": blocks})
     (tmp_path / "chat.yaml").write_text(manual.examples("docs/load.md", "yaml")[0])
     return tmp_path
 
@@ -57,6 +62,18 @@ def test_a_pages_commands_run(page, server, folder):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         may_be_too_slow = "--objective" in line and done.returncode == 3
         assert done.returncode == 0 or may_be_too_slow, f"{line}\n{done.stdout}\n{done.stderr}"
+
+
+def test_the_example_in_each_small_ops_help_runs(server, folder):
+    listing = programs.run(PROGRAMS / "kernelctl", "run", "--help")
+    ops = set(re.findall(r"^  (\w+)  ", listing.partition("Subcommands:")[2], re.M))
+    assert {"rope", "grouped_gemm", "unpack_weight"} < ops
+    for op in ops - {"attention", "attention_backward", "gemm", "sample"}:
+        example = programs.run(PROGRAMS / "kernelctl", "run", op, "--help").strip().splitlines()[-1]
+        _, _, *arguments = example.split()
+        plan = programs.kernelctl(server.address, "explain", *arguments, cwd=folder)
+        report = programs.kernelctl(server.address, "run", *arguments, "--check", cwd=folder)
+        assert (report["op"], report["backend"], report["checked"]) == (op, plan["backend"], True)
 
 
 def test_the_readmes_example_runs(server):

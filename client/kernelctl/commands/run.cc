@@ -129,6 +129,13 @@ void PrintAsText(const OpArguments& arguments, const HostOp& op, const RunReport
   PrintTable(table);
 }
 
+absl::StatusOr<v1::ExplainResponse> Explain(const client::Client& client, HostOp& op) {
+  if (op.packing() == nullptr) return client.Explain(op.message());
+  // Backends go by a weight's layout, which it has only once it is packed.
+  KS_ASSIGN_OR_RETURN(const PlacedOp placed, PlacedOp::Create(client, op, {}));
+  return client.Explain(placed.Request(0));
+}
+
 }  // namespace
 
 absl::StatusOr<Verdict> RunOp(const Common& common, const OpArguments& arguments,
@@ -161,9 +168,9 @@ absl::StatusOr<Verdict> RunOp(const Common& common, const OpArguments& arguments
 }
 
 absl::StatusOr<Verdict> ExplainOp(const Common& common, const OpArguments& arguments) {
-  KS_ASSIGN_OR_RETURN(const HostOp op, HostOp::Plan(arguments));
+  KS_ASSIGN_OR_RETURN(HostOp op, HostOp::Plan(arguments));
   KS_ASSIGN_OR_RETURN(const client::Client client, Connect(common));
-  KS_ASSIGN_OR_RETURN(const v1::ExplainResponse plan, client.Explain(op.message()));
+  KS_ASSIGN_OR_RETURN(const v1::ExplainResponse plan, Explain(client, op));
   const bool runs = !plan.backend().empty();
   if (common.json) {
     PrintJson(ToJson(plan));

@@ -20,11 +20,14 @@ constexpr int kLengthOffset = 8;  // After the magic and two bytes of version.
 // A plain array's header takes about 128.
 constexpr uint64_t kMaxHeaderBytes = 1 << 20;
 
+// The format has no code for these, so each element is a plain byte, as ml_dtypes saves it.
+bool IsStoredAsCodes(DType dtype) { return IsFloat8(dtype) || IsSubByte(dtype); }
+
 // Reads the Python literal {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }.
 class HeaderParser {
  public:
-  HeaderParser(absl::string_view text, const std::optional<std::string>& float8)
-      : rest_(text), float8_(float8) {}
+  HeaderParser(absl::string_view text, const std::optional<std::string>& narrow)
+      : rest_(text), narrow_(narrow) {}
 
   absl::StatusOr<StoredArray> Parse() {
     KS_RETURN_IF_ERROR(Expect("{"));
@@ -93,10 +96,11 @@ class HeaderParser {
     absl::string_view code = descr;
     array_.big_endian = code.find('>') == 0;
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-    if (float8_) return ParseFloat8(descr, code);
+    if (narrow_) return ParseNarrow(descr, code);
     if (code == "V1" || code == "f1") {
       return Invalid("its dtype is ", Quoted(descr),
-                     "; say which float8 with FILE.npy:float8_e4m3fn or FILE.npy:float8_e5m2");
+                     "; say which float8 with FILE.npy:float8_e4m3fn or FILE.npy:float8_e5m2, "
+                     "or else :int4 or :float4_e2m1fn");
     }
     array_.type = FindStoredType(&StoredType::npy_code, code);
     if (array_.type != nullptr) return absl::OkStatus();
@@ -104,13 +108,15 @@ class HeaderParser {
                    code == "V2" ? "; save bfloat16 as .safetensors" : "");
   }
 
-  absl::Status ParseFloat8(absl::string_view descr, absl::string_view code) {
-    array_.type = FindStoredType(&StoredType::name, *float8_);
-    if (array_.type == nullptr || !float8_->starts_with("float8")) {
-      return Invalid(Quoted(*float8_), " is not float8_e4m3fn or float8_e5m2");
+  absl::Status ParseNarrow(absl::string_view descr, absl::string_view code) {
+    array_.type = FindStoredType(&StoredType::name, *narrow_);
+    if (array_.type == nullptr || !IsStoredAsCodes(array_.type->dtype)) {
+      return Invalid(Quoted(*narrow_),
+                     " is not float8_e4m3fn or float8_e5m2, nor int4, float4_e2m1fn or bit");
     }
-    if (code == "V1" || code == "f1" || code == "u1") return absl::OkStatus();
-    return Invalid("its dtype is ", Quoted(descr), ", not the raw bytes or uint8 of a float8");
+    const bool bools_as_bits = code == "b1" && array_.type->dtype == DType::kBit;
+    if (code == "V1" || code == "f1" || code == "u1" || bools_as_bits) return absl::OkStatus();
+    return Invalid("its dtype is ", Quoted(descr), ", not the raw bytes or uint8 of a ", *narrow_);
   }
 
   absl::Status ParseSize() {
@@ -122,7 +128,7 @@ class HeaderParser {
   }
 
   absl::string_view rest_;
-  const std::optional<std::string>& float8_;
+  const std::optional<std::string>& narrow_;
   StoredArray array_;
   bool has_order_ = false;
   bool has_shape_ = false;
@@ -131,7 +137,7 @@ class HeaderParser {
 }  // namespace
 
 absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file,
-                                          const std::optional<std::string>& float8) {
+                                          const std::optional<std::string>& narrow) {
   KS_ASSIGN_OR_RETURN(const std::string start, file.Read("the .npy header", 0, kLengthOffset));
   if (!absl::StartsWith(start, kMagic)) {
     return Invalid(start.starts_with("PK") ? "it is a zip archive (.npz or .pt)"
@@ -151,7 +157,7 @@ absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file,
   KS_ASSIGN_OR_RETURN(const std::string header,
                       file.Read("the .npy header", header_offset, length));
 
-  KS_ASSIGN_OR_RETURN(StoredArray array, HeaderParser(header, float8).Parse());
+  KS_ASSIGN_OR_RETURN(StoredArray array, HeaderParser(header, narrow).Parse());
   KS_RETURN_IF_ERROR(CheckShape("array", array.shape));
   array.offset = header_offset + std::ssize(header);
   const std::string what = absl::StrCat(array.type->name, " ", ToString(array.shape));
@@ -163,13 +169,22 @@ absl::StatusOr<StoredArray> ReadNpyHeader(const InputFile& file,
   return array;
 }
 
-DType NpyDType(DType dtype) { return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype; }
+DType NpyDType(DType dtype) {
+  if (IsStoredAsCodes(dtype)) return DType::kUInt8;
+  return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype;
+}
 
 absl::Status WriteNpy(const Tensor& tensor, OutputFile& file) {
+  if (IsFloat8(tensor.dtype)) {
+    return WriteNpy(Tensor::Dense(DType::kUInt8, tensor.shape, tensor.data), file);
+  }
   if (const DType stored = NpyDType(tensor.dtype); stored != tensor.dtype) {
     const HostTensor wide(stored, tensor.shape);
+    auto* codes = static_cast<uint8_t*>(wide.view().data);
     for (int64_t i = 0, count = tensor.elements(); i < count; ++i) {
-      wide.view().Store(i, tensor.Load(i));
+      const double value = tensor.Load(OffsetOfElement(tensor, i));
+      stored == DType::kUInt8 ? StoreElement(tensor.dtype, codes + i, 0, value)
+                              : wide.view().Store(i, value);
     }
     return WriteNpy(wide.view(), file);
   }

@@ -38,10 +38,13 @@ constexpr auto kStoredTypes = std::to_array<StoredType>({
     {"int16", "i2", "I16", 2, DType::kNone, LoadAs<int16_t>},
     {"int32", "i4", "I32", 4, DType::kInt32, LoadAs<int32_t>},
     {"int64", "i8", "I64", 8, DType::kNone, LoadAs<int64_t>},
-    {"uint8", "u1", "U8", 1, DType::kNone, LoadAs<uint8_t>},
+    {"uint8", "u1", "U8", 1, DType::kUInt8, LoadAs<uint8_t>},
     {"uint16", "u2", "U16", 2, DType::kNone, LoadAs<uint16_t>},
     {"uint32", "u4", "U32", 4, DType::kNone, LoadAs<uint32_t>},
-    {"uint64", "u8", "U64", 8, DType::kNone, LoadAs<uint64_t>},
+    {"uint64", "u8", "U64", 8, DType::kUInt64, LoadAs<uint64_t>},
+    {"int4", "", "", 1, DType::kInt4, LoadAs<DType::kInt4>},
+    {"float4_e2m1fn", "", "", 1, DType::kFloat4E2M1, LoadAs<DType::kFloat4E2M1>},
+    {"bit", "", "", 1, DType::kBit, LoadAs<DType::kBit>},
 });
 
 // A 16-bit store goes through float32. Rounding that step to odd keeps it from making a tie that
@@ -56,8 +59,13 @@ float RoundToOdd(double value) {
 absl::Status ReadInFileOrder(const InputFile& file, const StoredArray& array,
                              const Tensor& destination) {
   const StoredType& type = *array.type;
-  if (type.dtype == destination.dtype && !array.big_endian) {
-    return file.ReadInto(array.offset, array.bytes(), destination.data);
+  if (type.dtype == destination.dtype) {
+    KS_RETURN_IF_ERROR(file.ReadInto(array.offset, array.bytes(), destination.data));
+    auto* bytes = static_cast<std::byte*>(destination.data);
+    for (int64_t at = 0, end = array.big_endian ? array.bytes() : 0; at < end; at += type.bytes) {
+      std::reverse(bytes + at, bytes + at + type.bytes);
+    }
+    return absl::OkStatus();
   }
   constexpr int64_t kChunkElements = 1 << 16;
   const int64_t elements = destination.elements();
@@ -77,6 +85,22 @@ absl::Status ReadInFileOrder(const InputFile& file, const StoredArray& array,
       }
       destination.Store(first + i, narrow ? RoundToOdd(value) : value);
     }
+  }
+  return absl::OkStatus();
+}
+
+// A file gives each element a byte of its own.
+absl::Status ReadSubByte(const InputFile& file, StoredArray array, const Tensor& destination) {
+  array.type = FindStoredType(&StoredType::name, "uint8");
+  const HostTensor codes(DType::kUInt8, array.shape);
+  KS_RETURN_IF_ERROR(ReadArray(file, array, codes.view()));
+  const auto* code = static_cast<const uint8_t*>(codes.view().data);
+  for (int64_t i = 0, count = destination.elements(); i < count; ++i) {
+    if (code[i] >> ElementBits(destination.dtype) != 0) {
+      return Invalid("byte ", i, " is ", int{code[i]}, ", which is not one ",
+                     Name(destination.dtype), "; save each element in a byte of its own");
+    }
+    destination.Store(OffsetOfElement(destination, i), LoadElement(destination.dtype, code + i, 0));
   }
   return absl::OkStatus();
 }
@@ -102,6 +126,13 @@ int64_t StoredArray::bytes() const {
   return Tensor::Dense(DType::kNone, shape).elements() * type->bytes;
 }
 
+int64_t OffsetOfElement(const Tensor& dense, int64_t index) {
+  if (dense.rank() < 2) return index;
+  const int64_t columns = dense.shape.back();
+  const int64_t in_byte = std::max(8 / ElementBits(dense.dtype), 1);
+  return index / columns * ((columns + in_byte - 1) / in_byte * in_byte) + index % columns;
+}
+
 absl::StatusOr<size_t> PickTensor(const std::vector<std::string>& names,
                                   const std::optional<std::string>& name,
                                   absl::string_view suffix) {
@@ -116,6 +147,7 @@ absl::StatusOr<size_t> PickTensor(const std::vector<std::string>& names,
 }
 
 absl::Status ReadArray(const InputFile& file, const StoredArray& array, const Tensor& destination) {
+  if (IsSubByte(destination.dtype)) return ReadSubByte(file, array, destination);
   if (!array.fortran_order) return ReadInFileOrder(file, array, destination);
   const HostTensor transposed(destination.dtype, Dims(array.shape.rbegin(), array.shape.rend()));
   KS_RETURN_IF_ERROR(ReadInFileOrder(file, array, transposed.view()));

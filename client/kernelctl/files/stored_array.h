@@ -22,7 +22,7 @@ struct StoredType {
   DType dtype;                          // kNone if it has to be cast.
   double (*load)(const void* element);  // Little-endian, at any alignment.
 
-  bool is_integer() const { return absl::StrContains(name, "int"); }
+  bool is_integer() const { return absl::StrContains(name, "int") && !IsSubByte(dtype); }
   bool is_float() const { return absl::StrContains(name, "float"); }
 };
 
@@ -40,6 +40,9 @@ struct StoredArray {
   // The shape must have passed CheckShape.
   int64_t bytes() const;
 };
+
+// Not just `index`, since rows of elements that share bytes are padded.
+int64_t OffsetOfElement(const Tensor& dense, int64_t index);
 
 // Which of a file's tensors `name` means: with no name, its only one. `suffix` is like ".gguf".
 absl::StatusOr<size_t> PickTensor(const std::vector<std::string>& names,

@@ -36,17 +36,20 @@ absl::StatusOr<Tensor> ParseShape(absl::string_view text) {
   return Tensor::Dense(*dtype, shape);
 }
 
-absl::StatusOr<StoredArray> ReadHeader(const InputFile& file, const FileName& name) {
+absl::StatusOr<StoredArray> ReadHeader(const InputFile& file, const FileName& name,
+                                       Content content) {
   if (name.suffix == ".safetensors") return ReadSafetensorsHeader(file, name.detail);
   if (name.suffix != ".gguf") return ReadNpyHeader(file, name.detail);
   KS_ASSIGN_OR_RETURN(const GgufTensor tensor, ReadGgufHeader(file, name.detail));
-  if (tensor.format.empty()) return tensor.array;
-  return Invalid("it is quantised as ", tensor.format, ", which this input cannot be");
+  if (tensor.format.empty() || content == Content::kAsStored) return tensor.array;
+  return Invalid("it is quantised as ", tensor.format,
+                 ", which only a weight can be; `run unpack_weight` gives its values");
 }
 
 bool TakesCast(Content content, DType dtype) {
+  if (content == Content::kAny) return IsFloat(dtype) || dtype == DType::kNone;
   return content == Content::kFloats ||
-         (content == Content::kFloatsOrQuantized && !IsQuantized(dtype));
+         (content == Content::kFloatsOrQuantized && !IsQuantized(dtype) && !IsSubByte(dtype));
 }
 
 absl::StatusOr<DType> DTypeToSend(const StoredType& type, Content content, DType cast) {
@@ -64,6 +67,9 @@ absl::StatusOr<DType> DTypeToSend(const StoredType& type, Content content, DType
                      "save it as bool, or as int32 with a bit for each token");
     case Content::kFloat32:
       return only_if(type.is_float(), DType::kFloat32, "save it as float32");
+    case Content::kAsStored:
+      return only_if(type.dtype != DType::kNone, type.dtype, "the server has no such dtype");
+    case Content::kAny:
     case Content::kFloats:
     case Content::kFloatsOrQuantized:
       break;
@@ -112,7 +118,7 @@ absl::StatusOr<TensorSource> TensorSource::Open(const std::string& text, Content
   }
   const FileName name = ParseFileName(text);
   KS_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(name.path));
-  KS_ASSIGN_OR_RETURN(source.array_, ReadHeader(file, name));
+  KS_ASSIGN_OR_RETURN(source.array_, ReadHeader(file, name, content));
   source.file_ = std::move(file);
   KS_ASSIGN_OR_RETURN(const DType dtype, DTypeToSend(*source.array_.type, content, cast));
   source.layout_ = Tensor::Dense(dtype, source.array_.shape);

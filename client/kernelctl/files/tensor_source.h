@@ -14,7 +14,9 @@ namespace kernelserve::ctl {
 // What an input holds, which decides the dtype that it is sent in.
 enum class Content : uint8_t {
   kFloats,             // Takes the cast.
-  kFloatsOrQuantized,  // The same, but float8 and int8 stay as they are.
+  kFloatsOrQuantized,  // The same, but int8, float8 and narrower types stay as they are.
+  kAny,                // Floats take the cast; any other type that the server has stays as it is.
+  kAsStored,           // The same, with no cast. A quantised .gguf tensor is its bytes.
   kFloat32,            // A file of any float type becomes float32.
   kIndices,            // A file of any integer type becomes int32, if its values fit.
   kMask,               // bool.
@@ -25,7 +27,7 @@ enum class Content : uint8_t {
 struct FileName {
   std::string path;
   std::string suffix;                 // ".safetensors", ".gguf", ".npy", or empty for any other.
-  std::optional<std::string> detail;  // A tensor's name, or the float8 type of a .npy file.
+  std::optional<std::string> detail;  // A tensor's name, or the narrow type of a .npy file.
 };
 
 FileName ParseFileName(const std::string& text);

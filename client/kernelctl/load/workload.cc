@@ -148,6 +148,10 @@ class WorkloadReader {
       if (IsFloat(arguments.cast)) return absl::OkStatus();
       return Invalid("expected float16|bfloat16|float32 but got ", Quoted(text));
     };
+    if (WeightInput(arguments.options)) {
+      parsers["format"] = LayerFormatInto(arguments.format);
+      parsers["group_size"] = TextInto(arguments.group_size);
+    }
     const std::string folder = std::filesystem::path(choice_.name).parent_path();
     for (const OpFlag& flag : OpFlags(arguments.options)) {
       if (flag.kind == OpFlag::Kind::kOutput) continue;

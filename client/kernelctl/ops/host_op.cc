@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "client/cpp/tensor.h"
+#include "client/kernelctl/text.h"
 #include "engine/chain/plausible_values.h"
 #include "engine/core/status.h"
 #include "engine/reference/reference.h"
@@ -15,15 +16,33 @@ namespace kernelserve::ctl {
 namespace {
 
 Content ContentOf(Op& op, const std::string& input) {
+  const auto is_any_of = [](absl::string_view name,
+                            std::initializer_list<absl::string_view> names) {
+    return std::ranges::count(names, name) > 0;
+  };
+  if (std::holds_alternative<Sample>(op) && is_any_of(input, {"seeds", "offsets"})) {
+    return Content::kAsStored;
+  }
   const OperandList slots = OperandSlots(op);
   if (std::ranges::find(slots, input, &Operand::name)->is_index) return Content::kIndices;
+  if (std::holds_alternative<PackWeight>(op)) return Content::kAsStored;
   if (input == "token_mask") return Content::kMaskOrBits;
   if (input.ends_with("mask")) return Content::kMask;
-  if (input.ends_with("_scale") || input == "alibi_slopes" || input == "sinks" || input == "lse") {
+  if (input.ends_with("scale") || is_any_of(input, {"alibi_slopes", "sinks", "lse"})) {
     return Content::kFloat32;
   }
-  return std::holds_alternative<Attention>(op) && input != "bias" ? Content::kFloatsOrQuantized
-                                                                  : Content::kFloats;
+  if (is_any_of(Name(op), {"add", "subtract", "multiply", "cast", "gather", "embedding"})) {
+    return Content::kAny;
+  }
+  const bool takes_quantized =
+      is_any_of(Name(op), {"attention", "gemm", "grouped_gemm", "dequantize"});
+  return takes_quantized && is_any_of(input, {"q", "k", "v", "a", "b", "x"})
+             ? Content::kFloatsOrQuantized
+             : Content::kFloats;
+}
+
+std::string FlagText(const std::string& name, const std::string& text) {
+  return absl::StrCat("--", name, "=", text);
 }
 
 }  // namespace
@@ -34,14 +53,7 @@ absl::StatusOr<HostOp> HostOp::Plan(const OpArguments& arguments) {
   for (const auto& [name, path] : arguments.outputs) RequestOutput(planned.message_, name);
   planned.op_ = OptionsFromWire(planned.message_);
   for (const auto& [name, text] : arguments.inputs) {
-    std::string flag = absl::StrCat("--", name, "=", text);
-    absl::StatusOr<TensorSource> source =
-        TensorSource::Open(text, ContentOf(planned.op_, name), arguments.cast);
-    if (!source.ok()) return WithContext(flag, source.status());
-    const Tensor& layout = source->layout();
-    *FindOperand(planned.op_, name) = layout;
-    MutableTensor(planned.message_, name) = client::TensorSpec(ToWire(layout.dtype), layout.shape);
-    planned.inputs_.push_back({name, std::move(flag), *std::move(source)});
+    KS_RETURN_IF_ERROR(WithContext(FlagText(name, text), planned.AddInput(name, arguments)));
   }
   KS_ASSIGN_OR_RETURN(planned.outputs_, Describe(planned.op_));
   for (const OutputSpec& output : planned.outputs_) {
@@ -54,8 +66,63 @@ absl::StatusOr<HostOp> HostOp::Plan(const OpArguments& arguments) {
   return planned;
 }
 
+absl::Status HostOp::AddInput(const std::string& name, const OpArguments& arguments) {
+  const std::string& text = arguments.inputs.at(name);
+  if (name == WeightInput(message_)) {
+    KS_ASSIGN_OR_RETURN(const auto layer, FindQuantisedLayer(text, arguments.format));
+    if (layer) return AddPackedWeight(name, *layer, arguments.group_size);
+    if (!arguments.group_size.empty()) return Invalid("group_size needs a format");
+  }
+  KS_ASSIGN_OR_RETURN(TensorSource source,
+                      TensorSource::Open(text, ContentOf(op_, name), arguments.cast));
+  const Tensor& layout = source.layout();
+  *FindOperand(op_, name) = layout;
+  MutableTensor(message_, name) = client::TensorSpec(ToWire(layout.dtype), layout.shape);
+  inputs_.push_back({name, FlagText(name, text), std::move(source)});
+  return absl::OkStatus();
+}
+
+absl::Status HostOp::AddPackedWeight(const std::string& name, const QuantisedLayer& layer,
+                                     const std::string& group_size) {
+  OpArguments arguments{.options = EmptyOp("pack_weight"), .inputs = layer.tensors};
+  std::map<std::string, std::string> options = layer.options;
+  if (!group_size.empty()) options["group_size"] = group_size;
+  if (layer.tensors.contains("g_idx")) options["group_order"] = "any";  // Its values are unread.
+  for (const auto& [option, text] : options) {
+    KS_RETURN_IF_ERROR(WithContext(option, SetOption(arguments.options, option, text)));
+  }
+  KS_ASSIGN_OR_RETURN(HostOp packing, Plan(arguments));
+  packing.message_.mutable_pack_weight()->clear_group_order();  // The server finds the fastest.
+  packing_ = std::make_unique<HostOp>(std::move(packing));
+
+  const auto& pack = std::get<PackWeight>(packing_->op_);
+  *WeightSlotOf(op_).bytes = pack.packed;
+  *WeightSlotOf(op_).layout = pack.Params().from.layout;
+  MutableTensor(message_, name) = client::TensorSpec(v1::DTYPE_PACKED, pack.shape);
+  // Such a weight is always [n, k].
+  if (auto* gemm = std::get_if<Gemm>(&op_)) gemm->trans_b = true;
+  if (auto* grouped = std::get_if<GroupedGemm>(&op_)) grouped->gemm.trans_b = true;
+  return name == "b" ? SetOption(message_, "trans_b", "true") : absl::OkStatus();
+}
+
+absl::Status HostOp::PackOnHost() const {
+  if (packing_ == nullptr || is_packed_) return absl::OkStatus();
+  Op pack = packing_->op_;
+  std::get<PackWeight>(pack).packed = packed_.view();
+  ErrorRecord errors;
+  RunReference(pack, errors);
+  KS_RETURN_IF_ERROR(ToStatus(errors, pack));
+  is_packed_ = true;
+  return absl::OkStatus();
+}
+
 absl::Status HostOp::LoadInputs() {
   if (loaded_) return absl::OkStatus();
+  if (packing_ != nullptr) {
+    KS_RETURN_IF_ERROR(packing_->LoadInputs());
+    packed_ = HostTensor(DType::kUInt8, packing_->outputs_[0].shape);
+    *WeightSlotOf(op_).bytes = packed_.view();
+  }
   uint64_t seed = 0;
   for (Input& input : inputs_) {
     input.values = input.source.Allocate(++seed);
@@ -81,12 +148,19 @@ std::string HostOp::Summary() const {
   std::vector<std::string> parts;
   for (const auto& [name, role, tensor, is_index] : Operands(op_)) {
     if (role != Role::kInput) continue;
+    if (packing_ != nullptr && WeightInput(message_) == std::string(name)) {
+      const std::string format = ShortName(packing_->message_.pack_weight().format());
+      parts.push_back(absl::StrCat(name, " ", format, " ",
+                                   ToString(std::get<PackWeight>(packing_->op_).shape)));
+      continue;
+    }
     parts.push_back(absl::StrCat(name, " ", Name(tensor->dtype), " ", ToString(tensor->shape)));
   }
   return absl::StrCat(Name(op_), ": ", absl::StrJoin(parts, ", "));
 }
 
 absl::Status HostOp::Check(const Answer& answer, double flop_budget) const {
+  KS_RETURN_IF_ERROR(PackOnHost());
   Op answered = op_;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     *FindOperand(answered, outputs_[i].name) = answer.outputs[i].view();

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/kernelctl/files/quantised_layer.h"
 #include "client/kernelctl/files/tensor_source.h"
 #include "client/kernelctl/ops/op_flags.h"
 #include "engine/core/host_tensor.h"
@@ -35,12 +37,16 @@ class HostOp {
   const Op& op() const { return op_; }
   const OutputSpecs& outputs() const { return outputs_; }
 
+  // If the op's weight is quantised, the pack_weight op that makes it; else null.
+  const HostOp* packing() const { return packing_.get(); }
+
   int64_t Bytes(Role role) const;
 
   // "gemm: a float16 [2, 3], b float16 [3, 4]"
   std::string Summary() const;
 
-  // Compares with the reference; past `flop_budget`, on that much of the rows. Needs LoadInputs.
+  // Compares with the reference; past `flop_budget`, on that much of the rows. Needs LoadInputs,
+  // and one caller at a time.
   absl::Status Check(const Answer& answer, double flop_budget) const;
 
  private:
@@ -51,11 +57,22 @@ class HostOp {
     HostTensor values;
   };
 
+  absl::Status AddInput(const std::string& name, const OpArguments& arguments);
+  absl::Status AddPackedWeight(const std::string& name, const QuantisedLayer& layer,
+                               const std::string& group_size);
+
+  // Fills packed_, unless it has already. It is slow, and only a check needs it.
+  absl::Status PackOnHost() const;
+
   v1::Op message_;
   Op op_;
   OutputSpecs outputs_;
   std::vector<Input> inputs_;
   bool loaded_ = false;
+
+  std::unique_ptr<HostOp> packing_;
+  HostTensor packed_;
+  mutable bool is_packed_ = false;
 };
 
 }  // namespace kernelserve::ctl

@@ -2,6 +2,9 @@
 
 #include <google/protobuf/descriptor.h>
 
+#include <algorithm>
+#include <set>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -132,7 +135,17 @@ class FieldWriter {
 
 }  // namespace
 
-std::vector<std::string> OpNames() { return {"attention", "attention_backward", "gemm", "sample"}; }
+std::vector<std::string> OpNames() {
+  std::vector<std::string> names;
+  for (int i = 0; i < v1::Op::descriptor()->field_count(); ++i) {
+    const std::string& name = v1::Op::descriptor()->field(i)->name();
+    if (name != "append_kv" && name != "merge_attention" && name != "pack_weight") {
+      names.push_back(name);
+    }
+  }
+  std::ranges::sort(names);
+  return names;
+}
 
 v1::Op EmptyOp(const std::string& name) {
   v1::Op op;
@@ -155,7 +168,21 @@ std::vector<OpFlag> OpFlags(const v1::Op& op) {
     const bool is_switch = field.type() == FieldDescriptor::TYPE_BOOL && !field.is_repeated();
     flags.push_back({field.name(), is_switch ? Kind::kSwitch : Kind::kValue, Syntax(field)});
   }
+  if (op.has_rope()) {  // Less what it has for append_kv.
+    std::erase_if(flags, [](const OpFlag& flag) {
+      return !std::set<std::string>{"k", "backend", "device", "warm_up"}.contains(flag.name) &&
+             v1::AppendKvOp::descriptor()->FindFieldByName(flag.name) != nullptr;
+    });
+  }
   return flags;
+}
+
+std::optional<std::string> WeightInput(const v1::Op& op) {
+  Op engine_op = OptionsFromWire(op);
+  for (const Operand& operand : OperandSlots(engine_op)) {
+    if (operand.tensor == WeightSlotOf(engine_op).bytes) return std::string(operand.name);
+  }
+  return std::nullopt;
 }
 
 absl::Status SetOption(v1::Op& op, const std::string& name, absl::string_view text) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,10 @@ struct OpArguments {
   std::map<std::string, std::string> inputs;   // Field name to TensorSource text.
   std::map<std::string, std::string> outputs;  // Field name to .npy path.
   DType cast = DType::kNone;
+
+  // Of a weight that is a quantised layer of a .safetensors file; empty if not given.
+  std::string format;
+  std::string group_size;
 };
 
 struct OpFlag {
@@ -30,7 +35,7 @@ struct OpFlag {
 };
 
 // The ops that have commands. append_kv changes tensors that outlive a call, and merge_attention
-// takes lists of them, so neither fits a command line.
+// takes lists of them, so neither fits a command line. pack_weight runs when a weight needs it.
 std::vector<std::string> OpNames();
 
 // The op of that name, with no field set.
@@ -41,6 +46,9 @@ std::vector<OpFlag> OpFlags(const v1::Op& op);
 // Sets the field of a kSwitch or kValue flag. Lists, and a nested message's fields, are separated
 // by commas. The error says what the text should look like.
 absl::Status SetOption(v1::Op& op, const std::string& name, absl::string_view text);
+
+// The input that may be a packed weight, if the op has one.
+std::optional<std::string> WeightInput(const v1::Op& op);
 
 // Sets the option, if there is one, that makes the op produce `output`.
 void RequestOutput(v1::Op& op, const std::string& output);

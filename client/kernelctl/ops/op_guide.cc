@@ -1,7 +1,5 @@
 #include "client/kernelctl/ops/op_guide.h"
 
-#include <cstdlib>
-
 namespace kernelserve::ctl {
 namespace {
 
@@ -86,7 +84,9 @@ OpGuide GemmGuide() {
           "--a=float16:64x768 --b=model.safetensors:fc.weight --trans_b --dtype=float16",
           {{"a", "float16:512x512"}, {"b", "float16:512x512"}},
           {{"a", "[..., M, K]"},
-           {"b", "[..., K, N]"},
+           {"b", "[..., K, N], or a quantised weight [N, K]"},
+           {"a_scale", "Multiplies a: one value, [M], or one for each block of 128"},
+           {"b_scale", "The same for b, with [N]"},
            {"c", "Broadcasts to out"},
            {"bias", "[N]"},
            {"out", "[..., M, N]"},
@@ -95,7 +95,7 @@ OpGuide GemmGuide() {
            {"alpha", "Default 1"},
            {"beta", "Default 1 with --c, else 0"},
            {"activation", "Default none"},
-           {"out_dtype", "Default a's"}}};
+           {"out_dtype", "Default a's, if that is float16, bfloat16 or float32"}}};
 }
 
 OpGuide SampleGuide() {
@@ -123,7 +123,9 @@ OpGuide SampleGuide() {
            {"top_token_logprobs", "[B, N]"},
            {"draft_tokens", "[B, n]: verify these; logits are then [B, n + 1, V]"},
            {"draft_probs", "[B, n, V]: what the drafts were drawn from; default certain"},
-           {"num_accepted", "[B]"}}};
+           {"num_accepted", "[B]"},
+           {"seeds", "uint64 [B], in place of --seed"},
+           {"offsets", "uint64 [B], in place of --offset"}}};
 }
 
 OpGuide KindGuide(const v1::Op& op) {
@@ -136,12 +138,9 @@ OpGuide KindGuide(const v1::Op& op) {
       return GemmGuide();
     case v1::Op::kSample:
       return SampleGuide();
-    case v1::Op::kAppendKv:
-    case v1::Op::kMergeAttention:
-    case v1::Op::KIND_NOT_SET:
-      break;
+    default:
+      return StepOpGuide(op);
   }
-  std::abort();
 }
 
 }  // namespace
@@ -150,7 +149,7 @@ OpGuide GuideFor(const v1::Op& op) {
   OpGuide guide = KindGuide(op);
   guide.flag_help.insert(
       {{"backend", "Run on this backend or fail"},
-       {"device", "Such as cuda:0; default the server's first"},
+       {"device", "Such as cuda:0; by default the server picks"},
        {"warm_up", "Wait for a backend's plan rather than use the next backend"}});
   return guide;
 }
@@ -158,6 +157,7 @@ OpGuide GuideFor(const v1::Op& op) {
 void UseDefaultInputs(OpArguments& arguments) {
   if (!arguments.inputs.empty()) return;
   OpGuide guide = GuideFor(arguments.options);
+  std::erase_if(guide.default_inputs, [](const auto& input) { return input.second.empty(); });
   arguments.inputs.merge(guide.default_inputs);
   arguments.inputs.merge(guide.default_offsets);
 }

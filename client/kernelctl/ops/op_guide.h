@@ -13,13 +13,16 @@ namespace kernelserve::ctl {
 struct OpGuide {
   std::string summary;
   std::string example;                                 // Flags, for --help.
-  std::map<std::string, std::string> default_inputs;   // Just the required ones, for `load`.
+  std::map<std::string, std::string> default_inputs;   // The required ones; empty for none.
   std::map<std::string, std::string> flag_help;        // A flag works without an entry.
   std::map<std::string, std::string> default_offsets;  // What packed default_inputs also need.
 };
 
 // `op` must be one of OpNames().
 OpGuide GuideFor(const v1::Op& op);
+
+// For the ops other than attention, GEMM and sampling.
+OpGuide StepOpGuide(const v1::Op& op);
 
 // Gives the op its default inputs, unless it has any input.
 void UseDefaultInputs(OpArguments& arguments);

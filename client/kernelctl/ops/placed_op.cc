@@ -46,7 +46,7 @@ absl::Status CheckInlineSize(const HostOp& op, const v1::Limits& limits,
 
 int64_t WorkspaceBytes(const HostOp& op, int callers) {
   constexpr int64_t kSlack = client::SharedBuffer::kAlignment;
-  int64_t bytes = 0;
+  int64_t bytes = op.packing() != nullptr ? WorkspaceBytes(*op.packing(), 0) : 0;
   for (const Operand& operand : Operands(op.op())) {
     bytes += (operand.tensor->bytes() + kSlack) * (operand.role == Role::kOutput ? callers : 1);
   }
@@ -84,15 +84,33 @@ absl::StatusOr<PlacedOp> PlacedOp::Create(const client::Client& client, HostOp& 
 absl::Status PlacedOp::PlaceInputs(const client::Client& client) {
   for (const auto& [name, role, tensor, is_index] : Operands(op_->op())) {
     if (role != Role::kInput) continue;
-    const client::ConstBytes values(static_cast<const std::byte*>(tensor->data), tensor->bytes());
     v1::Tensor& field = MutableTensor(request_, name);
-    KS_ASSIGN_OR_RETURN(field, workspace_.Input(ToWire(tensor->dtype), tensor->shape, values));
-    if (!resident_) continue;
-    KS_ASSIGN_OR_RETURN(client::ResidentTensor uploaded,
-                        client.Upload(field, RequestedDevice(request_)));
-    field = resident_inputs_.emplace_back(std::move(uploaded)).tensor();
+    const bool packed = field.dtype() == v1::DTYPE_PACKED;
+    if (!packed) {
+      KS_ASSIGN_OR_RETURN(field, Put(*tensor));
+      if (!resident_) continue;
+    }
+    KS_ASSIGN_OR_RETURN(client::ResidentTensor resident,
+                        packed ? PackWeight(client) : client.Upload(field, device_));
+    device_ = resident.device();
+    field = resident_inputs_.emplace_back(std::move(resident)).tensor();
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Tensor> PlacedOp::Put(const Tensor& tensor) {
+  const client::ConstBytes values(static_cast<const std::byte*>(tensor.data), tensor.bytes());
+  return workspace_.Input(ToWire(tensor.dtype), tensor.shape, values);
+}
+
+absl::StatusOr<client::ResidentTensor> PlacedOp::PackWeight(const client::Client& client) {
+  v1::Op packing = op_->packing()->message();
+  for (const auto& [name, role, tensor, is_index] : Operands(op_->packing()->op())) {
+    if (role != Role::kInput) continue;
+    KS_ASSIGN_OR_RETURN(MutableTensor(packing, name), Put(*tensor));
+  }
+  packing.mutable_pack_weight()->set_device(device_);
+  return client.PackWeight(std::move(*packing.mutable_pack_weight()));
 }
 
 absl::Status PlacedOp::AddCaller(const client::Client& client) {
@@ -102,8 +120,7 @@ absl::Status PlacedOp::AddCaller(const client::Client& client) {
     Output& output = outputs.emplace_back();
     KS_ASSIGN_OR_RETURN(output.shared, workspace_.Output(dtype, spec.shape));
     if (!resident_) continue;
-    KS_ASSIGN_OR_RETURN(output.resident,
-                        client.CreateTensor(dtype, spec.shape, RequestedDevice(request_)));
+    KS_ASSIGN_OR_RETURN(output.resident, client.CreateTensor(dtype, spec.shape, device_));
   }
   return absl::OkStatus();
 }

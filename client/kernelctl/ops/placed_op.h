@@ -47,9 +47,15 @@ class PlacedOp {
   };
 
   PlacedOp(const HostOp& op, client::Workspace workspace, bool resident)
-      : op_(&op), workspace_(std::move(workspace)), resident_(resident), request_(op.message()) {}
+      : op_(&op),
+        workspace_(std::move(workspace)),
+        resident_(resident),
+        request_(op.message()),
+        device_(RequestedDevice(request_)) {}
 
   absl::Status PlaceInputs(const client::Client& client);
+  absl::StatusOr<v1::Tensor> Put(const Tensor& tensor);
+  absl::StatusOr<client::ResidentTensor> PackWeight(const client::Client& client);
   absl::Status AddCaller(const client::Client& client);
   absl::StatusOr<HostTensor> FetchOutput(const OutputSpec& spec, const Output& output,
                                          const v1::Result& result) const;
@@ -57,7 +63,8 @@ class PlacedOp {
   const HostOp* op_;
   client::Workspace workspace_;
   bool resident_;
-  v1::Op request_;  // With inputs only.
+  v1::Op request_;      // With inputs only.
+  std::string device_;  // Where resident tensors go; the first of them settles it.
   std::vector<client::ResidentTensor> resident_inputs_;
   std::vector<std::vector<Output>> outputs_;  // By caller, then as in HostOp::outputs().
 };
