@@ -1,6 +1,7 @@
 """Starts servers, and holds the checks that many tests make."""
 
 import contextlib
+import importlib
 import os
 import re
 import select
@@ -71,6 +72,14 @@ def skip_outside_ci(why):
     if os.environ.get("CI") == "true":
         pytest.fail(f"{why}, and CI skips nothing")
     pytest.skip(why)
+
+
+def oracle(module):
+    """Imports a public library that we are checked against."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        skip_outside_ci(f"{module} is not installed")
 
 
 def integers(*shape, dtype=np.float32, seed=0):
