@@ -5,6 +5,7 @@ from ._client import Client
 from ._connect import connect
 from ._errors import Error
 from ._op import Op
+from ._packed import PackedWeight
 from ._resident import ResidentTensor
 from ._results import Explanation, Fallback, Result, Timing
 
@@ -14,6 +15,7 @@ __all__ = [
     "Explanation",
     "Fallback",
     "Op",
+    "PackedWeight",
     "ResidentTensor",
     "Result",
     "Timing",

@@ -18,16 +18,30 @@ Shape: TypeAlias = tuple[int, ...]
 # Where results go: None for NumPy, or a torch.device.
 Kind: TypeAlias = Any
 
-# NumPy, ml_dtypes, PyTorch and the protocol all spell these names alike.
+# No library has these two. Users see bits as bool, and a packed weight only as its handle.
+BIT: DType = np.dtype([("bit", "?")])
+PACKED: DType = np.dtype([("packed", "u1")])
+
+# NumPy, ml_dtypes, PyTorch and the protocol all spell the others alike. ml_dtypes 0.4 lacks float4.
+_NUMBERS = {name: number for number, name in _wire.enum_names("Dtype").items()}
 _BY_NAME: dict[str, DType] = {
-    name: np.dtype(getattr(ml_dtypes, name, name)) for name in _wire.enum_names("Dtype").values()
-}
-WIRE_DTYPES = {_BY_NAME[name]: number for number, name in _wire.enum_names("Dtype").items()}
+    name: np.dtype(getattr(ml_dtypes, name, name))
+    for name in _NUMBERS
+    if hasattr(ml_dtypes, name) or name in np.sctypeDict
+} | {"bit": BIT}
+WIRE_DTYPES = {dtype: _NUMBERS[name] for name, dtype in (_BY_NAME | {"packed": PACKED}).items()}
 DTYPES = {number: dtype for dtype, number in WIRE_DTYPES.items()}
 _SUPPORTED = "one of " + ", ".join(_BY_NAME)
 
 FLOAT32, FLOAT16, BFLOAT16 = (_BY_NAME[name] for name in ("float32", "float16", "bfloat16"))
-INT32 = _BY_NAME["int32"]
+INT32, UINT64 = _BY_NAME["int32"], _BY_NAME["uint64"]
+
+# The types whose elements share bytes on the server, and how many go in one.
+PER_BYTE = {
+    _BY_NAME[name]: count
+    for name, count in {"int4": 2, "float4_e2m1fn": 2, "bit": 8}.items()
+    if name in _BY_NAME
+}
 
 # PyTorch and NumPy exchange the types that NumPy lacks as integers of the same size.
 _CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
@@ -47,6 +61,8 @@ def kind_of_dtype(dtype: object) -> Kind:
 
 
 def as_dtype(name: str, value: Any) -> DType:
+    if isinstance(value, str) and value == "bit":
+        return BIT
     spelling = str(value).removeprefix("torch.") if is_torch(value, "dtype") else value
     try:
         dtype: DType = np.dtype(spelling)
@@ -79,8 +95,16 @@ def as_array(name: str, value: object) -> Array:
 
 
 def as_int32(name: str, value: object) -> Array:
+    return _as_integers(name, value, INT32)
+
+
+def as_uint64(name: str, value: object) -> Array:
+    return _as_integers(name, value, UINT64)
+
+
+def _as_integers(name: str, value: object, dtype: DType) -> Array:
     array = view(name, value)
-    if array.dtype == INT32:
+    if array.dtype == dtype:
         return array
     if isinstance(value, int | list | tuple) and array.dtype.kind not in "iu":
         array = np.array(value, object)  # NumPy makes floats of integers past 64 bits.
@@ -89,11 +113,24 @@ def as_int32(name: str, value: object) -> Array:
         integers = array.dtype.kind in "iu"
     if not integers:
         raise refusal(name, value, "integers")
-    outside = np.argwhere((array < -(2**31)) | (array >= 2**31))
+    limits = np.iinfo(dtype)
+    outside = np.argwhere((array < limits.min) | (array > limits.max))
     if len(outside):
         index = outside[0].tolist()
-        raise invalid(f"{name}{index or ''} is {array[tuple(index)]}, which overflows int32")
-    return array.astype(INT32)
+        raise invalid(f"{name}{index or ''} is {array[tuple(index)]}, which overflows {dtype}")
+    return array.astype(dtype)
+
+
+def as_words(name: str, value: object) -> Array:
+    """A checkpoint's packed fields, whose words some libraries call unsigned."""
+    array = view(name, value)
+    return array.view(INT32) if array.dtype == np.uint32 else as_array(name, array)
+
+
+def as_factor(name: str, value: object) -> Array:
+    """One side of a product, where True stands for +1 and False for -1."""
+    array = as_array(name, value)
+    return array.view(BIT) if array.dtype == np.bool_ else array
 
 
 def as_float32(name: str, value: object) -> Array:
@@ -118,7 +155,9 @@ def as_token_mask(name: str, value: object) -> Array:
 
 def to_kind(array: Array, kind: Kind) -> Any:
     """Shares the array's memory, unless `kind` is another device."""
-    if kind is None:
+    if array.dtype == BIT:
+        array = array.view(np.bool_)
+    if kind is None or array.dtype in PER_BYTE:  # PyTorch cannot hold 4-bit elements singly.
         return array
     torch = sys.modules["torch"]
     carrier = array.view(_CARRIERS.get(array.dtype.name, array.dtype))

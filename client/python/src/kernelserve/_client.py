@@ -6,27 +6,20 @@ from typing import Literal, Self, Unpack
 
 import numpy as np
 
-from . import _arrays, _execute, _resident, _scalars
+from . import _arrays, _execute, _packing, _resident, _scalars
 from . import ops as _ops
 from ._errors import Error
 from ._memory import Memory
+from ._methods import OpMethods
 from ._op import Op
-from ._options import (
-    AppendOptions,
-    AttentionOptions,
-    BackwardOptions,
-    DTypeLike,
-    GemmOptions,
-    MergeOptions,
-    SampleOptions,
-    Tensor,
-)
+from ._options import DTypeLike, PackOptions, Tensor
+from ._packed import PackedWeight
 from ._resident import ResidentTensor
 from ._results import Explanation, Result
 from .admin import Admin
 
 
-class Client:
+class Client(OpMethods):
     """A connection to one server, from `connect`. Any number of threads may share it.
 
     A refusal raises `Error`. Every `timeout` is in seconds.
@@ -52,71 +45,20 @@ class Client:
         """How arrays travel: what "auto" has settled on."""
         return "shm" if self._memory.shares else "inline"
 
-    def attention(
+    def pack_weight(
         self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
+        format: str,
+        shape: Sequence[int],
         *,
         timeout: float | None = None,
-        **options: Unpack[AttentionOptions],
-    ) -> Result:
-        """Gives `.out`; `.lse` with return_lse; `.row_max` and `.row_sum` with return_stats."""
-        return self._run(_ops.attention(q, k, v, **options), timeout)
+        **tensors: Unpack[PackOptions],
+    ) -> PackedWeight:
+        """Makes a resident weight W of `shape` (n, k) from a checkpoint's tensors, by their names.
 
-    def attention_backward(
-        self,
-        dout: Tensor,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor,
-        lse: Tensor,
-        *,
-        timeout: float | None = None,
-        **options: Unpack[BackwardOptions],
-    ) -> Result:
-        """Takes the forward pass's options. Gives `.dq`, `.dk`, `.dv`, and `.dsinks` with sinks."""
-        return self._run(_ops.attention_backward(dout, q, k, v, out, lse, **options), timeout)
-
-    def append_kv(
-        self,
-        k_cache: Tensor,
-        v_cache: Tensor,
-        k: Tensor,
-        v: Tensor,
-        *,
-        timeout: float | None = None,
-        **options: Unpack[AppendOptions],
-    ) -> Result:
-        """Writes k and v after the `seqused_kv` tokens that resident caches hold already."""
-        return self._run(_ops.append_kv(k_cache, v_cache, k, v, **options), timeout)
-
-    def merge_attention(
-        self,
-        outs: Sequence[Tensor],
-        lses: Sequence[Tensor],
-        *,
-        timeout: float | None = None,
-        **options: Unpack[MergeOptions],
-    ) -> Result:
-        """Joins results over disjoint keys. Gives `.out` and `.lse`."""
-        return self._run(_ops.merge_attention(outs, lses, **options), timeout)
-
-    def gemm(
-        self, a: Tensor, b: Tensor, *, timeout: float | None = None, **options: Unpack[GemmOptions]
-    ) -> Result:
-        """Gives `.out`, which is activation(alpha * (a @ b) + beta * c + bias)."""
-        return self._run(_ops.gemm(a, b, **options), timeout)
-
-    def sample(
-        self, logits: Tensor, *, timeout: float | None = None, **options: Unpack[SampleOptions]
-    ) -> Result:
-        """Gives `.tokens` and `.logprobs`. An option is one value, or one for each row.
-
-        `top_logprobs` adds `.top_tokens` and `.top_logprobs`. `draft_tokens` adds `.num_accepted`.
+        `gemm(x, w, trans_b=True)` is then x @ W.T.
         """
-        return self._run(_ops.sample(logits, **options), timeout)
+        options = _ops._known("pack_weight", tensors, PackOptions)
+        return _packing.pack(self._memory, format, shape, options, self._deadline(timeout))
 
     def execute(self, ops: Iterable[Op], *, timeout: float | None = None) -> list[Result | Error]:
         """Runs ops in order, in one call. A bad op gets an `Error` in its place, and fails alone.

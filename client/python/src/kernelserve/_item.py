@@ -1,6 +1,6 @@
 """One op of a call: from the user's arguments to its message, and from its reply to a Result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import grpc
@@ -12,24 +12,33 @@ from ._errors import Error, invalid
 from ._fields import set_option
 from ._op import Op
 from ._outputs import output_specs
+from ._packed import PackedWeight
 from ._resident import ResidentTensor
 from ._results import Result, result_of
 from ._scalars import refusal
 from ._transfer import Transfer
+from ._view import Strided
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 # Small tensors, which are converted to a dtype that the server takes.
 _INDICES = (
     *("cu_seqlens_q", "cu_seqlens_kv", "seqused_q", "seqused_kv", "prefix_lens", "block_table"),
-    *("history", "history_lens", "draft_tokens"),
+    *("history", "history_lens", "draft_tokens", "ids", "indices", "positions"),
+    *("offsets", "order", "g_idx"),
 )
-_FACTORS = ("q_scale", "k_scale", "v_scale", "alibi_slopes", "sinks")
+_FACTORS = ("q_scale", "k_scale", "v_scale", "alibi_slopes", "sinks", "a_scale", "b_scale", "scale")
 _CONVERTERS = {
     **dict.fromkeys(_INDICES, _arrays.as_int32),
     **dict.fromkeys(_FACTORS, _arrays.as_float32),
-    "logit_bias": _arrays.as_floats,
+    **dict.fromkeys(("logit_bias", "weight_scale", "weight_scale_inv"), _arrays.as_floats),
+    **dict.fromkeys(("qweight", "qzeros", "weight_packed"), _arrays.as_words),
     "token_mask": _arrays.as_token_mask,
+    "seeds": _arrays.as_uint64,
+}
+_CONVERTERS_OF_ONE_OP = {
+    ("sample", "offsets"): _arrays.as_uint64,
+    **dict.fromkeys((("gemm", "a"), ("gemm", "b"), ("dequantize", "x")), _arrays.as_factor),
 }
 
 _CACHES = ("k_cache", "v_cache")
@@ -42,17 +51,22 @@ def _broadcast_axes(field: str, rank: int) -> int:
     return rank - 2 if field in ("a", "b") else 0
 
 
-def _result_kind(op: Op) -> Kind:
+def convert(op: str, name: str, value: object) -> Array:
+    converter = _CONVERTERS_OF_ONE_OP.get((op, name)) or _CONVERTERS.get(name, _arrays.as_array)
+    return converter(name, value)
+
+
+def result_kind(operands: Iterable[Any]) -> Kind:
     """That of the first operand that is an array, or else what the first was uploaded from."""
-    operands = [
+    parts = [
         part
-        for operand in op._operands.values()
+        for operand in operands
         for part in (operand if isinstance(operand, list | tuple) else [operand])
     ]
-    for operand in operands:
-        if not isinstance(operand, ResidentTensor):
-            return _arrays.kind_of(operand)
-    return operands[0]._kind
+    for part in parts:
+        if isinstance(part, np.ndarray) or _arrays.is_torch(part):
+            return _arrays.kind_of(part)
+    return next((p._kind for p in parts if isinstance(p, ResidentTensor | PackedWeight)), None)
 
 
 class Item:
@@ -109,7 +123,7 @@ class Item:
             destination = self._op._written.get(name)
             if destination is None:
                 values = self._transfer.read(tensor).copy()
-                destination = _arrays.to_kind(values, _result_kind(self._op))
+                destination = _arrays.to_kind(values, result_kind(self._op._operands.values()))
             elif name in self.copied_back:
                 values = self._transfer.read(tensor)
                 if _arrays.is_torch(destination) and destination.device.type != "cpu":
@@ -164,8 +178,11 @@ class Item:
                 set_option(self._message, name, value)
 
     def _set_input(self, name: str, tensor: _wire.Message, value: object) -> None:
-        if isinstance(value, ResidentTensor):
+        if isinstance(value, ResidentTensor | PackedWeight):
             self._transfer.in_place(name, tensor, value._view)
+            return
+        if isinstance(value, Strided):
+            self._transfer.intermediate(name, tensor, value)
             return
         if self._unwritten:
             given = _arrays.view(name, value)
@@ -174,10 +191,10 @@ class Item:
                     f"{name} is an output of an earlier op, and an ordinary array is written only "
                     "after the call; make it resident"
                 )
-        array = _CONVERTERS.get(name, _arrays.as_array)(name, value)
+        array = convert(self._op._name, name, value)
         if self._transfer.in_place(name, tensor, array):
             return
-        if name in _CONVERTERS:
+        if name in _CONVERTERS or array.dtype in _arrays.PER_BYTE:
             self._check_is_final(name, value)
         self._inputs.append((tensor, array, _broadcast_axes(name, array.ndim)))
 
@@ -205,6 +222,7 @@ class Item:
             if name not in reply.outputs:
                 return invalid(f"{label} is set, but with these options there is no such output")
             dtype, shape = _arrays.DTYPES[reply.outputs[name].dtype], reply.outputs[name].shape
+            dtype = np.dtype(np.bool_) if dtype == _arrays.BIT else dtype
             if (array.dtype, array.shape) != (dtype, tuple(shape)):
                 return invalid(
                     f"{label} is {array.dtype} {list(array.shape)} but the output is "

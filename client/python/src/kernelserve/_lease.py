@@ -14,7 +14,11 @@ from . import _wire
 from ._connection import HOUSEKEEPING_SECONDS, Connection, Deadline
 from ._errors import Error
 
-_RELEASE_FIELDS = {"ReleaseBuffer": "buffer_id", "ReleaseTensor": "resident_id"}
+_RELEASE_FIELDS = {
+    "ReleaseBuffer": "buffer_id",
+    "ReleaseTensor": "resident_id",
+    "ReleaseProgram": "program_id",
+}
 
 
 class Lease:

@@ -11,6 +11,7 @@ DTypeLike: TypeAlias = Any
 
 Layout: TypeAlias = Literal["bshd", "bhsd", "thd"]
 PageLayout: TypeAlias = Literal["nhd", "hnd", "nz"]
+Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"]
 
 
 class Routing(TypedDict, total=False):
@@ -89,7 +90,9 @@ class GemmOptions(Routing, total=False):
     beta: float | None
     c: Tensor
     bias: Tensor
-    activation: Literal["relu", "silu", "gelu", "gelu_tanh"] | None
+    activation: Activation | None
+    a_scale: Tensor
+    b_scale: Tensor
     out_dtype: DTypeLike
     out: Tensor
 
@@ -111,4 +114,95 @@ class SampleOptions(Routing, total=False):
     top_logprobs: int | None
     draft_tokens: Tensor
     draft_probs: Tensor
+    seeds: Tensor
+    offsets: Tensor
     out: Tensor
+
+
+class OutOptions(Routing, total=False):
+    out: Tensor
+
+
+class OutDtypeOptions(OutOptions, total=False):
+    out_dtype: DTypeLike
+
+
+class PackOptions(Routing, total=False):
+    qweight: Tensor
+    qzeros: Tensor
+    scales: Tensor
+    g_idx: Tensor
+    bits: int | None
+    checkpoint_format: Literal["gptq", "gptq_v2"] | None
+    group_order: Literal["rising", "shuffled", "any"] | None
+    group_size: int | None
+    weight: Tensor
+    absmax: Tensor
+    quant_map: Tensor
+    blocksize: int | None
+    nested_absmax: Tensor
+    nested_quant_map: Tensor
+    nested_offset: float | None
+    nested_blocksize: int | None
+    blocks: Tensor
+    data: Tensor
+    weight_scale: Tensor
+    weight_scale_inv: Tensor
+    weight_packed: Tensor
+    compressed: Tensor
+    bitmask: Tensor
+
+
+class RouteOptions(Routing, total=False):
+    renormalize: bool | None
+    experts: Tensor
+    weights: Tensor
+    mask: Tensor
+    counts: Tensor
+    offsets: Tensor
+    order: Tensor
+
+
+class GroupedGemmOptions(OutDtypeOptions, total=False):
+    trans_b: bool
+    order: Tensor
+    gather: bool
+    weights: Tensor
+    bias: Tensor
+    a_scale: Tensor
+    b_scale: Tensor
+    activation: Activation | None
+
+
+class QuantizeOptions(OutOptions, total=False):
+    scale: Tensor
+    granularity: Literal["tensor", "row", "block", "tile"] | None
+    out_scale: Tensor
+
+
+class GatherOptions(OutOptions, total=False):
+    axis: int
+
+
+class NormOptions(OutDtypeOptions, total=False):
+    residual: Tensor
+    eps: float | None
+    residual_out: Tensor
+
+
+class RopeOptions(AppendOptions, total=False):
+    cos: Tensor
+    sin: Tensor
+    theta: float | None
+    rotary_dim: int | None
+    interleaved: bool
+    k: Tensor
+    v: Tensor
+    k_cache: Tensor
+    v_cache: Tensor
+    out: Tensor
+    k_out: Tensor
+
+
+class GateOptions(OutDtypeOptions, total=False):
+    activation: Activation | None

@@ -46,6 +46,15 @@ class Result:
     top_tokens: Tensor = None
     top_logprobs: Tensor = None
     num_accepted: Tensor = None
+    experts: Tensor = None
+    weights: Tensor = None
+    mask: Tensor = None
+    counts: Tensor = None
+    offsets: Tensor = None
+    order: Tensor = None
+    out_scale: Tensor = None
+    residual_out: Tensor = None
+    k_out: Tensor = None
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,26 @@
 """Places the tensors of one call: resident, in shared memory or inline."""
 
-import math
+from collections.abc import Callable
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import grpc
 import numpy as np
 
-from . import _wire
-from ._arrays import DTYPES, WIRE_DTYPES, Array, DType, Shape
+from . import _storage, _wire
+from ._arrays import DTYPES, PER_BYTE, Array, DType, Shape
 from ._buffer import Buffer
 from ._connection import Deadline
-from ._errors import Error
+from ._errors import Error, invalid
 from ._lease import Lease
 from ._memory import Memory
-from ._view import View, dense_strides
+from ._view import Strided, View, dense_strides, describe
 
 _ALIGNMENT = 256  # Enough for any kernel's widest load.
 
 
-def _describe(tensor: _wire.Message, dtype: DType, shape: Shape, strides: Shape = ()) -> None:
-    tensor.dtype = WIRE_DTYPES[dtype]
-    tensor.shape[:] = shape
-    tensor.strides[:] = () if strides == dense_strides(shape) else strides
+# Takes the arguments of Connection.call.
+Caller = Callable[[str, _wire.Message, Deadline, str | None], _wire.Message]
 
 
 def _padded(size: int) -> int:
@@ -32,7 +30,8 @@ def _padded(size: int) -> int:
 class Transfer:
     """Name the tensors, then `call` and `read` inside a `with` block."""
 
-    def __init__(self, memory: Memory, deadline: Deadline) -> None:
+    def __init__(self, memory: Memory, deadline: Deadline, caller: Caller | None = None) -> None:
+        self._caller = caller or memory.connection.call
         self._memory = memory
         self._deadline = deadline
         self._leases: list[Lease] = []
@@ -55,6 +54,10 @@ class Transfer:
             self._memory.give_back(self._buffer)
         self._buffer = None
 
+    def use(self, lease: Lease) -> None:
+        """Has the call name `lease`, even if none of its tensors needs one."""
+        self._leases.append(lease)
+
     def in_place(self, name: str, tensor: _wire.Message, value: Array | View) -> bool:
         """Points `tensor` at `value`, if the server can reach it where it is."""
         size = value.dtype.itemsize
@@ -64,11 +67,12 @@ class Transfer:
                     grpc.StatusCode.NOT_FOUND,
                     f"{name} is another client's tensor, or its lease has ended; upload it again",
                 )
-            _describe(tensor, value.dtype, value.shape, value.strides)
+            value.describe(name, tensor)
             tensor.resident_id = value.allocation.id
-            tensor.offset = value.offset * size
             self._leases.append(value.allocation.lease)
             return True
+        if value.dtype in PER_BYTE:
+            return False
         address = value.ctypes.data
         buffer = self._memory.find(address)
         if buffer is None or value.size == 0 or any(n % size for n in (address, *value.strides)):
@@ -79,14 +83,21 @@ class Transfer:
                 value.shape, value.strides, dense_strides(value.shape), strict=True
             )
         )
-        _describe(tensor, value.dtype, value.shape, strides)
+        describe(tensor, value.dtype, value.shape, strides)
         tensor.buffer_id = buffer.id
         tensor.offset = address - buffer.address
         self._leases.append(buffer.lease)
         return True
 
+    def intermediate(self, name: str, tensor: _wire.Message, value: Strided[Any]) -> None:
+        raise invalid(f"{name} is a value of a program, which only that program's ops can read")
+
     def send(self, tensor: _wire.Message, array: Array, broadcast_axes: int) -> None:
         """Has `call` copy `array`. Its first `broadcast_axes` axes stay broadcast if they are."""
+        if array.dtype in PER_BYTE:
+            describe(tensor, array.dtype, array.shape)
+            self._copy(tensor, _storage.pack(array))
+            return
         repeats = [
             axis < broadcast_axes and array.strides[axis] == 0 and array.shape[axis] > 1
             for axis in range(array.ndim)
@@ -96,20 +107,23 @@ class Transfer:
             0 if repeat else stride
             for repeat, stride in zip(repeats, dense_strides(stored.shape), strict=True)
         )
-        _describe(tensor, array.dtype, array.shape, strides)
-        if array.size > 0:
+        describe(tensor, array.dtype, array.shape, strides)
+        self._copy(tensor, stored)
+
+    def _copy(self, tensor: _wire.Message, stored: Array) -> None:
+        if stored.size > 0:
             key = (stored.ctypes.data, stored.dtype, stored.shape, stored.strides)
             self._inputs.setdefault(key, (stored, []))[1].append(tensor)
 
     def expect(self, message: _wire.Message, field: str, dtype: DType, shape: Shape) -> None:
         """Has `call` make room for an output. Without shared memory, it comes back inline."""
         # The server refuses a larger one, and says why.
-        if 0 < math.prod(shape) * dtype.itemsize <= self._memory.connection.max_tensor_bytes:
+        if 0 < _storage.size_of(dtype, shape) <= self._memory.connection.max_tensor_bytes:
             self._outputs.append((message, field, dtype, shape))
 
     def call(self, rpc: str, request: _wire.Message) -> _wire.Message:
         size = sum(_padded(array.nbytes) for array, _ in self._inputs.values())
-        size += sum(_padded(math.prod(s) * dtype.itemsize) for _, _, dtype, s in self._outputs)
+        size += sum(_padded(_storage.size_of(dtype, s)) for _, _, dtype, s in self._outputs)
         self._buffer = self._memory.borrow(size, self._deadline) if size > 0 else None
         if self._buffer is None:
             self._fill_inline()
@@ -121,7 +135,7 @@ class Transfer:
         """Leaves out the values of the arrays given to `send`."""
         self._in_flight = True
         lease_id = self._leases[-1].id if self._leases else None
-        response = self._memory.connection.call(rpc, request, self._deadline, lease_id)
+        response = self._caller(rpc, request, self._deadline, lease_id)
         self._in_flight = False
         return response
 
@@ -129,8 +143,8 @@ class Transfer:
         """An expected output, valid only inside the `with` block."""
         dtype, shape = DTYPES[tensor.dtype], tuple(tensor.shape)
         if self._buffer is not None and tensor.HasField("buffer_id"):
-            return np.ndarray(shape, dtype, self._buffer, tensor.offset)
-        return np.frombuffer(tensor.data, dtype).reshape(shape)
+            return _storage.unpack(self._buffer, tensor.offset, dtype, shape)
+        return _storage.unpack(tensor.data, 0, dtype, shape)
 
     def lost_lease(self) -> bool:
         """Asks the server whether a lease that the call relied on has ended."""
@@ -154,6 +168,6 @@ class Transfer:
             offset += _padded(array.nbytes)
         for message, field, dtype, shape in self._outputs:
             tensor = getattr(message, field)
-            _describe(tensor, dtype, shape)
+            describe(tensor, dtype, shape)
             tensor.buffer_id, tensor.offset = buffer.id, offset
-            offset += _padded(math.prod(shape) * dtype.itemsize)
+            offset += _padded(_storage.size_of(dtype, shape))

@@ -3,10 +3,14 @@
 import dataclasses
 import operator
 import weakref
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
-from ._arrays import DType, Shape
+from . import _wire
+from ._arrays import PER_BYTE, WIRE_DTYPES, DType, Shape
+from ._errors import invalid
 from ._lease import Lease
+
+Place = TypeVar("Place")
 
 
 class Allocation:
@@ -26,15 +30,22 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(strides)
 
 
-@dataclasses.dataclass(frozen=True)
-class View:
-    allocation: Allocation
+def describe(tensor: _wire.Message, dtype: DType, shape: Shape, strides: Shape = ()) -> None:
+    tensor.dtype = WIRE_DTYPES[dtype]
+    tensor.shape[:] = shape
+    tensor.strides[:] = () if strides == dense_strides(shape) else strides
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Strided(Generic[Place]):
+    allocation: Place
     dtype: DType
     shape: Shape
     strides: Shape  # In elements, as is the offset.
     offset: int = 0
+    row: int | None = None  # Once indexed, the last size of the whole.
 
-    def __getitem__(self, key: object) -> "View":
+    def __getitem__(self, key: object) -> Self:
         shape, strides, offset = [], [], self.offset
         axes = iter(zip(self.shape, self.strides, strict=True))
         for index in _one_for_each_axis(key, len(self.shape)):
@@ -48,7 +59,29 @@ class View:
                 offset += stride * _position(index, size)
         if 0 in shape:  # An empty slice may start outside the allocation.
             offset = 0
-        return View(self.allocation, self.dtype, tuple(shape), tuple(strides), offset)
+        return dataclasses.replace(
+            self, shape=tuple(shape), strides=tuple(strides), offset=offset, row=self._row()
+        )
+
+    def describe(self, name: str, tensor: _wire.Message) -> None:
+        """Sets all but the place."""
+        strides, offset = self.strides, self.offset * self.dtype.itemsize
+        if (count := PER_BYTE.get(self.dtype)) and self.row and 0 not in self.shape:
+            *outer, last = strides or (1,)
+            if self.shape[-1:] != (self.row,) or last != 1 or offset % self.row:
+                raise invalid(f"{name} is a part of rows whose elements share bytes; take all")
+            row_bytes = -(-self.row // count)
+            strides = (*((n // self.row or 1) * row_bytes * count for n in outer), 1)
+            offset = offset // self.row * row_bytes
+        describe(tensor, self.dtype, self.shape, strides)
+        tensor.offset = offset
+
+    def _row(self) -> int | None:
+        return self.row or (self.shape[-1] if self.shape else None)
+
+
+class View(Strided[Allocation]):
+    """Of a resident tensor."""
 
 
 def _one_for_each_axis(key: object, rank: int) -> list[Any]:

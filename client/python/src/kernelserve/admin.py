@@ -20,7 +20,7 @@ class _Keyed:
 class Backend(_Keyed):
     enabled: bool
     breaker_state: str  # "closed", "half_open" or "open"
-    fault: str  # "none", "fail", "crash" or "hang"
+    fault: str  # "none", "fail", "crash", "hang" or "wrong"
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Admin:
     def inject_fault(
         self,
         backend: str,
-        fault: Literal["none", "fail", "crash", "hang"],
+        fault: Literal["none", "fail", "crash", "hang", "wrong"],
         *,
         count: int | None = None,
         **scope: Unpack[_Scope],

@@ -1,0 +1,27 @@
+"""A quantised weight that stays on the server's device."""
+
+from ._arrays import Kind, Shape
+from ._view import View
+
+
+class PackedWeight:
+    """From `Client.pack_weight`. It is the `b` of a product with `trans_b=True`.
+
+    The memory is freed when this is dropped, on `release`, or when the client closes.
+    """
+
+    def __init__(self, view: View, kind: Kind, format: str, nbytes: int) -> None:
+        self._view = view
+        self._kind = kind
+        self.format = format
+        self.nbytes = nbytes  # On the device.
+        self.shape: Shape = view.shape
+        self.device = view.allocation.device
+
+    def __repr__(self) -> str:
+        return f"PackedWeight({self.format!r}, shape={self.shape}, device={self.device!r})"
+
+    def release(self) -> None:
+        """Frees the memory now."""
+        self._view.allocation.release()
+        self._view.allocation.lease.flush()

@@ -1,0 +1,57 @@
+"""The call that turns a checkpoint's tensors into a packed weight."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _resident, _wire
+from ._connection import Deadline
+from ._item import Item, convert, result_kind
+from ._lease import Lease
+from ._memory import Memory
+from ._op import Op
+from ._packed import PackedWeight
+from ._scalars import as_shape
+from ._transfer import Transfer
+from ._view import Allocation, View, dense_strides
+
+
+def pack(
+    memory: Memory, format: str, shape: object, options: Mapping[str, Any], deadline: Deadline
+) -> PackedWeight:
+    sizes = as_shape(shape)
+    kind = result_kind(options.values())
+
+    def create(lease: Lease) -> PackedWeight:
+        lease.flush()
+        given = {"format": format, "shape": sizes, **_within_a_message(memory, options, deadline)}
+        request = _wire.new("PackWeightRequest")
+        with Transfer(memory, deadline) as transfer:
+            transfer.use(lease)
+            item = Item(Op("pack_weight", {}, given, {}), request.weight, transfer)
+            if item.error is not None:
+                raise item.error
+            made = transfer.call("Memory/PackWeight", request)
+        allocation = Allocation(lease, made.tensor.resident_id, made.device)
+        view = View(allocation, _arrays.PACKED, sizes, dense_strides(sizes))
+        return PackedWeight(view, kind, format, made.size_bytes)
+
+    return memory.under_lease(create, deadline)
+
+
+def _within_a_message(
+    memory: Memory, options: Mapping[str, Any], deadline: Deadline
+) -> dict[str, Any]:
+    """Without shared memory, large arrays are uploaded first, which goes in pieces."""
+    smaller = dict(options)
+    most = memory.connection.max_message_bytes // 8  # No format has as many tensors.
+    for name, value in options.items():
+        is_array = isinstance(value, np.ndarray) or _arrays.is_torch(value)
+        if not memory.shares and is_array and value.nbytes > most:
+            array = convert("pack_weight", name, value)
+            smaller[name] = _resident.create(
+                memory, array.dtype, array.shape, None, options.get("device"), deadline
+            )
+            _resident.write(smaller[name], array, deadline)
+    return smaller
