@@ -3,7 +3,7 @@ import contextlib
 import kernelserve
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "weights")
 
 from proxy import Proxy  # noqa: E402
 from support import running_server  # noqa: E402

@@ -1,0 +1,206 @@
+"""Weights of seeded bytes, against the formulas of docs/gemm.md, ml_dtypes and gguf."""
+
+import importlib
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assert_same, integers, refused
+from weights import Case, WeightChecks, from_oracle
+
+BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+
+
+def codes(limit, *shape):
+    return np.random.default_rng([limit, *shape]).integers(0, limit, shape)
+
+
+def scales(*shape, dtype=np.float16):
+    return np.asarray(np.random.default_rng(shape).uniform(0.002, 0.03, shape)).astype(dtype)
+
+
+def fields(values, bits, dtype=np.int32):
+    """Each row as one stream of bits, lowest first, padded to whole words."""
+    stream = (values[..., None] >> np.arange(bits) & 1).reshape(len(values), -1)
+    stream = np.pad(stream, [(0, 0), (0, -stream.shape[1] % (8 * np.dtype(dtype).itemsize))])
+    return np.ascontiguousarray(np.packbits(stream, axis=1, bitorder="little")).view(dtype)
+
+
+def gptq(bits=4, version="gptq", group=128, order=None, n=160, k=512, dtype=np.float16):
+    groups = 1 if group == -1 else -(-k // group)
+    q, stored, scale = (
+        codes(2**bits, n, k),
+        codes(2**bits, groups, n),
+        scales(groups, n, dtype=dtype),
+    )
+    index = np.arange(k) // (k if group == -1 else group)
+    tensors = {"qweight": fields(q, bits).T, "qzeros": fields(stored, bits), "scales": scale}
+    if order:
+        index = np.random.default_rng(0).permutation(index) if order == "act" else codes(groups, k)
+        tensors["g_idx"] = index.astype(np.int32)
+    zero = (stored + (version == "gptq")) % 2**bits
+    options = {"bits": bits, "group_size": group, "checkpoint_format": version}
+    return Case("gptq", tensors | options, scale.astype(float)[index].T * (q - zero[index].T))
+
+
+def awq(group=128, n=136, k=384):
+    def interleaved(values):
+        return fields(values.reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].reshape(-1, n), 4)
+
+    q, zero, scale = codes(16, k, n), codes(16, k // group, n), scales(k // group, n)
+    tensors = {"qweight": interleaved(q), "qzeros": interleaved(zero), "scales": scale}
+    return Case(
+        "awq", tensors, (scale.astype(float).repeat(group, 0) * (q - zero.repeat(group, 0))).T
+    )
+
+
+def nf4(n, k, nested=False):
+    q, blocks = codes(16, n * k + n * k % 2), -(-n * k // 64)
+    table = np.tanh(np.linspace(-2, 2, 16, dtype=np.float32))
+    absmax = scales(blocks, dtype=np.float32)
+    tensors = {"weight": (q[::2] << 4 | q[1::2]).astype(np.uint8), "quant_map": table}
+    tensors["absmax"] = absmax
+    if nested:
+        outer, inner = scales(-(-blocks // 256), dtype=np.float32), codes(256, blocks)
+        steps = np.linspace(-1, 1, 256, dtype=np.float32)
+        tensors |= {"absmax": inner.astype(np.uint8), "nested_absmax": outer}
+        tensors |= {"nested_quant_map": steps, "nested_offset": 0.0625}
+        absmax = steps[inner].astype(float) * outer.repeat(256)[:blocks] + 0.0625
+    matrix = table[q[: n * k]].astype(float) * absmax.repeat(64)[: n * k]
+    return Case("nf4", tensors, matrix.reshape(n, k))
+
+
+def mxfp4(n=130, k=352):
+    q, exponents = codes(16, n, k).astype(np.uint8), (codes(12, n, k // 32) + 115).astype(np.uint8)
+    values = q.view(ml_dtypes.float4_e2m1fn).astype(float)
+    scale = exponents.view(ml_dtypes.float8_e8m0fnu).astype(float).repeat(32, 1)
+    blocks = fields(q, 4, np.uint8).reshape(n, -1, 16)
+    return Case("mxfp4", {"blocks": blocks, "scales": exponents}, values * scale)
+
+
+def stored_values(dtype, *shape):
+    if dtype == np.int8:
+        return (codes(256, *shape) - 128).astype(dtype)
+    values = codes(256, *shape).astype(np.uint8).view(dtype)
+    return np.where(np.abs(values.astype(np.float32)) <= 448, values, dtype(0))
+
+
+def eight_bits(dtype, scale_shape, n=131, k=272):
+    weight = stored_values(dtype, n, k)
+    if scale_shape == "blocks":
+        scale = scales(-(-n // 128), -(-k // 128), dtype=np.float32)
+        name, spread = "weight_scale_inv", scale.repeat(128, 0).repeat(128, 1)[:n, :k]
+    else:
+        scale = scales(*scale_shape, dtype=np.float32)
+        name, spread = "weight_scale", scale.reshape(-1, 1)
+    tensors = {"weight": weight, name: scale}
+    return Case("int8" if dtype == np.int8 else "fp8", tensors, weight.astype(float) * spread)
+
+
+def int4(n, k, group):
+    q, scale = codes(16, n, k), scales(n, -(-k // group), dtype=BF16)
+    tensors = {"weight_packed": fields(q, 4), "weight_scale": scale, "group_size": group}
+    return Case("int4", tensors, (q - 8) * scale.astype(float).repeat(group, 1)[:, :k])
+
+
+def binary(n, k, scaled):
+    bits = codes(2, n, -(-k // 8) * 8)  # Padding bits are set at random, and must not count.
+    tensors = {"weight": fields(bits, 1, np.uint8)}
+    if scaled:
+        tensors["weight_scale"] = scales(n, 1)
+    return Case("binary", tensors, (2.0 * bits[:, :k] - 1) * tensors.get("weight_scale", 1))
+
+
+def sparse(dtype, n=67, k=260):
+    kept = (np.random.default_rng(0).random((n, k // 4, 4)).argsort() < 2).reshape(n, k)
+    narrow = np.dtype(dtype).itemsize == 1
+    values = stored_values(dtype, n, k // 2) if narrow else integers(n, k // 2, dtype=dtype)
+    tensors = {"compressed": values, "bitmask": fields(kept, 1, np.uint8)}
+    if narrow:
+        tensors["weight_scale"] = scales(n, 1)
+    matrix = np.zeros((n, k))
+    matrix[kept] = values.astype(float).ravel()
+    return Case("sparse_2_4", tensors, matrix * tensors.get("weight_scale", 1))
+
+
+class TestFormulas(WeightChecks):
+    cases = {  # noqa: RUF012
+        **{f"gptq_{bits}_bits": partial(gptq, bits) for bits in (2, 3, 4, 8)},
+        "gptq_v2": partial(gptq, version="gptq_v2", group=32, dtype=BF16),
+        "gptq_one_group": partial(gptq, group=-1, n=40, k=200, dtype=np.float32),
+        "gptq_partial_group": partial(gptq, n=24, k=328),
+        "gptq_act_order": partial(gptq, order="act"),
+        "gptq_uneven_groups": partial(gptq, order="any"),
+        "awq": awq,
+        "awq_groups_of_48": partial(awq, 48),
+        "nf4": partial(nf4, 70, 256),
+        "nf4_nested": partial(nf4, 70, 320, nested=True),
+        "nf4_blocks_across_rows": partial(nf4, 33, 101),
+        "mxfp4": mxfp4,
+        "int8": partial(eight_bits, np.int8, ()),
+        "int8_rows": partial(eight_bits, np.int8, (131, 1), k=101),
+        "fp8_e4m3": partial(eight_bits, E4M3, (1,)),
+        "fp8_e5m2_rows": partial(eight_bits, E5M2, (131,)),
+        "fp8_blocks": partial(eight_bits, E4M3, "blocks"),
+        "int4": partial(int4, 130, 384, 128),
+        "int4_odd": partial(int4, 9, 77, 32),
+        "binary": partial(binary, 64, 256, False),
+        "binary_odd": partial(binary, 35, 203, True),
+        **{f"sparse_{t.__name__}": partial(sparse, t) for t in (np.float16, BF16, np.int8, E4M3)},
+    }
+
+
+# Where in a block its float16 fields are, which random bytes could make infinite.
+GGUF_HALVES = {
+    **dict.fromkeys(("q4_0", "q5_0", "q8_0"), slice(0, 1)),
+    **dict.fromkeys(("q4_1", "q5_1", "q4_k", "q5_k"), slice(0, 2)),
+    **dict.fromkeys(("q3_k", "q6_k"), slice(-1, None)),
+    "q2_k": slice(-2, None),
+}
+
+
+def gguf_blocks(name, n=37, k=768):
+    gguf = importlib.import_module("gguf")
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = codes(256, n * k // weights, size).astype(np.uint8)
+    halves = blocks.view(np.float16)[:, GGUF_HALVES[name]]
+    halves[...] = scales(*halves.shape) - 0.01
+    data = blocks.reshape(n, -1)
+    return Case(f"gguf_{name}", {"data": data}, gguf.dequantize(data, kind))
+
+
+class TestGguf(WeightChecks):
+    cases = {  # noqa: RUF012
+        name: partial(from_oracle, f"seeded_{name}", partial(gguf_blocks, name))
+        for name in GGUF_HALVES
+    }
+
+
+@pytest.mark.parametrize(("version", "expected"), [("gptq", 64), ("gptq_v2", 128)])
+def test_gptq_versions_differ_by_one_in_the_zero(client, version, expected):
+    weight = client.pack_weight(
+        "gptq",
+        shape=(8, 128),
+        qweight=fields(np.full((8, 128), 9), 4).T,
+        qzeros=fields(np.full((1, 8), 7), 4),
+        scales=np.full((1, 8), 0.5, np.float16),
+        checkpoint_format=version,
+    )
+    out = client.gemm(np.ones((1, 128), np.float16), weight, trans_b=True).out
+    assert_same(out, np.full((1, 8), expected, np.float16))
+
+
+def test_sums_of_activations_do_not_overflow_float16(client):
+    data = np.frombuffer(bytes.fromhex("003c003c" + "01" * 8 + "11" * 4 + "33" * 128), np.uint8)
+    weight = client.pack_weight("gguf_q4_k", shape=(1, 256), data=data)
+    assert client.gemm(np.full((1, 256), 4096, np.float32), weight, trans_b=True).out == 2097152
+
+
+@pytest.mark.parametrize("name", TestFormulas.cases)
+def test_a_tensor_of_the_wrong_size_is_named(client, name):
+    case = TestFormulas.cases[name]()
+    field, tensor = next(iter(case.tensors.items()))
+    with refused("INVALID_ARGUMENT", field):
+        case._replace(tensors=case.tensors | {field: tensor[:-1]}).pack(client)
