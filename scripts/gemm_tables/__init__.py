@@ -1,0 +1,1 @@
+"""The tables that compare_gemm.py prints."""
