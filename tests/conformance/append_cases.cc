@@ -30,7 +30,7 @@ struct Spec {
   int64_t page_size = 0;  // 0 for a dense cache, which the longest sequence just fills.
   PageLayout page_layout = PageLayout::kNhd;
   DType cache_dtype = DType::kNone;  // The tokens' if unset.
-  Scales scales = Scales::kNone;
+  CacheScales scales = CacheScales::kNone;
   float magnitude = 1;
   Storage tokens, k_cache, v_cache, tables;
 };
@@ -120,7 +120,7 @@ Case Casts(DType cache_dtype, const std::vector<double>& values, const std::vect
                      .head_dim = channels,
                      .value_dim = channels,
                      .cache_dtype = cache_dtype,
-                     .scales = Scales::kScalar},
+                     .scales = CacheScales::kScalar},
                     dtype);
   const auto& op = std::get<AppendKv>(test.op);
   for (const Tensor* tokens : {&op.k, &op.v})
@@ -174,10 +174,11 @@ Cases AppendCases(DType dtype) {
   };
   for (const DType cache_dtype : kCacheDTypes) {
     for (const PageLayout layout : kPageLayouts) {
-      specs.push_back({.why = "dense",
-                       .page_layout = layout,
-                       .cache_dtype = cache_dtype,
-                       .scales = layout == PageLayout::kNhd ? Scales::kNone : Scales::kScalar});
+      specs.push_back(
+          {.why = "dense",
+           .page_layout = layout,
+           .cache_dtype = cache_dtype,
+           .scales = layout == PageLayout::kNhd ? CacheScales::kNone : CacheScales::kScalar});
       specs.push_back({.why = "packed, paged and saturating",
                        .added = {18, 0, 2},
                        .packed = true,
@@ -185,7 +186,7 @@ Cases AppendCases(DType dtype) {
                        .page_size = 16,
                        .page_layout = layout,
                        .cache_dtype = cache_dtype,
-                       .scales = Scales::kPerHead,
+                       .scales = CacheScales::kPerHead,
                        .magnitude = 8});
     }
   }
@@ -252,23 +253,24 @@ Case RandomAppendCase(uint64_t seed) {
     return usual ? draw.Aligned() : draw.Anyhow(rank, role);
   };
   const auto channels = [&] { return usual ? 32 * draw.Between(1, 4) : draw.Length(80); };
-  Spec spec = {.why = absl::StrCat("draw ", seed),
-               .held = {},
-               .added = {},
-               .packed = draw.OneIn(2),
-               .trailing_rows = draw.Pick({0, 0, 3}),
-               .heads = draw.Between(1, 3),
-               .head_dim = channels(),
-               .value_dim = channels(),
-               .page_size = draw.Pick({0, 0, 1, 5, 16, 64}),
-               .page_layout = kPageLayouts[draw.Between(0, usual ? 2 : 1)],
-               .cache_dtype = kCacheDTypes[draw.Bits() % kCacheDTypes.size()],
-               .scales = draw.Pick({Scales::kNone, Scales::kScalar, Scales::kPerHead}),
-               .magnitude = draw.Pick({1.0F, 10.0F, 2000.0F}),
-               .tokens = storage(3, Role::kInput),
-               .k_cache = storage(4, Role::kUpdate),
-               .v_cache = storage(4, Role::kUpdate),
-               .tables = storage(1, Role::kOutput)};
+  Spec spec = {
+      .why = absl::StrCat("draw ", seed),
+      .held = {},
+      .added = {},
+      .packed = draw.OneIn(2),
+      .trailing_rows = draw.Pick({0, 0, 3}),
+      .heads = draw.Between(1, 3),
+      .head_dim = channels(),
+      .value_dim = channels(),
+      .page_size = draw.Pick({0, 0, 1, 5, 16, 64}),
+      .page_layout = kPageLayouts[draw.Between(0, usual ? 2 : 1)],
+      .cache_dtype = kCacheDTypes[draw.Bits() % kCacheDTypes.size()],
+      .scales = draw.Pick({CacheScales::kNone, CacheScales::kScalar, CacheScales::kPerHead}),
+      .magnitude = draw.Pick({1.0F, 10.0F, 2000.0F}),
+      .tokens = storage(3, Role::kInput),
+      .k_cache = storage(4, Role::kUpdate),
+      .v_cache = storage(4, Role::kUpdate),
+      .tables = storage(1, Role::kOutput)};
   const int64_t tokens = draw.Length(40);
   for (int64_t left = draw.Between(1, 4); left > 0; --left) {
     spec.held.push_back(draw.Length(70) - 1);

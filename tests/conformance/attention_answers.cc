@@ -117,7 +117,7 @@ Case SoftcapUnderAMask(DType dtype) {
 Case Float8Scales(AttentionSpec spec, DType dtype) {
   spec.scale = 1;
   spec.cache_dtype = DType::kFloat8E4M3;
-  spec.scales = Scales::kScalar;
+  spec.scales = CacheScales::kScalar;
   Case test = Build({.spec = std::move(spec),
                      .scores = {0, 4},
                      .values = {2, 6},

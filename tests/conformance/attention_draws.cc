@@ -92,7 +92,7 @@ class SpecDraw {
     if (draw_.OneIn(4) && (!usual_ || multiples_of(16))) {
       spec_.cache_dtype = draw_.Pick({DType::kFloat8E4M3, DType::kFloat8E5M2, DType::kInt8});
       spec_.quantized_q = !usual_ && draw_.OneIn(2);
-      spec_.scales = draw_.Pick({Scales::kNone, Scales::kScalar, Scales::kPerHead});
+      spec_.scales = draw_.Pick({CacheScales::kNone, CacheScales::kScalar, CacheScales::kPerHead});
     }
     if (!draw_.OneIn(3)) return;
     spec_.page_size = draw_.OneIn(4) ? draw_.Length(100) : draw_.Pick({1, 5, 16, 16, 64, 256});

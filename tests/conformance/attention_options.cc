@@ -345,7 +345,7 @@ AttentionSpecs QuantizedSpecs() {
        .q_len = 20,
        .head_dim = 256,
        .cache_dtype = kE4M3,
-       .scales = Scales::kPerHead,
+       .scales = CacheScales::kPerHead,
        .softcap = 2,
        .sinks = true,
        .return_stats = true},
@@ -354,7 +354,7 @@ AttentionSpecs QuantizedSpecs() {
        .head_dim = 192,
        .value_dim = 128,
        .cache_dtype = kE4M3,
-       .scales = Scales::kScalar},
+       .scales = CacheScales::kScalar},
       {.why = "quantised latent heads",
        .q_len = 1,
        .head_dim = 576,
@@ -362,7 +362,7 @@ AttentionSpecs QuantizedSpecs() {
        .kv_heads = 1,
        .page_size = 64,
        .cache_dtype = kE4M3,
-       .scales = Scales::kScalar},
+       .scales = CacheScales::kScalar},
       {.why = "quantised heads of an odd size", .q_len = 5, .head_dim = 41, .cache_dtype = kE4M3},
   };
   for (const DType dtype : {kE4M3, DType::kFloat8E5M2, DType::kInt8}) {
@@ -375,7 +375,7 @@ AttentionSpecs QuantizedSpecs() {
                                    .sequences = Short(),
                                    .padding = {0, 2},
                                    .cache_dtype = dtype,
-                                   .scales = Scales::kScalar},
+                                   .scales = CacheScales::kScalar},
                                   {.why = "a scale for each head",
                                    .heads = 6,
                                    .kv_heads = 3,
@@ -383,14 +383,14 @@ AttentionSpecs QuantizedSpecs() {
                                    .page_size = 16,
                                    .page_layout = PageLayout::kNz,
                                    .cache_dtype = dtype,
-                                   .scales = Scales::kPerHead},
+                                   .scales = CacheScales::kPerHead},
                                   {.why = "quantised queries",
                                    .heads = 4,
                                    .kv_heads = 2,
                                    .sequences = Short(),
                                    .cache_dtype = dtype,
                                    .quantized_q = true,
-                                   .scales = Scales::kPerHead},
+                                   .scales = CacheScales::kPerHead},
                               });
   }
   return specs;

@@ -116,7 +116,7 @@ class Builder {
 
  private:
   float StoredPerUnit(DType dtype) const {
-    return IsQuantized(dtype) && spec_.scales != Scales::kNone ? kStoredPerUnit : 1;
+    return IsQuantized(dtype) && spec_.scales != CacheScales::kNone ? kStoredPerUnit : 1;
   }
 
   void AddQueries() {

@@ -40,7 +40,7 @@ struct AttentionSpec {
   PageLayout page_layout = PageLayout::kNhd;
   DType cache_dtype = DType::kNone;  // Of k and v, if they are quantised.
   bool quantized_q = false;
-  Scales scales = Scales::kNone;
+  CacheScales scales = CacheScales::kNone;
 
   float softcap = 0;
   bool sinks = false;

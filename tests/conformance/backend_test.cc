@@ -77,7 +77,7 @@ TEST_P(AttentionTest, SelfTest) {
                    .batch = 2,
                    .page_size = 16,
                    .cache_dtype = DType::kFloat8E4M3,
-                   .scales = Scales::kPerHead});
+                   .scales = CacheScales::kPerHead});
   ExpectSelfTestsToPass(BuildForward(specs, DType::kFloat16));
 }
 INSTANTIATE_TEST_SUITE_P(, AttentionTest, testing::ValuesIn(SubjectsFor(Attention::kName)),

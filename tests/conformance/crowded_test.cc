@@ -51,7 +51,7 @@ AttentionSpecs PrefillSpecs() {
          .sequences = Varied(12, {500, 700}),
          .cache_dtype = kE4M3,
          .quantized_q = true,
-         .scales = Scales::kPerHead});
+         .scales = CacheScales::kPerHead});
   }
   return specs;
 }
@@ -64,7 +64,7 @@ AttentionSpecs DecodeSpecs() {
     const auto add = [&](AttentionSpec spec) {
       spec.causal = true;
       spec.cache_dtype = cache;
-      spec.scales = cache == kE4M3 ? Scales::kScalar : Scales::kNone;
+      spec.scales = cache == kE4M3 ? CacheScales::kScalar : CacheScales::kNone;
       specs.push_back(spec);
     };
     add({.why = "one long sequence", .q_len = 1, .kv_len = 40000, .heads = 8, .kv_heads = 1});

@@ -52,9 +52,9 @@ PageTable AddPageTable(Case& test, const std::vector<int64_t>& tokens, int64_t p
   return {table, pages};
 }
 
-Tensor AddScale(Case& test, Scales scales, int64_t heads, const Storage& storage) {
-  if (scales == Scales::kNone) return {};
-  const Dims shape = scales == Scales::kScalar ? Dims() : Dims{heads};
+Tensor AddScale(Case& test, CacheScales scales, int64_t heads, const Storage& storage) {
+  if (scales == CacheScales::kNone) return {};
+  const Dims shape = scales == CacheScales::kScalar ? Dims() : Dims{heads};
   Tensor scale = test.AddOutput(DType::kFloat32, shape, storage);
   double factor = 0.5 + 0.1 * static_cast<double>(test.buffers.size() % 4);
   Assign(scale, [&](const Dims& /*index*/) { return (factor += 0.17) / kStoredPerUnit; });
