@@ -9,6 +9,9 @@ function(kernelserve_test target)
   target_link_libraries(${target} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   # Optimising GoogleTest's macros costs more build time than it saves.
   target_compile_options(${target} PRIVATE -O1)
+  if(KERNELSERVE_SANITIZE)
+    target_compile_options(${target} PRIVATE -O0)
+  endif()
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        PROPERTIES TIMEOUT 300)
 endfunction()

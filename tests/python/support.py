@@ -39,7 +39,7 @@ def running_server(*flags, device=DEVICE, listen="127.0.0.1:0"):
             assert ready, "the server did not start"
             yield ready[1]
         finally:
-            server.kill()  # A graceful stop takes two seconds. The workers die with it.
+            server.kill()  # The workers die with it.
 
 
 @contextlib.contextmanager
