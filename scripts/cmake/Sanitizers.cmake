@@ -9,6 +9,9 @@ if(KERNELSERVE_SANITIZE STREQUAL "address")
   add_link_options(-static-libasan -static-libubsan)
 elseif(KERNELSERVE_SANITIZE STREQUAL "thread")
   set(sanitizer_flags -fsanitize=thread)
+  # Given this macro, protobuf's headers lay a map out differently from the system's library.
+  # libstdc++ must still know.
+  add_compile_options(-U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
 elseif(KERNELSERVE_SANITIZE)
   message(FATAL_ERROR "KERNELSERVE_SANITIZE is ${KERNELSERVE_SANITIZE}; give address or thread")
 else()

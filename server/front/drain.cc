@@ -1,5 +1,6 @@
 #include "server/front/drain.h"
 
+#include <string_view>
 #include <thread>
 
 namespace kernelserve {
@@ -26,7 +27,9 @@ class HoldingFactory final : public grpc::experimental::ServerInterceptorFactory
   explicit HoldingFactory(Drain& drain) : drain_(drain) {}
 
   Interceptor* CreateServerInterceptor(ServerRpcInfo* info) override {
-    return info->type() == ServerRpcInfo::Type::UNARY ? new HoldingInterceptor(drain_) : nullptr;
+    const bool holds = info->type() == ServerRpcInfo::Type::UNARY &&
+                       std::string_view(info->method()).starts_with("/kernelserve.");
+    return holds ? new HoldingInterceptor(drain_) : nullptr;
   }
 
  private:

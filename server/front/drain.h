@@ -26,7 +26,8 @@ class Drain {
     Drain* drain_ = nullptr;
   };
 
-  // Gives each unary call a Hold until its reply has been sent, which is after its handler returns.
+  // Gives each unary call of ours a Hold until its reply has been sent, which is after its handler
+  // returns.
   std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> HoldForUnaryCalls();
 
   // Once true, new work must be refused. Ask only while a Hold lives.

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "engine/core/status.h"
 #include "server/front/config.h"
 #include "server/front/listeners.h"
@@ -58,6 +59,8 @@ absl::Status Serve(int argc, char** argv) {
   const sigset_t stop_signals = BlockStopSignals();
   (void)std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
+  // Debian's Abseil checks each of gRPC's locks for deadlock, under one global lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   grpc_init();  // Never undone: after a large reply, gRPC takes ten seconds to shut down.
 
   // Before the devices, which are slow to start, so that a mistake here shows at once.

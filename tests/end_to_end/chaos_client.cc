@@ -34,7 +34,7 @@ std::vector<uint16_t> ToBfloat16(const std::vector<float>& values) {
 }  // namespace
 
 void RunChaosClient(const std::string& address, uint64_t seed) {
-  ChaosClient client(address, seed, std::chrono::seconds(5));
+  ChaosClient client(address, seed, std::chrono::seconds(10));
   client.Round();
   if (write(STDOUT_FILENO, "!", 1) != 1) _exit(EXIT_FAILURE);
   while (true) client.Round();
@@ -42,8 +42,10 @@ void RunChaosClient(const std::string& address, uint64_t seed) {
 
 ChaosClient::ChaosClient(const std::string& address, uint64_t seed, std::chrono::seconds lease_ttl)
     : random_(seed),
-      client_(Must(client::Client::Connect(
-          address, {.timeout = std::chrono::minutes(1), .lease_ttl = lease_ttl, .retries = 0}))),
+      client_(Must(client::Client::Connect(address, {.timeout = std::chrono::minutes(1),
+                                                     .connect_timeout = std::chrono::minutes(1),
+                                                     .lease_ttl = lease_ttl,
+                                                     .retries = 0}))),
       buffer_(Must(client_.CreateBuffer(1 << 16))),
       weight_values_(SmallIntegers(kWidth * kWidth)),
       sum_values_(kWidth),

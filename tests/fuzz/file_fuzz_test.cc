@@ -147,7 +147,7 @@ absl::StatusOr<std::string> Load(const std::string& name, Content content, DType
   if (source->layout().bytes() > 32 * file_bytes)
     return absl::InternalError("it outgrows its file");
   const HostTensor tensor = source->Allocate(/*seed=*/0);
-  if (const absl::Status read = source->ReadInto(tensor.view()); !read.ok()) return read;
+  if (absl::Status read = source->ReadInto(tensor.view()); !read.ok()) return read;
   const auto* first = reinterpret_cast<const char*>(tensor.view().data);
   return std::string(first, first + tensor.view().bytes());
 }

@@ -183,7 +183,7 @@ void MessageMutator::Place(v1::Tensor& tensor) {
   }
   dice_.OneIn(2) ? tensor.set_buffer_id(vocabulary_.buffer_id)
                  : tensor.set_resident_id(vocabulary_.resident_id);
-  tensor.set_offset(dice_.Below(64) * (dice_.OneIn(8) ? 4 : 4096));
+  tensor.set_offset(int64_t{dice_.Below(64)} * (dice_.OneIn(8) ? 4 : 4096));
   if (!dice_.OneIn(5)) return;
   for (int i = 0; i < tensor.shape_size(); ++i) tensor.add_strides(dice_.Below(24) - 4);
 }

@@ -13,7 +13,10 @@ void absl::Notification::WaitForNotification() const {
 }
 
 bool absl::Notification::WaitForNotificationWithTimeout(Duration timeout) const {
-  mutex_.LockWhenWithTimeout(Condition(this, &Notification::HasBeenNotified), timeout);
+  bool (*const notified)(void*) = [](void* self) {
+    return static_cast<const Notification*>(self)->HasBeenNotified();
+  };
+  mutex_.LockWhenWithTimeout(Condition(notified, const_cast<Notification*>(this)), timeout);
   mutex_.Unlock();
   return HasBeenNotified();
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "server/front/admission.h"
 #include "server/front/drain.h"
 #include "server/front/rpc/methods.h"
@@ -86,7 +87,8 @@ TEST(TraceParent, FollowsTheStandard) {
   for (const std::string& bad :
        {std::string(), "00" + ids, "00" + ids + "1", "00" + ids + "0A", "00" + ids + "01-",
         "ff" + ids + "01", "00-" + std::string(32, '0') + "-" + span + "-01",
-        "00-" + trace + "-" + std::string(16, '0') + "-01", "00-" + span + "-" + trace + "-01"}) {
+        "00-" + trace + "-" + std::string(16, '0') + "-01",
+        absl::StrCat("00-", span, "-", trace, "-01")}) {
     EXPECT_FALSE(ParseTraceParent(bad).has_value()) << bad;
   }
 }

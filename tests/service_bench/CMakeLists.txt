@@ -1,7 +1,8 @@
 add_executable(kernelserve-service-bench
   batching.cc latency.cc main.cc overload.cc rig.cc robustness.cc throughput.cc)
 target_link_libraries(kernelserve-service-bench PRIVATE
-  kernelserve_client kernelserve_test_server absl::flags absl::flags_parse ${CMAKE_DL_LIBS})
+  kernelserve_client kernelserve_test_server absl::flags absl::flags_parse absl::synchronization
+  ${CMAKE_DL_LIBS})
 if(TARGET kernelserve-worker-cuda)
   add_dependencies(kernelserve-service-bench kernelserve-worker-cuda)
 endif()

@@ -13,6 +13,7 @@
 #include "absl/flags/usage_config.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
 #include "tests/service_bench/measurements.h"
 
 ABSL_FLAG(std::string, device, "cuda:0", "The device to serve from, such as cuda:0 or cpu.");
@@ -127,6 +128,8 @@ int main(int argc, char** argv) {
     return absl::StrContains(file, "service_bench");
   };
   absl::SetFlagsUsageConfig(usage);
+  // As the server does. The check would make the callers the limit.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   try {
     if (absl::ParseCommandLine(argc, argv).size() > 1)
       throw std::invalid_argument("it takes only flags");

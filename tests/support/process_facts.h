@@ -18,7 +18,7 @@ int64_t PeakResidentBytes(pid_t pid);
 bool Maps(pid_t pid, const std::string& text);
 
 // A sanitizer keeps freed memory and a shadow of the rest, so under one the sizes mean nothing.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(_GLIBCXX_TSAN)
 inline constexpr bool kMemoryIsMeasurable = false;
 #else
 inline constexpr bool kMemoryIsMeasurable = true;
