@@ -9,6 +9,5 @@ endif()
 
 # That it runs and gets right answers. Its figures are not judged.
 add_test(NAME ServiceBench.Runs
-  COMMAND kernelserve-service-bench --device=cpu --seconds=0.2 --soak_seconds=0.5 --json
-          --only=memory,round_trip,upload,attention,recovery,overload)
+  COMMAND kernelserve-service-bench --device=cpu --seconds=0.2 --soak_seconds=0.5 --json)
 set_tests_properties(ServiceBench.Runs PROPERTIES TIMEOUT 300)
