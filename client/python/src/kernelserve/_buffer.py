@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import grpc
 import numpy as np
@@ -35,7 +35,7 @@ def create_buffer(lease: Lease, size: int, deadline: Deadline) -> Buffer:
     lease.flush()
     created = lease.call("CreateBuffer", deadline, size_bytes=size)
     try:
-        buffer = _map(created, size)
+        buffer = map_sealed(created, size)
     except BaseException:
         lease.release_later("ReleaseBuffer", created.buffer_id)
         raise
@@ -54,23 +54,31 @@ def _out_of_reach(why: str) -> Error:
     )
 
 
-def _map(created: _wire.Message, size: int) -> Buffer:
+def map_sealed(created: _wire.Message, size: int) -> Buffer:
+    with open_descriptor(created) as descriptor:
+        import fcntl
+
+        # Touching a mapping past its file's end is a SIGBUS.
+        sealed = fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK
+        if not sealed or os.fstat(descriptor).st_size < size:
+            raise _out_of_reach("the descriptor is not sealed memory of the buffer's size")
+        return Buffer(descriptor, size)
+
+
+@contextlib.contextmanager
+def open_descriptor(created: _wire.Message) -> Iterator[int]:
+    """Trades the reply's ticket. An OSError, in the block too, becomes an Error."""
     if sys.platform != "linux":
         raise _out_of_reach("this is not Linux")
-    import fcntl
-
     # A remote server must not be able to make this process write to other programs' sockets.
     if not created.socket_address.startswith("@kernelserve-"):
         raise _out_of_reach("its socket_address is not of the form @kernelserve-NAME")
     try:
-        with contextlib.ExitStack() as stack:
-            descriptor = _trade_ticket(created.socket_address, created.ticket)
-            stack.callback(os.close, descriptor)
-            # Touching a mapping past its file's end is a SIGBUS.
-            sealed = fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK
-            if not sealed or os.fstat(descriptor).st_size < size:
-                raise _out_of_reach("the descriptor is not sealed memory of the buffer's size")
-            return Buffer(descriptor, size)
+        descriptor = _trade_ticket(created.socket_address, created.ticket)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
     except OSError as error:
         if error.errno in (errno.ENOMEM, errno.EMFILE, errno.ENFILE):
             message = f"cannot map a shared buffer: {error}"

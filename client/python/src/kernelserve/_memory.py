@@ -31,6 +31,8 @@ class Memory:
     def __init__(self, connection: Connection, transport: str, ttl_ms: int | None) -> None:
         self.connection = connection
         self.shares = transport != "inline"
+        # By device: each waits for this process's own work on memory that the server shares.
+        self.fences: dict[str, Callable[[], object]] = {}
         self._must_share = transport == "shm"
         self._ttl_ms = ttl_ms
         self._lease: Lease | None = None

@@ -1,4 +1,4 @@
-"""The served attention as a function that PyTorch can differentiate."""
+"""What needs PyTorch: attention that it can differentiate, and tensors shared with a server."""
 
 from typing import Any, Unpack
 
@@ -6,9 +6,10 @@ import torch
 
 from ._client import Client
 from ._errors import invalid
+from ._exported import SharedTensor, shared_tensor
 from ._options import ForwardOptions
 
-__all__ = ["attention"]
+__all__ = ["SharedTensor", "attention", "shared_tensor"]
 
 
 def attention(
