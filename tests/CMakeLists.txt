@@ -17,6 +17,7 @@ function(kernelserve_test target)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(step_bench)
 add_subdirectory(engine)
 add_subdirectory(conformance)
 add_subdirectory(server)

@@ -2,11 +2,8 @@
 
 #include <grpc/health/v1/health.grpc.pb.h>
 #include <grpcpp/create_channel.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
@@ -16,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "kernelserve/v1/kernels.grpc.pb.h"
+#include "tests/support/http_get.h"
 
 namespace kernelserve {
 
@@ -127,22 +125,9 @@ bool Served::Serving() {
   return health.status() == grpc::health::v1::HealthCheckResponse::SERVING;
 }
 
-// By hand, since an HTTP library would add 12 MB to the bundle.
 Served::Page Served::Get(const std::string& path) {
-  const std::string& address = server_->metrics_address();
-  const sockaddr_in loopback{.sin_family = AF_INET,
-                             .sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1))),
-                             .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  const UniqueFd http(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  EXPECT_EQ(connect(http.get(), reinterpret_cast<const sockaddr*>(&loopback), sizeof(loopback)), 0);
-  const std::string request = "GET " + path + " HTTP/1.0\r\n\r\n";
-  EXPECT_EQ(send(http.get(), request.data(), request.size(), MSG_NOSIGNAL), request.size());
-  std::string reply;
-  std::array<char, 1 << 16> chunk{};
-  for (ssize_t size = 0; (size = read(http.get(), chunk.data(), chunk.size())) > 0;) {
-    reply.append(chunk.data(), size);
-  }
-  return {std::stoi(reply.substr(reply.find(' '))), reply.substr(reply.find("\r\n\r\n") + 4)};
+  HttpPage page = HttpGet(server_->metrics_address(), path);
+  return {page.status, std::move(page.body)};
 }
 
 std::string Served::Scrape() {
