@@ -52,8 +52,10 @@ Request Filtered(const Filter& filter) {
   return request;
 }
 
-// Whether any tensor in `message` is shared or resident.
+// Whether `message` names a stored program, or a tensor that is shared or resident.
 bool NamesLeasedMemory(const google::protobuf::Message& message) {
+  const auto* execute = dynamic_cast<const v1::ExecuteRequest*>(&message);
+  if (execute != nullptr && !execute->program_id().empty()) return true;
   if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&message)) {
     return tensor->has_buffer_id() || tensor->has_resident_id();
   }

@@ -46,6 +46,8 @@ class Program {
 
   Stream OpenStream() const;
 
+  // For Client::ExecuteProgram, which can also ask for each op's result.
+  const std::string& id() const { return created_.program_id(); }
   const std::string& device() const { return created_.device(); }
 
  private:

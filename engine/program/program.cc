@@ -28,12 +28,16 @@ bool Program::Ready() {
 
 bool Program::Stale() const {
   return Clock::now() >= replan_at_ || workspace_generation_ != workspace_.generation() ||
-         availability_ != engine_.Availability();
+         availability_ != engine_.Availability() ||
+         std::ranges::any_of(choices_.names, [&](const auto& planned) {
+           return engine_.device().choices().Find(planned.first) != planned.second;
+         });
 }
 
 absl::Status Program::Plan() {
   steps_.clear();
   stretches_.clear();
+  choices_ = {};
   replan_at_ = Time::max();
   availability_ = engine_.Availability();
   int64_t workspace_bytes = 0;
@@ -48,6 +52,8 @@ absl::Status Program::Plan() {
     if (step.link == nullptr) continue;
     stretches_.back().longest += Runner::LongestRun(OpOf(step), step.link->backend->place());
     workspace_bytes = std::max(workspace_bytes, step.link->backend->WorkspaceBytes(OpOf(step)));
+    if (const std::string tuned = step.link->backend->TuningClass(OpOf(step)); !tuned.empty())
+      choices_.names[tuned] = std::string(engine_.device().choices().Find(tuned));
   }
   absl::Status reserved = workspace_.Reserve(workspace_bytes);
   workspace_generation_ = workspace_.generation();

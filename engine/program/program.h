@@ -9,8 +9,8 @@
 namespace kernelserve {
 
 // A list of valid ops on fixed memory, to be run many times. Backends are picked once, and again
-// whenever one's switch or breaker changes. Neighbours are fused, and queued with no wait between
-// them; from the second run on, a device that can record them replays that.
+// whenever a switch, a breaker or a tuned choice changes. Neighbours are fused, and queued with no
+// wait between them; from the second run on, a device that can record them replays that.
 class Program {
  public:
   // `engine` and `workspace` outlive this.
@@ -72,6 +72,7 @@ class Program {
   std::vector<Step> steps_;
   std::vector<Stretch> stretches_;
   std::vector<bool> availability_;  // Of the engine's links, when this was planned.
+  Choices choices_;                 // For its steps' classes, likewise. Workspace depends on them.
   uint64_t workspace_generation_ = 0;
   Time replan_at_;
 };

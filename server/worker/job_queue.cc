@@ -56,8 +56,10 @@ QueuedJob* JobQueue::Next() {
 void JobQueue::Charge(const QueuedJob& queued, Duration time, bool in_turn) {
   const double start = TurnOf(queued.job.owner());
   const int level = std::clamp(queued.job.priority(), -kMostLevels, kMostLevels);
-  charged_until_[queued.job.owner()] = start + ToSeconds(time) / std::pow(kWeightOfLevel, level);
-  if (in_turn) now_ = start;
+  const double cost = ToSeconds(time) / std::pow(kWeightOfLevel, level);
+  const bool newcomer = charged_until_.insert_or_assign(queued.job.owner(), start + cost).second;
+  // Newcomers start at now_, so if they did not move it, a stream of them would starve the rest.
+  if (in_turn) now_ = start + (newcomer ? cost / static_cast<double>(jobs_.size()) : 0);
 }
 
 }  // namespace kernelserve
