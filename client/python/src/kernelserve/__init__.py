@@ -1,13 +1,16 @@
 """Runs attention, GEMM and sampling on a kernelserve server. Start with `connect`."""
 
-from . import admin, ops
+from . import admin, aio, checkpoints, ops
+from ._builder import ProgramBuilder
 from ._client import Client
 from ._connect import connect
 from ._errors import Error
 from ._op import Op
 from ._packed import PackedWeight
+from ._program import Program, ProgramResult, ProgramStream
 from ._resident import ResidentTensor
 from ._results import Explanation, Fallback, Result, Timing
+from ._value import Value, Values
 
 __all__ = [
     "Client",
@@ -16,10 +19,18 @@ __all__ = [
     "Fallback",
     "Op",
     "PackedWeight",
+    "Program",
+    "ProgramBuilder",
+    "ProgramResult",
+    "ProgramStream",
     "ResidentTensor",
     "Result",
     "Timing",
+    "Value",
+    "Values",
     "admin",
+    "aio",
+    "checkpoints",
     "connect",
     "ops",
 ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _arrays, _execute, _packing, _resident, _scalars
 from . import ops as _ops
+from ._builder import ProgramBuilder
 from ._errors import Error
 from ._memory import Memory
 from ._methods import OpMethods
@@ -66,6 +67,10 @@ class Client(OpMethods):
         An op may read the resident or shared outputs of earlier ones, and fails if they did.
         """
         return _execute.execute(self._memory, list(ops), self._deadline(timeout))
+
+    def program(self, *, device: str | None = None) -> ProgramBuilder:
+        """Starts a list of ops whose intermediates stay on one device, to store or to run once."""
+        return ProgramBuilder(self._memory, _scalars.as_text("device", device) if device else None)
 
     def explain(self, op: Op, *, timeout: float | None = None) -> Explanation:
         """Says which backend would run `op`. It runs nothing, and sends no array's values."""

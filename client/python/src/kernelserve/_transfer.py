@@ -116,7 +116,10 @@ class Transfer:
             self._inputs.setdefault(key, (stored, []))[1].append(tensor)
 
     def expect(self, message: _wire.Message, field: str, dtype: DType, shape: Shape) -> None:
-        """Has `call` make room for an output. Without shared memory, it comes back inline."""
+        """Has `call` make room for an output, in a field of a message or an entry of a map.
+
+        Without shared memory, it comes back inline.
+        """
         # The server refuses a larger one, and says why.
         if 0 < _storage.size_of(dtype, shape) <= self._memory.connection.max_tensor_bytes:
             self._outputs.append((message, field, dtype, shape))
@@ -133,6 +136,8 @@ class Transfer:
 
     def call_with_shapes(self, rpc: str, request: _wire.Message) -> _wire.Message:
         """Leaves out the values of the arrays given to `send`."""
+        for fence in list(self._memory.fences.values()):
+            fence()
         self._in_flight = True
         lease_id = self._leases[-1].id if self._leases else None
         response = self._caller(rpc, request, self._deadline, lease_id)
@@ -167,7 +172,7 @@ class Transfer:
                 tensor.buffer_id, tensor.offset = buffer.id, offset
             offset += _padded(array.nbytes)
         for message, field, dtype, shape in self._outputs:
-            tensor = getattr(message, field)
+            tensor = getattr(message, field) if hasattr(message, "DESCRIPTOR") else message[field]
             describe(tensor, dtype, shape)
             tensor.buffer_id, tensor.offset = buffer.id, offset
             offset += _padded(_storage.size_of(dtype, shape))

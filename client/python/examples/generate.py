@@ -1,0 +1,304 @@
+#!/usr/bin/env python3
+"""Continues prompts with a GPT-2 or Llama model that runs on a kernelserve server.
+
+The weights and the paged cache stay on the server, and each token costs one call.
+It needs `pip install tokenizers huggingface_hub`, and no PyTorch.
+"""
+
+import argparse
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import kernelserve
+import numpy as np
+from kernelserve import Client, ProgramBuilder, Value
+from kernelserve.checkpoints import Checkpoint
+
+PAGE = 16  # Tokens in a page of the cache.
+ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}  # Others keep their name.
+
+
+class Model:
+    """Uploads a checkpoint. A family's `forward` adds the ops from token ids to the last layer."""
+
+    def __init__(self, client: Client, folder: Path, config: dict[str, Any], dtype: str) -> None:
+        self.client, self.config, self.dtype = client, config, dtype
+        index = folder / "model.safetensors.index.json"
+        shards = json.loads(index.read_text())["weight_map"].values() if index.exists() else []
+        files = [Checkpoint(folder / name) for name in set(shards) or ["model.safetensors"]]
+        stored = {name.removeprefix(self.prefix): file[name] for file in files for name in file}
+        groups = self.arrange(stored)
+        total, done = sum(part.nbytes for parts in groups.values() for part in parts), 0
+        self.w = {}
+        for name, parts in groups.items():
+            self.w[name] = client.upload(np.concatenate(parts).astype(dtype, copy=False))
+            done += sum(part.nbytes for part in parts)
+            print(f"\rUploading weights: {done / total:4.0%}", end="", file=sys.stderr, flush=True)
+        print(file=sys.stderr)
+
+    prefix: str
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    max_positions: int
+
+    def arrange(self, stored: dict[str, Any]) -> dict[str, list[Any]]:
+        """Each weight to upload, as the checkpoint's tensors whose rows it joins."""
+        raise NotImplementedError
+
+    def forward(self, p: ProgramBuilder, step: "Step") -> Value:
+        raise NotImplementedError
+
+    def logits(self, p: ProgramBuilder, x: Value) -> Any:
+        raise NotImplementedError
+
+    def linear(self, p: ProgramBuilder, x: Value, name: str, **epilogue: Any) -> Any:
+        weight, bias = self.w[f"{name}.weight"], self.w.get(f"{name}.bias")
+        return p.gemm(x, weight, trans_b=True, bias=bias, **epilogue)
+
+    def split(self, qkv: Value, step: "Step") -> tuple[Value, Value, Value]:
+        heads = qkv.reshape(*step.ids.shape, -1, self.head_dim)
+        k, v = self.heads, self.heads + self.kv_heads
+        return heads[..., :k, :], heads[..., k:v, :], heads[..., v:, :]
+
+
+class Gpt2(Model):
+    prefix = "transformer."
+
+    def arrange(self, stored: dict[str, Any]) -> dict[str, list[Any]]:
+        c = self.config
+        self.layers, self.max_positions = c["n_layer"], c["n_positions"]
+        self.heads = self.kv_heads = c["n_head"]
+        self.head_dim = c["n_embd"] // self.heads
+        # Its layers are stored [inputs, outputs], and its causal masks as if they were biases.
+        masks = (".attn.bias", ".attn.masked_bias")
+        return {n: [t.T if ".c_" in n else t] for n, t in stored.items() if not n.endswith(masks)}
+
+    def forward(self, p: ProgramBuilder, step: "Step") -> Value:
+        c, w = self.config, self.w
+        activation = ACTIVATIONS.get(c["activation_function"], c["activation_function"])
+        x: Value = p.embedding(w["wte.weight"], step.ids.reshape(-1))
+        x = x + p.embedding(w["wpe.weight"], step.positions.reshape(-1))
+        for i in range(self.layers):
+            qkv = self.linear(p, self.norm(p, x, f"h.{i}.ln_1"), f"h.{i}.attn.c_attn")
+            q, k, v = self.split(qkv, step)
+            p.append_kv(k=k, v=v, **step.append_to(i))
+            scale = self.head_dim**-0.5 if c.get("scale_attn_weights", True) else 1
+            scale /= i + 1 if c.get("scale_attn_by_inverse_layer_idx") else 1
+            x = self.linear(p, step.attend(p, i, q, scale), f"h.{i}.attn.c_proj", c=x)
+            h = self.norm(p, x, f"h.{i}.ln_2")
+            h = self.linear(p, h, f"h.{i}.mlp.c_fc", activation=activation)
+            x = self.linear(p, h, f"h.{i}.mlp.c_proj", c=x)
+        return x
+
+    def logits(self, p: ProgramBuilder, x: Value) -> Any:
+        head = "lm_head" if "lm_head.weight" in self.w else "wte"
+        return self.linear(p, self.norm(p, x, "ln_f"), head, out_dtype="float32")
+
+    def norm(self, p: ProgramBuilder, x: Value, name: str) -> Any:
+        weight, bias = self.w[f"{name}.weight"], self.w[f"{name}.bias"]
+        return p.layer_norm(x, weight, bias, eps=self.config["layer_norm_epsilon"])
+
+
+class Llama(Model):
+    prefix = "model."
+
+    def arrange(self, stored: dict[str, Any]) -> dict[str, list[Any]]:
+        c = self.config
+        self.layers, self.max_positions = c["num_hidden_layers"], c["max_position_embeddings"]
+        self.heads = c["num_attention_heads"]
+        self.kv_heads = c.get("num_key_value_heads") or self.heads
+        self.head_dim = c.get("head_dim") or c["hidden_size"] // self.heads
+        self.rope = self.rope_options()
+        # One product for q, k and v, and one for gate and up: fewer ops, and each can fuse.
+        groups = {name: [tensor] for name, tensor in stored.items()}
+        for joined, parts in {"qkv": ["q", "k", "v"], "gate_up": ["gate", "up"]}.items():
+            for name in [name for name in stored if f".{parts[0]}_proj." in name]:
+                names = [name.replace(f".{parts[0]}_proj.", f".{n}_proj.") for n in parts]
+                groups[name.replace(f"{parts[0]}_proj", joined)] = [groups.pop(n)[0] for n in names]
+        return groups
+
+    def rope_options(self) -> dict[str, Any]:
+        rope = self.config.get("rope_parameters") or self.config.get("rope_scaling") or {}
+        theta = rope.get("rope_theta") or self.config.get("rope_theta", 10000)
+        kind = rope.get("rope_type", rope.get("type", "default"))
+        if kind == "default":
+            return {"theta": theta}
+        if kind not in ("linear", "llama3"):
+            raise ValueError(f"rope_type is {kind!r}; this runs default, linear and llama3")
+        speeds = theta ** -(np.arange(0, self.head_dim, 2) / self.head_dim)
+        kept: Any = 0
+        if kind == "llama3":  # Only the pairs that turn few times in the trained length slow down.
+            turns = speeds * rope["original_max_position_embeddings"] / (2 * np.pi)
+            kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+        speeds *= kept + (1 - kept) / rope["factor"]
+        angles = np.outer(np.arange(self.max_positions), speeds)
+        tables = {"cos": np.cos(angles), "sin": np.sin(angles)}
+        return {name: self.client.upload(t.astype(np.float32)) for name, t in tables.items()}
+
+    def forward(self, p: ProgramBuilder, step: "Step") -> Value:
+        activation = ACTIVATIONS.get(self.config["hidden_act"], self.config["hidden_act"])
+        x: Value = p.embedding(self.w["embed_tokens.weight"], step.ids.reshape(-1))
+        for i in range(self.layers):
+            h = self.norm(p, x, f"layers.{i}.input_layernorm")
+            q, k, v = self.split(self.linear(p, h, f"layers.{i}.self_attn.qkv"), step)
+            q = p.rope(q, step.positions, k=k, v=v, **self.rope, **step.append_to(i))
+            x = self.linear(p, step.attend(p, i, q), f"layers.{i}.self_attn.o_proj", c=x)
+            h = self.norm(p, x, f"layers.{i}.post_attention_layernorm")
+            h = self.linear(p, h, f"layers.{i}.mlp.gate_up")
+            h = p.gated_activation(h, activation=activation)
+            x = self.linear(p, h, f"layers.{i}.mlp.down_proj", c=x)
+        return x
+
+    def logits(self, p: ProgramBuilder, x: Value) -> Any:
+        head = "lm_head" if "lm_head.weight" in self.w else "embed_tokens"
+        return self.linear(p, self.norm(p, x, "norm"), head, out_dtype="float32")
+
+    def norm(self, p: ProgramBuilder, x: Value, name: str) -> Any:
+        return p.rms_norm(x, self.w[f"{name}.weight"], eps=self.config["rms_norm_eps"])
+
+
+def load(client: Client, folder: Path, dtype: str) -> Model:
+    config = json.loads((folder / "config.json").read_text())
+    families, kind = {"gpt2": Gpt2, "llama": Llama}, config.get("model_type")
+    if kind not in families or "quantization_config" in config:
+        raise ValueError(f"model_type is {kind!r}; this runs gpt2 and llama, not quantised")
+    return families[kind](client, folder, config, dtype)
+
+
+class Cache:
+    """Each layer's keys and values, in a pool of pages that the sequences share out."""
+
+    def __init__(self, model: Model, lengths: list[int]) -> None:
+        if max(lengths) > model.max_positions:
+            raise ValueError(f"that takes {max(lengths)} positions of {model.max_positions}")
+        pages = -(-np.array(lengths) // PAGE)
+        shape = model.layers, 2, int(pages.sum()), PAGE, model.kv_heads, model.head_dim
+        self.pools = model.client.zeros(shape, model.dtype)
+        table = (pages.cumsum() - pages)[:, None] + np.arange(pages.max())  # Its tails go unread.
+        self.table = model.client.upload(table.astype(np.int32))
+
+
+class Step:
+    """A program's inputs: `packed` tokens of all the prompts end to end, or else one for each."""
+
+    def __init__(self, p: ProgramBuilder, cache: Cache, packed: int | None = None) -> None:
+        self.cache, batch = cache, cache.table.shape[0]
+        self.ids = p.input("ids", packed or (batch, 1), "int32")
+        self.positions = p.input("positions", self.ids.shape, "int32")
+        self.lengths = p.input("lengths", batch, "int32")  # Once these tokens are in the cache.
+        self.starts = p.input("starts", batch + 1, "int32") if packed else None
+        self.held = p.input("held", batch, "int32") if packed else self.positions.reshape(batch)
+
+    def append_to(self, layer: int) -> dict[str, Any]:
+        return {
+            "k_cache": self.cache.pools[layer, 0],
+            "v_cache": self.cache.pools[layer, 1],
+            "block_table": self.cache.table,
+            "seqused_kv": self.held,
+            "cu_seqlens_q": self.starts,
+        }
+
+    def attend(self, p: ProgramBuilder, layer: int, q: Value, scale: float | None = None) -> Any:
+        out = p.attention(
+            q,
+            self.cache.pools[layer, 0],
+            self.cache.pools[layer, 1],
+            layout="bshd" if self.starts is None else "thd",
+            causal=True,
+            scale=scale,
+            block_table=self.cache.table,
+            seqused_kv=self.lengths,
+            cu_seqlens_q=self.starts,
+        )
+        return out.reshape(q.shape[0], -1)
+
+
+def prompt_inputs(prompts: list[list[int]]) -> dict[str, Any]:
+    lengths = [len(prompt) for prompt in prompts]
+    return {
+        "ids": np.concatenate(prompts),
+        "positions": np.concatenate([np.arange(length) for length in lengths]),
+        "lengths": np.array(lengths),
+        "starts": np.cumsum([0, *lengths]),
+        "held": [0] * len(prompts),
+    }
+
+
+def generate(model: Model, prompts: list[list[int]], count: int, **sampling: Any) -> Iterator[Any]:
+    """Yields `count` times the next token of each prompt."""
+    if not all(prompts):
+        raise ValueError("a prompt has no tokens")
+    cache = Cache(model, [len(prompt) + count - 1 for prompt in prompts])
+    inputs = prompt_inputs(prompts)
+
+    # The prompts go through once, so their program is not kept.
+    p = model.client.program()
+    x = model.forward(p, Step(p, cache, packed=len(inputs["ids"])))
+    logits = model.logits(p, p.gather(x, inputs["starts"][1:] - 1))
+    tokens = p.run_once({"tokens": p.sample(logits, **sampling).tokens}, inputs)["tokens"]
+    yield tokens
+
+    # Every later step is the same program with new inputs.
+    p = model.client.program()
+    logits = model.logits(p, model.forward(p, Step(p, cache)))
+    drawn = p.sample(logits, offsets=p.input("offsets", len(prompts), "uint64"), **sampling)
+    with p.build({"tokens": drawn.tokens}).stream() as stream:
+        for n in range(1, count):
+            lengths = inputs["lengths"] + n
+            step = {"ids": tokens[:, None], "positions": lengths[:, None] - 1, "lengths": lengths}
+            tokens = stream.run(step | {"offsets": [n] * len(prompts)})["tokens"]
+            yield tokens
+
+
+def run(args: argparse.Namespace, client: Client) -> list[str]:
+    from huggingface_hub import snapshot_download
+    from tokenizers import Tokenizer
+
+    folder = Path(args.model)
+    if not folder.is_dir():
+        folder = Path(
+            snapshot_download(args.model, allow_patterns=["*.json", "model*.safetensors"])
+        )
+    tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    on_gpu = client.admin.info().devices[0].name.startswith("cuda")
+    model = load(client, folder, args.dtype or ("bfloat16" if on_gpu else "float32"))
+    prompts = [tokenizer.encode(text).ids for text in args.prompt]
+    sampling = {"temperature": args.temperature, "top_p": args.top_p, "seed": args.seed}
+    ends, steps = np.ravel(model.config.get("eos_token_id", [])).tolist(), []
+    for tokens in generate(model, prompts, args.max_new_tokens, **sampling):
+        steps.append(tokens.tolist())
+        if np.isin(steps, ends).any(axis=0).all():
+            break
+    rows = [list(itertools.takewhile(lambda t: t not in ends, row)) for row in np.transpose(steps)]
+    return [tokenizer.decode(row) for row in rows]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--server", default="127.0.0.1:50051")
+    parser.add_argument("--model", required=True, help="a name on Hugging Face, or a folder")
+    parser.add_argument("--prompt", required=True, action="append", help="repeat it for several")
+    parser.add_argument("--max-new-tokens", type=int, default=32)
+    dtypes = ["float32", "bfloat16", "float16"]
+    parser.add_argument("--dtype", choices=dtypes, help="default: bfloat16 on a GPU, else float32")
+    parser.add_argument("--temperature", type=float, default=0, help="default: 0, which is greedy")
+    parser.add_argument("--top-p", type=float)
+    parser.add_argument("--seed", type=int)
+    args = parser.parse_args()
+    if args.max_new_tokens < 1:
+        parser.error("--max-new-tokens must be 1 or more")
+    try:
+        with kernelserve.connect(args.server) as client:
+            print(*run(args, client), sep="\n")
+    except (kernelserve.Error, ImportError, OSError, ValueError) as error:
+        sys.exit(f"generate.py: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,209 @@
+"""Writes down a list of ops whose intermediates stay on the device."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+from . import _arrays, _resident, _scalars, _wire, ops
+from ._arrays import Array, DType, Shape
+from ._connection import Deadline
+from ._errors import Error, invalid
+from ._item import Item
+from ._lease import Lease
+from ._memory import Memory
+from ._op import Op
+from ._options import DTypeLike, Tensor
+from ._outputs import output_specs
+from ._program import Program, ProgramResult, Signature
+from ._transfer import Transfer
+from ._value import Slot, Value, Values
+from ._view import Strided, View, dense_strides, describe
+
+P = ParamSpec("P")
+
+
+def _step(make: Callable[P, Op]) -> Callable[Concatenate["ProgramBuilder", P], Any]:
+    def method(builder: "ProgramBuilder", /, *args: P.args, **options: P.kwargs) -> Any:
+        return builder._append(make(*args, **options))
+
+    return method
+
+
+class _Recorder(Transfer):
+    """Notes what one op's tensors are, and makes no call."""
+
+    def __init__(self, builder: "ProgramBuilder") -> None:
+        super().__init__(builder._memory, Deadline(None))
+        self._builder = builder
+        self.constants: list[tuple[_wire.Message, Array]] = []
+        self.devices: list[str] = []
+
+    def in_place(self, name: str, tensor: _wire.Message, value: Array | View) -> bool:
+        if isinstance(value, View):
+            self.devices.append(value.allocation.device)
+        return super().in_place(name, tensor, value)
+
+    def intermediate(self, name: str, tensor: _wire.Message, value: Strided[Any]) -> None:
+        if value.allocation.builder is not self._builder:
+            raise invalid(f"{name} is a value of another program")
+        value.describe(name, tensor)
+        tensor.name = value.allocation.name
+
+    def send(self, tensor: _wire.Message, array: Array, broadcast_axes: int) -> None:
+        describe(tensor, array.dtype, array.shape)
+        if array.size > 0:
+            self.constants.append((tensor, array.copy()))
+
+
+class ProgramBuilder:
+    """From `Client.program`. Not thread-safe.
+
+    Each op takes the arguments of the `Client` method of its name, and `Value`s as tensors. It
+    returns a `Value`, or `Values` if it has several outputs. Resident tensors and shared arrays are
+    read at each run; any other array is a constant, copied now.
+    """
+
+    def __init__(self, memory: Memory, device: str | None) -> None:
+        self._memory = memory
+        self._device = device
+        self._inputs: dict[str, tuple[DType, Shape]] = {}
+        self._messages: list[_wire.Message] = []
+        self._ops: list[Op] = []  # They keep their tensors alive until the server holds them.
+        self._constants: list[tuple[_wire.Message, Array]] = []
+
+    attention = _step(ops.attention)
+    attention_backward = _step(ops.attention_backward)
+    append_kv = _step(ops.append_kv)
+    merge_attention = _step(ops.merge_attention)
+    gemm = _step(ops.gemm)
+    sample = _step(ops.sample)
+    unpack_weight = _step(ops.unpack_weight)
+    moe_route = _step(ops.moe_route)
+    grouped_gemm = _step(ops.grouped_gemm)
+    quantize = _step(ops.quantize)
+    dequantize = _step(ops.dequantize)
+    embedding = _step(ops.embedding)
+    gather = _step(ops.gather)
+    rms_norm = _step(ops.rms_norm)
+    layer_norm = _step(ops.layer_norm)
+    softmax = _step(ops.softmax)
+    rope = _step(ops.rope)
+    gated_activation = _step(ops.gated_activation)
+    cast = _step(ops.cast)
+    add = _step(ops.add)
+    subtract = _step(ops.subtract)
+    multiply = _step(ops.multiply)
+    scale = _step(ops.scale)
+
+    def input(self, name: str, shape: int | Sequence[int], dtype: DTypeLike) -> Value:
+        """A tensor that each run is given under `name`."""
+        if not isinstance(name, str) or not name.isidentifier() or name in self._inputs:
+            raise _scalars.refusal("name", name, "an identifier that no other input has")
+        self._inputs[name] = _arrays.as_dtype("dtype", dtype), _scalars.as_shape(shape)
+        return self._value(name, *self._inputs[name])
+
+    def build(self, outputs: Mapping[str, Value], *, timeout: float | None = None) -> Program:
+        """Has the server check the ops so far and keep them. Each run returns `outputs`."""
+        signature = self._signature(outputs)
+        deadline = self._memory.connection.deadline(timeout)
+        lease, made = self._create(signature.names(), deadline)
+        return Program(self._memory, lease, made, signature)
+
+    def run_once(
+        self,
+        outputs: Mapping[str, Value],
+        inputs: Mapping[str, Tensor] | None = None,
+        *,
+        out: Mapping[str, Tensor] | None = None,
+        timeout: float | None = None,
+    ) -> ProgramResult:
+        """As `build(outputs).run(inputs, explain=True)`, in one call that keeps nothing."""
+        signature = self._signature(outputs)
+        request = _wire.new("ExecuteRequest", outputs=signature.names())
+        deadline = self._memory.connection.deadline(timeout)
+        with Transfer(self._memory, deadline) as transfer:
+            for index, (tensor, array) in enumerate(self._constants):
+                tensor.name = f"constant.{index}"
+                transfer.send(request.inputs[tensor.name], array, broadcast_axes=0)
+            request.ops.extend(self._messages)
+            transfer.use(self._memory.under_lease(lambda lease: lease, deadline))
+            return signature.run(transfer, request, inputs or {}, out or {})
+
+    def _value(self, name: str, dtype: DType, shape: Shape) -> Value:
+        return Value(Slot(self, name, shape), dtype, shape, dense_strides(shape))
+
+    def _append(self, op: Op) -> Any:
+        index, whole, recorder = len(self._ops), _wire.new("Op"), _Recorder(self)
+        message = getattr(whole, op._name)
+        item = Item(op, message, recorder)
+        if item.error is not None:
+            raise Error(item.error.code, f"ops[{index}]: {item.error.message}")
+        for name in item.copied_back:
+            raise invalid(f"ops[{index}]: {name} is written, so it must be resident or shared")
+        self._device = self._device or message.device or next(iter(recorder.devices), None)
+        message.device = message.device or self._device or ""
+        constants = len(self._constants)
+        self._ops.append(op)
+        self._messages.append(whole)
+        self._constants += recorder.constants
+        try:
+            outputs = self._name_outputs(op, message, f"{op._name}{index}")
+        except Error:
+            del self._ops[index:], self._messages[index:], self._constants[constants:]
+            raise
+        return Values(**outputs) if len(outputs) > 1 else next(iter(outputs.values()), None)
+
+    def _name_outputs(self, op: Op, message: _wire.Message, prefix: str) -> dict[str, Any]:
+        specs = output_specs(op._name, message)
+        if not specs and op._name != "append_kv":  # The server knows, or says what is wrong.
+            asks = "out" in message.DESCRIPTOR.fields_by_name and not message.HasField("out")
+            if asks:
+                message.out.name = f"{prefix}.out"
+            deadline = self._memory.connection.deadline(None)
+            lease, made = self._create([message.out.name] if asks else [], deadline)
+            with contextlib.suppress(Error):  # At worst, it goes with the lease.
+                lease.call("ReleaseProgram", deadline, program_id=made.program_id)
+            if not asks:
+                return {"out": op._written.get("out")}
+            out = made.outputs[message.out.name]
+            specs = {"out": (_arrays.DTYPES[out.dtype], tuple(out.shape))}
+        outputs = {}
+        for field, (dtype, shape) in specs.items():
+            output = op._written.get(field)
+            if output is None:
+                output = self._value(f"{prefix}.{field}", dtype, shape)
+                getattr(message, field).name = output.allocation.name
+            outputs[field.replace("top_token_", "top_")] = output
+        return outputs
+
+    def _signature(self, outputs: Mapping[str, Value]) -> Signature:
+        if not isinstance(outputs, Mapping):
+            raise _scalars.refusal("outputs", outputs, "a dict of names and values")
+        wholes: dict[str, tuple[str, DType, Shape]] = {}
+        for name, value in outputs.items():
+            if not isinstance(value, Value) or value.allocation.builder is not self:
+                raise _scalars.refusal(f"outputs[{name!r}]", value, "a value of this program")
+            slot = value.allocation
+            is_whole = (value.shape, value.strides) == (slot.shape, dense_strides(slot.shape))
+            if not is_whole or any(slot.name == taken for taken, _, _ in wholes.values()):
+                slot = self.cast(value, value.dtype).allocation  # Each output is a whole tensor.
+            wholes[name] = slot.name, value.dtype, value.shape
+        return Signature(dict(self._inputs), wholes)
+
+    def _create(self, outputs: list[str], deadline: Deadline) -> tuple[Lease, _wire.Message]:
+        def create(lease: Lease) -> tuple[Lease, _wire.Message]:
+            uploads = []  # Once the program exists, it holds their memory.
+            for tensor, array in self._constants:
+                dtype, shape = array.dtype, array.shape
+                upload = _resident.create(self._memory, dtype, shape, None, self._device, deadline)
+                _resident.write(upload, array, deadline)
+                tensor.resident_id = upload._view.allocation.id
+                uploads.append(upload)
+            inputs = {name: _wire.new("Tensor") for name in self._inputs}
+            for name, tensor in inputs.items():
+                describe(tensor, *self._inputs[name])
+            lease.flush()
+            fields = {"ops": self._messages, "inputs": inputs, "outputs": outputs}
+            return lease, lease.call("CreateProgram", deadline, **fields)
+
+        return self._memory.under_lease(create, deadline)

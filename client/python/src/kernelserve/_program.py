@@ -1,0 +1,205 @@
+"""A program that the server keeps, and its runs."""
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import grpc
+import numpy as np
+
+from . import _arrays, _wire
+from ._arrays import Array, DType, Shape
+from ._connection import Deadline
+from ._errors import Error, invalid
+from ._item import result_kind
+from ._lease import Lease
+from ._memory import Memory
+from ._options import Tensor
+from ._resident import ResidentTensor
+from ._results import Explanation, Timing, fallbacks_of
+from ._scalars import as_bool, refusal
+from ._stream import ExecuteStream
+from ._transfer import Transfer
+
+
+@dataclass(frozen=True, eq=False)
+class ProgramResult:
+    """What came of one run. `result[name]` is an output."""
+
+    outputs: dict[str, Tensor]
+    device: str
+    timing: Timing
+    seeds: tuple[int, ...]  # Those that the server picked for this run, op by op.
+    ops: tuple[Explanation, ...]  # With `explain`: which backend ran each op.
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.outputs[name]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A program's inputs and outputs. An output also has the name that the server knows it by."""
+
+    inputs: dict[str, tuple[DType, Shape]]
+    outputs: dict[str, tuple[str, DType, Shape]]
+
+    def names(self) -> list[str]:
+        return [name for name, _, _ in self.outputs.values()]
+
+    def run(
+        self,
+        transfer: Transfer,
+        request: _wire.Message,
+        inputs: Mapping[str, Tensor],
+        out: Mapping[str, Tensor],
+    ) -> ProgramResult:
+        self._check_names(inputs, out)
+        for name, value in inputs.items():
+            _set_input(transfer, name, request.inputs[name], value, *self.inputs[name])
+        for name, (slot, dtype, shape) in self.outputs.items():
+            if name in out:
+                _set_destination(transfer, f"out[{name!r}]", request.destinations[slot], out[name])
+            else:
+                transfer.expect(request.destinations, slot, dtype, shape)
+        response = transfer.call("Kernels/Execute", request)
+        whole, kind, outputs = response.program, result_kind(inputs.values()), dict(out)
+        for name, (slot, _, _) in self.outputs.items():
+            if name in out:
+                _arrays.note_write(out[name])
+            else:
+                outputs[name] = _arrays.to_kind(transfer.read(whole.outputs[slot]).copy(), kind)
+        time = whole.timing
+        return ProgramResult(
+            outputs,
+            whole.device,
+            Timing(time.queue_seconds, time.transfer_seconds, time.kernel_seconds),
+            tuple(whole.seeds),
+            tuple(Explanation(op.backend, op.device, fallbacks_of(op)) for op in response.results),
+        )
+
+    def _check_names(self, inputs: Mapping[str, Tensor], out: Mapping[str, Tensor]) -> None:
+        for label, given, known in (("inputs", inputs, self.inputs), ("out", out, self.outputs)):
+            if not isinstance(given, Mapping):
+                raise refusal(label, given, "a dict of names and tensors")
+            for name in given.keys() - known.keys():
+                raise invalid(f"{label} has {name!r}, but the program has only {list(known)}")
+        for name in self.inputs.keys() - inputs.keys():
+            raise invalid(f"inputs[{name!r}] is required")
+
+
+def _set_input(
+    transfer: Transfer, name: str, tensor: _wire.Message, value: Tensor, dtype: DType, shape: Shape
+) -> None:
+    label = f"inputs[{name!r}]"
+    given = value._view if isinstance(value, ResidentTensor) else _as_input(label, value, dtype)
+    if (given.dtype, given.shape) != (dtype, shape):
+        raise invalid(
+            f"{label} is {given.dtype} {list(given.shape)} but the program takes "
+            f"{dtype} {list(shape)}"
+        )
+    if not transfer.in_place(label, tensor, given):
+        assert isinstance(given, np.ndarray)
+        transfer.send(tensor, given, broadcast_axes=0)
+
+
+def _as_input(label: str, value: Tensor, dtype: DType) -> Array:
+    if dtype == _arrays.INT32:
+        return _arrays.as_int32(label, value)
+    if dtype == _arrays.UINT64:
+        return _arrays.as_uint64(label, value)
+    if dtype == _arrays.FLOAT32 and isinstance(value, int | float | list | tuple):
+        return _arrays.as_float32(label, value)
+    return (_arrays.as_factor if dtype == _arrays.BIT else _arrays.as_array)(label, value)
+
+
+def _set_destination(transfer: Transfer, label: str, tensor: _wire.Message, value: Tensor) -> None:
+    place = value._view if isinstance(value, ResidentTensor) else _arrays.as_array(label, value)
+    if isinstance(place, np.ndarray) and not place.flags.writeable:
+        raise invalid(f"{label} is read-only, so it cannot be written")
+    if not transfer.in_place(label, tensor, place):
+        raise invalid(f"{label} must be a resident tensor or a shared array")
+
+
+class Program:
+    """From `ProgramBuilder.build`. Any number of threads may share it.
+
+    The server drops it when this is dropped, on `release`, or when the client closes.
+    """
+
+    def __init__(
+        self, memory: Memory, lease: Lease, made: _wire.Message, signature: Signature
+    ) -> None:
+        self._memory = memory
+        self._lease = lease
+        self._id = made.program_id
+        self._signature = signature
+        self._release = weakref.finalize(self, lease.release_later, "ReleaseProgram", self._id)
+        self.device: str = made.device
+
+    def run(
+        self,
+        inputs: Mapping[str, Tensor] | None = None,
+        *,
+        out: Mapping[str, Tensor] | None = None,
+        explain: bool = False,
+        timeout: float | None = None,
+    ) -> ProgramResult:
+        """`out` has resident or shared tensors for some outputs. `explain` fills `.ops`."""
+        transfer = Transfer(self._memory, self._memory.connection.deadline(timeout))
+        return self._run(transfer, inputs, out, explain)
+
+    def stream(self) -> "ProgramStream":
+        """For many runs in a row, each with less overhead than `run` has."""
+        return ProgramStream(self)
+
+    def release(self) -> None:
+        """Frees the program now, and the memory that only it still holds."""
+        self._release()
+        self._lease.flush()
+
+    def _run(
+        self,
+        transfer: Transfer,
+        inputs: Mapping[str, Tensor] | None,
+        out: Mapping[str, Tensor] | None,
+        explain: bool,
+    ) -> ProgramResult:
+        explain = as_bool("explain", explain)
+        request = _wire.new("ExecuteRequest", program_id=self._id, return_results=explain)
+        with transfer:
+            if not self._release.alive or not self._memory.owns(self._lease):
+                message = "the program has been released, or its lease has ended; build it again"
+                raise Error(grpc.StatusCode.NOT_FOUND, message)
+            transfer.use(self._lease)
+            return self._signature.run(
+                transfer, request, {} if inputs is None else inputs, out or {}
+            )
+
+
+class ProgramStream:
+    """Runs of one program over one gRPC stream, with no timeout and no retry. Not thread-safe."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._stream = ExecuteStream(program._memory.connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(
+        self,
+        inputs: Mapping[str, Tensor] | None = None,
+        *,
+        out: Mapping[str, Tensor] | None = None,
+        explain: bool = False,
+    ) -> ProgramResult:
+        """As `Program.run`. After an error or `close`, it opens a new stream."""
+        transfer = Transfer(self._program._memory, Deadline(None), self._stream.call)
+        return self._program._run(transfer, inputs, out, explain)
+
+    def close(self) -> None:
+        self._stream.close()

@@ -1,0 +1,139 @@
+"""examples/generate.py against transformers. Only the tests named "published" use the network."""
+
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import types
+
+import kernelserve
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import ROOT, running_server, skip_outside_ci
+
+SCRIPT = ROOT / "client/python/examples/generate.py"
+example = types.SimpleNamespace(**runpy.run_path(str(SCRIPT)))
+
+SHARED = {"vocab_size": 1000, "initializer_range": 0.06, "bos_token_id": 0, "eos_token_id": None}
+LLAMA = SHARED | {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 3}
+LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128}
+LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0}
+LLAMA3_ROPE |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+CONFIGS = {
+    "gpt2": transformers.GPT2Config(n_embd=256, n_layer=3, n_head=4, n_positions=128, **SHARED),
+    "llama": transformers.LlamaConfig(attention_bias=True, mlp_bias=True, **LLAMA),
+    "llama3": transformers.LlamaConfig(rope_scaling=LLAMA3_ROPE, tie_word_embeddings=True, **LLAMA),
+}
+PROMPTS = [np.random.default_rng(n).integers(0, 1000, n).tolist() for n in (21, 1, 40)]
+
+
+@pytest.fixture(scope="module", params=CONFIGS)
+def seeded(request, tmp_path_factory):
+    """A model with random weights, and its folder of several shards."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[request.param]).eval()
+    for parameter in model.parameters():
+        if parameter.ndim == 1:  # As ones and zeros, norms' weights and biases would prove nothing.
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    folder = tmp_path_factory.mktemp(request.param)
+    model.save_pretrained(folder, max_shard_size="3MB")
+    assert (folder / "model.safetensors.index.json").exists()
+    return model, folder
+
+
+def greedy(reference, prompt):
+    ids = torch.tensor([prompt])
+    options = {"max_new_tokens": 32, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    out = reference.generate(ids, attention_mask=torch.ones_like(ids), **options)
+    return out[0, len(prompt) :].tolist()
+
+
+def rows(steps):
+    return np.transpose(list(steps)).tolist()
+
+
+def logits_of(model, sequences, decoded):
+    """At every position: from one prefill, and then from a stored step for the last `decoded`."""
+    cache = example.Cache(model, list(map(len, sequences)))
+    inputs = example.prompt_inputs([sequence[:-decoded] for sequence in sequences])
+    p = model.client.program()
+    logits = model.logits(p, model.forward(p, example.Step(p, cache, len(inputs["ids"]))))
+    prefill = np.split(p.run_once({"y": logits}, inputs)["y"], inputs["starts"][1:-1])
+    p = model.client.program()
+    program = p.build({"y": model.logits(p, model.forward(p, example.Step(p, cache)))})
+    steps = []
+    for n in range(decoded):
+        at, ids = inputs["lengths"] + n, [[sequence[n - decoded]] for sequence in sequences]
+        steps.append(program.run({"ids": ids, "positions": at[:, None], "lengths": at + 1})["y"])
+    return np.concatenate(prefill), np.stack(steps, 1).reshape(-1, logits.shape[-1])
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_bf16_logits_are_at_most_twice_as_far_off_as_transformers_own(shm_client, seeded, batch):
+    reference, folder = seeded
+    sequences = [prompt + PROMPTS[2][:12] for prompt in PROMPTS[:batch]]
+
+    def theirs(model):
+        logits = [model(torch.tensor([s])).logits[0].detach().float().numpy() for s in sequences]
+        return np.concatenate([x[:-12] for x in logits]), np.concatenate([x[-12:] for x in logits])
+
+    narrow = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+    ours = logits_of(example.load(shm_client, folder, "bfloat16"), sequences, 12)
+    for served, exact, own in zip(ours, theirs(reference), theirs(narrow), strict=True):
+        print(f"ours {np.abs(served - exact).max():.4f}, theirs {np.abs(own - exact).max():.4f}")
+        assert np.abs(served - exact).max() <= 2 * np.abs(own - exact).max()
+
+
+def test_killing_the_worker_changes_no_token(seeded):
+    reference, folder = seeded
+    with (
+        running_server("--allow_fault_injection") as address,
+        kernelserve.connect(address) as client,
+    ):
+        steps = []
+        for tokens in example.generate(
+            example.load(client, folder, "float32"), PROMPTS, 32, temperature=0
+        ):
+            steps.append(tokens)
+            (device,) = client.admin.info().devices
+            if len(steps) == 10:
+                os.kill(device.worker_pid, signal.SIGKILL)
+            if len(steps) == 20:  # In the middle of a step, when it has written to every cache.
+                first = next(b.backend for b in device.backends if b.op == "sample")
+                client.admin.inject_fault(first, "crash", count=1, op="sample")
+        assert device.worker_restarts == 2
+    assert rows(steps) == [greedy(reference, prompt) for prompt in PROMPTS]
+
+
+def test_a_seed_repeats_a_sampled_text(shm_client, seeded):
+    model = example.load(shm_client, seeded[1], "float32")
+    first, again, other = (rows(example.generate(model, PROMPTS, 8, seed=s)) for s in (1, 1, 2))
+    assert first == again != other
+    with pytest.raises(ValueError, match="129 positions of 128"):
+        next(example.generate(model, PROMPTS, 90))
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_published_models_give_transformers_tokens(address, shm_client, name):
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        folder = hub.snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"])
+    except OSError as error:
+        # The seeded models stand in for the Llama, which not every mirror has.
+        (skip_outside_ci if "gpt2" in name else pytest.skip)(f"cannot get {name}: {error}")
+    texts = ["The quick brown fox", "Once upon a time, in a small village by the sea, there was"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    prompts = tokenizer(texts).input_ids
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    expected = [greedy(reference, prompt) for prompt in prompts]
+    model = example.load(shm_client, example.Path(folder), "float32")
+    assert rows(example.generate(model, prompts, 32, temperature=0)) == expected
+
+    command = [sys.executable, SCRIPT, "--server", address, "--model", name, "--dtype=float32"]
+    command += ["--max-new-tokens=6", *(f"--prompt={text}" for text in texts)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == "".join(f"{tokenizer.decode(row[:6])}\n" for row in expected)
+    assert "Uploading weights: 100%" in done.stderr

@@ -1,0 +1,203 @@
+import os
+import signal
+
+import kernelserve
+import numpy as np
+import pytest
+from support import assert_same, eventually, integers, refused, resident_bytes, running_server
+
+X, W = integers(4, 16), integers(16, 16)
+
+
+@pytest.fixture
+def own_client():
+    """For tests that count, or that break things."""
+    with (
+        running_server("--allow_fault_injection") as address,
+        kernelserve.connect(address) as client,
+    ):
+        yield client
+
+
+def two_layers(client):
+    p = client.program()
+    x, w = p.input("x", X.shape, "float32"), client.upload(W)
+    return p, {"y": p.gemm(p.gemm(x, w) * 2, w) + x}
+
+
+def expected(x):
+    return 2 * x @ W @ W + x
+
+
+def test_each_kind_of_run_takes_new_inputs(client):
+    p, outputs = two_layers(client)
+    assert_same(p.run_once(outputs, {"x": X})["y"], expected(X))
+    program = p.build(outputs)
+    with program.stream() as stream:
+        for seed in range(4):  # A GPU records the second run, and replays it after that.
+            x = integers(*X.shape, seed=seed)
+            assert_same(program.run({"x": x})["y"], expected(x))
+            assert_same(stream.run({"x": client.upload(-x)})["y"], expected(-x))
+
+
+def test_constants_are_copied_and_resident_tensors_are_not(client):
+    constant, resident, p = X.copy(), client.upload(X), client.program()
+    outputs = {"y": p.subtract(resident, constant)}
+    constant[:] = resident[:] = 9
+    assert_same(p.run_once(outputs)["y"], 9 - X)
+    assert_same(p.build(outputs).run()["y"], 9 - X)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.reshape(2, -1, 4)[:, 1::2],
+        lambda x: x[:, 4:12].reshape(2, 2, 1, 2, 4),
+        lambda x: x[::-1, ::2].reshape(4, 2, 4)[..., None, 1],
+        lambda x: x[:, ::2].reshape(-1),
+        lambda x: x,
+    ],
+)
+def test_views_are_numpys(client, view):
+    p = client.program()
+    x = p.input("x", X.shape, "float32")
+    result = p.run_once({"of input": view(x), "of op": view(x + x), "x": x}, {"x": X})
+    assert_same(result["of input"], view(X))
+    assert_same(result["of op"], view(2 * X))
+    assert_same(result["x"], X)
+
+
+def test_outputs_go_to_destinations(shm_client):
+    state, shared = shm_client.upload(X), shm_client.shared_array(X.shape, "float32")
+    p = shm_client.program()
+    assert p.scale(state, 2, out=state) is state
+    program = p.build({"y": p.add(state, state)})
+    for factor in (4, 8, 16):
+        assert program.run(out={"y": shared})["y"] is shared
+        assert_same(shared, factor * X)
+    with refused("INVALID_ARGUMENT", "must be a resident tensor or a shared array"):
+        program.run(out={"y": X.copy()})
+
+
+def test_experts_and_packed_weights_need_no_trip_to_the_host(client):
+    signs = np.packbits(W > 0, axis=1, bitorder="little")
+    router, experts = client.pack_weight("binary", (16, 16), weight=signs), integers(16, 16, 8)
+    p = client.program()
+    x = p.input("x", X.shape, "float32")
+    logits = p.gemm(p.cast(x, "int8"), router, trans_b=True)
+    route = p.moe_route(p.cast(logits, "float32"), 1)
+    y = p.grouped_gemm(
+        x, experts, route.offsets, order=route.order, gather=True, weights=route.weights
+    )
+    result = p.build({"y": y, "mask": route.mask}).run({"x": X})
+    best = (X @ np.where(W > 0, 1, -1).T).argmax(1)
+    assert_same(result["y"], np.einsum("tk,tkn->tn", X, experts[best]))
+    assert_same(result["mask"], np.eye(16, dtype=bool)[best])
+
+
+def test_sampling_with_no_seed_gets_new_ones_each_run(client):
+    p, logits = client.program(), np.zeros((8, 1000), np.float32)
+    tokens, _ = p.sample(logits)
+    program = p.build({"tokens": tokens})
+    runs = [program.run() for _ in range(4)]
+    assert len({run.seeds for run in runs}) == 4
+    for run in runs:
+        assert_same(run["tokens"], client.sample(logits, seed=run.seeds).tokens)
+
+
+def test_a_bad_op_is_named_and_nothing_runs(client):
+    state, p = client.upload(X), client.program()
+    p.scale(state, 2, out=state)
+    with refused("INVALID_ARGUMENT", "ops[1]: alpha"):
+        p.scale(state, "2")
+    with refused("INVALID_ARGUMENT", "ops[1]"):
+        p.add(state, W)
+    outputs = {"y": p.gemm(state, X)}
+    for finish in (p.build, p.run_once):
+        with refused("INVALID_ARGUMENT", "ops[1]: b.shape"):
+            finish(outputs)
+    assert_same(state.numpy(), X)
+
+
+def test_a_bad_value_is_named_and_the_next_run_works(client):
+    p = client.program()
+    program = p.build({"y": p.embedding(p.scale(W, 1), p.input("ids", 2, "int32"))})
+    with program.stream() as stream:
+        for run in (program.run, stream.run) * 2:
+            with refused("INVALID_ARGUMENT", "ops[1]: ids"):
+                run({"ids": [0, 16]})
+            assert_same(run({"ids": [3, 1]})["y"], W[[3, 1]])
+
+
+def test_misuse_is_refused(client):
+    p, outputs = two_layers(client)
+    program, y = p.build(outputs), outputs["y"]
+    for text, call in {
+        "inputs['x'] is required": program.run,
+        "inputs has 'z'": lambda: program.run({"x": X, "z": X}),
+        "the program takes float32 [4, 16]": lambda: program.run({"x": W}),
+        "no other input has": lambda: p.input("x", 1, "int32"),
+        "another program": lambda: client.program().softmax(y),
+        "only that program's ops": lambda: client.softmax(y),
+        "cannot hold": lambda: y.reshape(5, -1),
+        "has no view": lambda: y[:, :3].reshape(-1),
+        "must be resident or shared": lambda: p.softmax(y, out=X.copy()),
+        "a value of this program": lambda: p.build({"y": X}),
+    }.items():
+        with refused("INVALID_ARGUMENT", text):
+            call()
+    program.release()
+    with refused("NOT_FOUND", "released"):
+        program.run({"x": X})
+
+
+def test_a_program_holds_its_weights_until_it_is_dropped(own_client):
+    before = resident_bytes(own_client)
+    p, outputs = two_layers(own_client)
+    program = p.build(outputs)
+    del p, outputs
+    own_client.upload(np.zeros_like(W)).release()  # Sends the releases that were waiting.
+    assert resident_bytes(own_client) > before
+    assert_same(program.run({"x": X})["y"], expected(X))
+    del program
+    eventually(lambda: resident_bytes(own_client) == before)
+
+
+def test_stats_count_a_programs_ops(own_client):
+    p, outputs = two_layers(own_client)
+    program = p.build(outputs)
+    own_client.admin.reset_stats()
+    for _ in range(5):
+        program.run({"x": X})
+    for op, count in {"gemm": 10, "scale": 5, "add": 5}.items():
+        assert sum(row.success for row in own_client.admin.stats(op=op)) == count
+
+
+def test_it_is_planned_again_when_a_breaker_opens_or_closes(own_client):
+    p, outputs = two_layers(own_client)
+    program = p.build(outputs)
+
+    def first_backend():
+        for _ in range(3):
+            result = program.run({"x": X}, explain=True)
+            assert_same(result["y"], expected(X))
+        return result.ops[0].backend
+
+    first = first_backend()
+    own_client.admin.inject_fault(first, "fail", op="gemm")
+    own_client.gemm(X, W)
+    assert own_client.admin.breakers(first, op="gemm")[0].trips == 1
+    assert first_backend() != first
+    own_client.admin.inject_fault(first, "none", op="gemm")
+    own_client.admin.reset_breakers()
+    eventually(lambda: first_backend() == first)
+
+
+def test_it_outlives_its_worker(own_client):
+    p, outputs = two_layers(own_client)
+    with p.build(outputs).stream() as stream:
+        for step in range(8):
+            if step == 4:
+                os.kill(own_client.admin.info().devices[0].worker_pid, signal.SIGKILL)
+            assert_same(stream.run({"x": X + step})["y"], expected(X + step))
+    assert own_client.admin.info().devices[0].worker_restarts == 1
