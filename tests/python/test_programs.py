@@ -1,10 +1,20 @@
 import os
+import re
 import signal
 
 import kernelserve
 import numpy as np
 import pytest
-from support import assert_same, eventually, integers, refused, resident_bytes, running_server
+from support import (
+    ON_GPU,
+    ROOT,
+    assert_same,
+    eventually,
+    integers,
+    refused,
+    resident_bytes,
+    running_server,
+)
 
 X, W = integers(4, 16), integers(16, 16)
 
@@ -27,6 +37,14 @@ def two_layers(client):
 
 def expected(x):
     return 2 * x @ W @ W + x
+
+
+def test_the_manuals_example_runs(address):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/programs.md").read_text(), re.S)
+    variables = {}
+    exec(example.replace("127.0.0.1:50051", address), variables)
+    with variables["client"]:
+        assert len(variables["program"].run({"ids": [0, 1]}, explain=True).ops) == 7
 
 
 def test_each_kind_of_run_takes_new_inputs(client):
@@ -191,6 +209,25 @@ def test_it_is_planned_again_when_a_breaker_opens_or_closes(own_client):
     own_client.admin.inject_fault(first, "none", op="gemm")
     own_client.admin.reset_breakers()
     eventually(lambda: first_backend() == first)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="only a GPU fuses ops")
+def test_a_fused_op_falls_back_to_its_parts(own_client):
+    signs = np.where(integers(2, 256) > 0, 1, -1).astype(np.float16)  # Their norm is themselves.
+    weight, p = np.sign(integers(128, 256, dtype=np.float16)), own_client.program()
+    both = p.gemm(p.rms_norm(2 * signs, eps=0), weight, trans_b=True)
+    program = p.build({"y": p.gated_activation(both, activation="relu")})
+    gate, up = np.split(signs @ weight.T, 2, axis=1)
+
+    def fused_runs():
+        own_client.admin.reset_stats()
+        for _ in range(3):
+            assert_same(program.run()["y"], np.maximum(gate, 0) * up)
+        return sum(row.success for row in own_client.admin.stats(op="fused_gemm"))
+
+    assert fused_runs() == 3
+    own_client.admin.inject_fault("skinny", "fail", op="fused_gemm")
+    assert fused_runs() == 0
 
 
 def test_it_outlives_its_worker(own_client):

@@ -1,10 +1,11 @@
 """The ops of a transformer step, quantisation and experts, against NumPy."""
 
+import kernelserve
 import ml_dtypes
 import numpy as np
 import pytest
 from kernelserve import _options, _wire
-from support import assert_same, integers, refused
+from support import assert_same, integers, refused, running_server
 
 EPS = {"float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 floats = pytest.mark.parametrize("dtype", EPS)
@@ -160,6 +161,17 @@ def test_gemm_takes_scales_and_a_packed_weight(client):
         client.gemm(a, packed, trans_b=True)
     with refused("INVALID_ARGUMENT", "weight"):
         client.pack_weight("int8", shape=(6, 32), weight=w, weight_scale=1.0)
+
+
+def test_a_weight_larger_than_a_message_can_be_packed_inline():
+    weight = integers(1100, 1024, dtype=np.int8)
+    with (
+        running_server(f"--max_message_bytes={1 << 20}") as address,
+        kernelserve.connect(address, transport="inline") as client,
+    ):
+        packed = client.pack_weight("int8", weight.shape, weight=weight, weight_scale=1)
+        sums = client.gemm(np.ones((1, 1024), np.float32), packed, trans_b=True).out
+    assert_same(sums[0], weight.sum(1, dtype=np.float32))
 
 
 def test_routing_feeds_a_grouped_product(client):

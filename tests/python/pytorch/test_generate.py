@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import kernelserve
 import numpy as np
@@ -28,6 +29,15 @@ CONFIGS = {
     "llama3": transformers.LlamaConfig(rope_scaling=LLAMA3_ROPE, tie_word_embeddings=True, **LLAMA),
 }
 PROMPTS = [np.random.default_rng(n).integers(0, 1000, n).tolist() for n in (21, 1, 40)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """PyTorch's threads spin while they wait for each other, which crawls on a busy machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="module", params=CONFIGS)
@@ -129,7 +139,7 @@ def test_published_models_give_transformers_tokens(address, shm_client, name):
     prompts = tokenizer(texts).input_ids
     reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     expected = [greedy(reference, prompt) for prompt in prompts]
-    model = example.load(shm_client, example.Path(folder), "float32")
+    model = example.load(shm_client, Path(folder), "float32")
     assert rows(example.generate(model, prompts, 32, temperature=0)) == expected
 
     command = [sys.executable, SCRIPT, "--server", address, "--model", name, "--dtype=float32"]
