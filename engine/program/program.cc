@@ -76,6 +76,12 @@ Program::Step Program::PlanStep(size_t first) {
 
   Engine::Pick pick = engine_.Choose(OpOf(step), ops_[first].options);
   if (pick.provisional) replan_at_ = std::min(replan_at_, Clock::now() + kPreparingInterval);
+  // Whoever tests open breakers learns from each plan's reports which ops to test them with.
+  for (const Fallback& fallback : pick.report.fallbacks) {
+    if (engine_.Find(Name(OpOf(step)), fallback.backend)->state->breaker.state() !=
+        BreakerState::kClosed)
+      replan_at_ = std::min(replan_at_, Clock::now() + engine_.options().breaker.first_delay);
+  }
   if (pick.link == nullptr || pick.link->state->fault.Peek() != Fault::kNone ||
       pick.link->backend->place() != engine_.device().info().place ||
       !pick.link->backend->CanBeRecorded() ||
@@ -108,6 +114,7 @@ void Program::RetryFusion(Engine::Link& link, const Op& fused) {
 }
 
 Program::Run Program::RunAll(bool careful, absl::FunctionRef<absl::Status()> then) {
+  careful |= std::exchange(careful_next_, false);
   Run run{.replanned = Stale()};
   run.status = [&] {
     if (run.replanned) KS_RETURN_IF_ERROR(Plan());
@@ -143,6 +150,7 @@ absl::Status Program::RunAlone(const Step& step, Run& run) {
   NoteOverwrites(step.first, step.first + step.count);
   const auto run_one = [&](const Op& op, size_t first, size_t count) {
     const RunReport report = engine_.Run(op, ops_[first].options);
+    NoteOverwrites(first, first + count);  // Again: the runner's own note has no op index.
     run.kernel_time += report.times.kernel;
     run.replanned |= std::ranges::find(report.fallbacks, Outcome::kFailed, &Fallback::outcome) !=
                      report.fallbacks.end();
@@ -187,9 +195,13 @@ absl::StatusOr<bool> Program::RunTogether(Stretch& stretch, absl::FunctionRef<ab
   KS_RETURN_IF_ERROR(time.status());
   if (!queued.ok()) {
     stretch.replay = nullptr;
-    if (note.overwriting_op_id.load() != note.op_id.load() || note.op_id.load() == 0) return false;
+    const auto begun = std::span(ops_).first(end_op);
+    const auto writer =
+        std::ranges::find_if(begun, [](const ProgramOp& part) { return !part.overwrites.empty(); });
+    if (writer == begun.end()) return false;
+    careful_next_ = true;
     return absl::AbortedError(absl::StrCat("a backend failed while the program was overwriting ",
-                                           note.overwritten_input.Get(), ": ", queued.message()));
+                                           writer->overwrites, ": ", queued.message()));
   }
   run.kernel_time += *time;
   run.replayed |= stretch.replay != nullptr;

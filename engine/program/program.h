@@ -75,6 +75,7 @@ class Program {
   Choices choices_;                 // For its steps' classes, likewise. Workspace depends on them.
   uint64_t workspace_generation_ = 0;
   Time replan_at_;
+  bool careful_next_ = false;  // To find the backend that made a run abort.
 };
 
 }  // namespace kernelserve

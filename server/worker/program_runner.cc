@@ -77,11 +77,15 @@ absl::StatusOr<bool> ProgramRunner::Run(const link::Job& job, const link::RunPro
   if (std::exchange(last_run_, run.program()) != run.program())
     KS_RETURN_IF_ERROR(device.Zero(intermediates_.data(), loaded.message.scratch_bytes()));
   Program::Run ran{device.CopyAll(inputs)};
+  const auto note_overwrites = [&](const auto& steps) {
+    for (const link::Step& step : steps) {
+      if (!step.overwrites().empty()) note.BeginOverwriting(step.overwrites());
+    }
+  };
   if (ran.status.ok()) {
+    note_overwrites(run.inputs());
     ran = loaded.program->RunAll(job.careful(), [&] {
-      for (const link::Step& step : run.outputs()) {
-        if (!step.overwrites().empty()) note.BeginOverwriting(step.overwrites());
-      }
+      note_overwrites(run.outputs());
       return device.CopyAll(outputs);
     });
   }

@@ -1,1 +1,2 @@
-kernelserve_test(server_test SOURCES front_test.cc parts_test.cc LIBRARIES kernelserve_front)
+kernelserve_test(server_test SOURCES front_test.cc job_queue_test.cc parts_test.cc
+  LIBRARIES kernelserve_front kernelserve_worker)

@@ -5,6 +5,22 @@
 #include "engine/core/status.h"
 
 namespace kernelserve {
+namespace {
+
+// Whether one of the ops writes where a run's input comes from.
+bool Overwrites(const link::Program& program, const v1::Tensor& source) {
+  if (!program.placements().contains(StorageId(source))) return false;
+  bool found = false;
+  for (const link::Step& step : program.steps()) {
+    ForEachTensor(step.op(), [&](const Operand& operand, const v1::Tensor& tensor) {
+      found |= operand.role == Role::kOutput && StorageId(tensor) == StorageId(source) &&
+               ClaimedBytes(tensor).Overlaps(ClaimedBytes(source));
+    });
+  }
+  return found;
+}
+
+}  // namespace
 
 absl::StatusOr<ProgramRun> ProgramRun::Plan(const std::shared_ptr<const StoredProgram>& program,
                                             v1::ExecuteRequest& request, Planner& planner,
@@ -49,6 +65,8 @@ absl::Status ProgramRun::AddInputs(v1::ExecuteRequest& request, Planner& planner
     *step.mutable_transfer()->mutable_destination() = slot;
     if (const absl::Status status = AddTransfer(step, planner); !status.ok())
       return WithContext(absl::StrCat("inputs[", Quoted(name), "]"), status);
+    if (Overwrites(program.body(), step.transfer().source()))
+      step.set_overwrites(absl::StrCat("inputs[", Quoted(name), "]"));
   }
   // Picked here, so that a replay on a new worker draws the same.
   for (const StoredProgram::Seeded& seeded : program.seeded) {
