@@ -45,13 +45,27 @@ TEST(OpFlags, BadTextGetsTheSyntax) {
   EXPECT_THAT(SetOption(op, "scale", "0,5").ToString(), HasSubstr("FLOAT"));
 }
 
-TEST(OpGuide, CoversEveryFlagAndHasValidDefaults) {
+TEST(OpGuide, CoversEveryFlag) {
   for (const std::string& name : OpNames()) {
     const v1::Op op = EmptyOp(name);
     const OpGuide guide = GuideFor(op);
     for (const OpFlag& flag : OpFlags(op))
-      EXPECT_TRUE(guide.flag_help.contains(flag.name)) << flag.name;
-    EXPECT_EQ(HostOp::Plan({op, guide.default_inputs}).status(), absl::OkStatus());
+      EXPECT_TRUE(guide.flag_help.contains(flag.name)) << name << " --" << flag.name;
+  }
+}
+
+TEST(OpGuide, HasValidDefaults) {
+  for (const std::string& name : OpNames()) {
+    OpArguments arguments{EmptyOp(name)};
+    if (name == "moe_route") arguments.options.mutable_moe_route()->set_top_k(2);
+    if (name == "cast") arguments.options.mutable_cast()->set_out_dtype(v1::DTYPE_INT8);
+    if (name == "quantize") arguments.options.mutable_quantize()->set_out_dtype(v1::DTYPE_INT8);
+    UseDefaultInputs(arguments);
+    if (name == "unpack_weight") {
+      EXPECT_EQ(MissingInput(arguments), "weight");
+    } else {
+      EXPECT_EQ(HostOp::Plan(arguments).status(), absl::OkStatus()) << name;
+    }
   }
 }
 
@@ -99,7 +113,7 @@ class Pool : public testing::Test {
 
 TEST_F(Pool, FindsOneWrongAnswerAmongManyEqualOnes) {
   for (int i = 0; i < 1000; ++i) pool_.Add(AnswerWith(i == 900 ? 1 : 0), "fast");
-  const CheckTally tally = pool_.Check();
+  const CheckTally tally = pool_.Check(/*flop_budget=*/1e9);
   EXPECT_EQ(tally.checked, 1000);
   EXPECT_EQ(tally.wrong, 1);
   EXPECT_THAT(tally.first_wrong, HasSubstr("fast: out holds"));
@@ -107,7 +121,7 @@ TEST_F(Pool, FindsOneWrongAnswerAmongManyEqualOnes) {
 
 TEST_F(Pool, KeepsABoundedSampleThatIncludesLateAnswers) {
   for (int i = 0; i < 1000; ++i) pool_.Add(AnswerWith(i < 500 ? 0 : 1), std::to_string(i));
-  const CheckTally tally = pool_.Check();
+  const CheckTally tally = pool_.Check(/*flop_budget=*/1e9);
   EXPECT_EQ(tally.checked, 64);
   EXPECT_GT(tally.wrong, 16);
   EXPECT_LT(tally.wrong, 48);

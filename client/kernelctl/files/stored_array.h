@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
 #include "client/kernelctl/files/file.h"
@@ -19,7 +22,7 @@ struct StoredType {
   DType dtype;                          // kNone if it has to be cast.
   double (*load)(const void* element);  // Little-endian, at any alignment.
 
-  bool is_integer() const { return absl::StrContains(name, "int"); }
+  bool is_integer() const { return absl::StrContains(name, "int") && !IsSubByte(dtype); }
   bool is_float() const { return absl::StrContains(name, "float"); }
 };
 
@@ -37,6 +40,13 @@ struct StoredArray {
   // The shape must have passed CheckShape.
   int64_t bytes() const;
 };
+
+// Not just `index`, since rows of elements that share bytes are padded.
+int64_t OffsetOfElement(const Tensor& dense, int64_t index);
+
+// Which of a file's tensors `name` means: with no name, its only one. `suffix` is like ".gguf".
+absl::StatusOr<size_t> PickTensor(const std::vector<std::string>& names,
+                                  const std::optional<std::string>& name, absl::string_view suffix);
 
 // Fills a dense host tensor of the array's shape, casting to its dtype: a float one, the array's
 // own, or int32 for integers. An integer that int32 cannot hold is an error.

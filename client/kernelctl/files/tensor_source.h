@@ -14,20 +14,34 @@ namespace kernelserve::ctl {
 // What an input holds, which decides the dtype that it is sent in.
 enum class Content : uint8_t {
   kFloats,             // Takes the cast.
-  kFloatsOrQuantized,  // The same, but float8 and int8 stay as they are.
+  kFloatsOrQuantized,  // The same, but int8, float8 and narrower types stay as they are.
+  kAny,                // Floats take the cast; any other type that the server has stays as it is.
+  kAsStored,           // The same, with no cast. A quantised .gguf tensor is its bytes.
   kFloat32,            // A file of any float type becomes float32.
   kIndices,            // A file of any integer type becomes int32, if its values fit.
   kMask,               // bool.
   kMaskOrBits,         // bool, or int32.
 };
 
+// FILE or FILE:DETAIL.
+struct FileName {
+  std::string path;
+  std::string suffix;                 // ".safetensors", ".gguf", ".npy", or empty for any other.
+  std::optional<std::string> detail;  // A tensor's name, or the narrow type of a .npy file.
+};
+
+FileName ParseFileName(const std::string& text);
+
 // Where an input's values come from, as the command line spells it:
 //
-//   x.npy   x.npy:float8_e5m2   x.safetensors   x.safetensors:NAME   float16:2x1024 (random values)
+//   x.npy   x.npy:float8_e5m2   x.safetensors[:NAME]   x.gguf[:NAME]   float16:2x1024 (random)
 class TensorSource {
  public:
   // Refuses a malformed shape. It looks at no file.
   static absl::Status CheckSyntax(const std::string& text);
+
+  // `text`, with a relative path taken to start from `folder`.
+  static std::string InFolder(const std::string& folder, const std::string& text);
 
   // Reads a file's header only. `cast` is a float dtype, or kNone.
   static absl::StatusOr<TensorSource> Open(const std::string& text, Content content, DType cast);

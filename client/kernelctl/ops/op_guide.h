@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
+#include "client/kernelctl/ops/op_flags.h"
 #include "kernelserve/v1/ops.pb.h"
 
 // What the command line needs to know about ops that their messages do not say.
@@ -11,12 +13,21 @@ namespace kernelserve::ctl {
 struct OpGuide {
   std::string summary;
   std::string example;                                 // Flags, for --help.
-  std::map<std::string, std::string> default_inputs;   // Just the required ones, for `load`.
+  std::map<std::string, std::string> default_inputs;   // The required ones; empty for none.
   std::map<std::string, std::string> flag_help;        // A flag works without an entry.
   std::map<std::string, std::string> default_offsets;  // What packed default_inputs also need.
 };
 
 // `op` must be one of OpNames().
 OpGuide GuideFor(const v1::Op& op);
+
+// For the ops other than attention, GEMM and sampling.
+OpGuide StepOpGuide(const v1::Op& op);
+
+// Gives the op its default inputs, unless it has any input.
+void UseDefaultInputs(OpArguments& arguments);
+
+// A required input that is not given.
+std::optional<std::string> MissingInput(const OpArguments& arguments);
 
 }  // namespace kernelserve::ctl
