@@ -1,5 +1,7 @@
 #include "client/cpp/program.h"
 
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "client/cpp/internal/lease.h"
@@ -17,14 +19,49 @@ struct Program::Stream::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
-    if (!ended.ok()) return;
-    stream->WritesDone();
-    stream->Finish();
+    if (ended.ok()) {
+      stream->WritesDone(this);
+      Await(1);
+      Finish();
+    }
+    events.Shutdown();
+    Await(1);
+  }
+
+  // Whether the next `count` operations all succeeded. Waking a thread can take a tenth of a decode
+  // step, so with cores to spare it polls for a while first.
+  bool Await(int count) {
+    static const bool polls = std::thread::hardware_concurrency() >= 4 && !getenv("KS_NOPOLL");
+    constexpr std::chrono::milliseconds kLongestPoll(3);
+    const auto stop_polling = std::chrono::steady_clock::now() + kLongestPoll;
+    bool all_ok = true;
+    while (count > 0) {
+      void* tag = nullptr;
+      bool ok = false;
+      const bool polling = polls && std::chrono::steady_clock::now() < stop_polling;
+      const auto next = events.AsyncNext(
+          &tag, &ok,
+          polling ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : gpr_inf_future(GPR_CLOCK_MONOTONIC));
+      if (next == grpc::CompletionQueue::TIMEOUT) continue;
+      all_ok &= next == grpc::CompletionQueue::GOT_EVENT && ok;
+      --count;
+    }
+    return all_ok;
+  }
+
+  void Finish() {
+    grpc::Status status;
+    stream->Finish(&status, this);
+    Await(1);
+    ended = status.ok() ? absl::UnavailableError("the server closed the stream")
+                        : absl::Status(static_cast<absl::StatusCode>(status.error_code()),
+                                       status.error_message());
   }
 
   Program program;
+  grpc::CompletionQueue events;
   grpc::ClientContext context;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::ExecuteRequest, v1::ExecuteResponse>> stream;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::ExecuteRequest, v1::ExecuteResponse>> stream;
   absl::Status ended;
 };
 
@@ -58,7 +95,9 @@ Program::Stream Program::OpenStream() const {
     state->ended = Lease::EndedError();
   } else {
     lease_->connection().AddMetadata(call, state->context);
-    state->stream = call.server->stub<v1::Kernels::Stub>().ExecuteStream(&state->context);
+    state->stream = call.server->stub<v1::Kernels::Stub>().AsyncExecuteStream(
+        &state->context, &state->events, state.get());
+    if (!state->Await(1)) state->Finish();
   }
   return Stream(std::move(state));
 }
@@ -72,13 +111,10 @@ absl::StatusOr<v1::Result> Program::Stream::Run(const TensorsByName& inputs,
                                                 const TensorsByName& destinations) {
   if (!state_->ended.ok()) return state_->ended;
   v1::ExecuteResponse response;
-  if (state_->stream->Write(state_->program.RequestFor(inputs, destinations)) &&
-      state_->stream->Read(&response))
-    return std::move(*response.mutable_program());
-  const grpc::Status status = state_->stream->Finish();
-  state_->ended = status.ok() ? absl::UnavailableError("the server closed the stream")
-                              : absl::Status(static_cast<absl::StatusCode>(status.error_code()),
-                                             status.error_message());
+  state_->stream->Write(state_->program.RequestFor(inputs, destinations), state_.get());
+  state_->stream->Read(&response, state_.get());
+  if (state_->Await(2)) return std::move(*response.mutable_program());
+  state_->Finish();
   return state_->ended;
 }
 

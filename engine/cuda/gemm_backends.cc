@@ -5,6 +5,7 @@
 #include "engine/cuda/backends.h"
 #include "engine/cuda/library_gemm.h"
 #include "engine/cuda/own_gemm.h"
+#include "kernels/cuda/hopper/skinny.h"
 
 namespace kernelserve {
 namespace {
@@ -80,6 +81,8 @@ Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   if (p.m > kStreamingRows) return Decline("is for up to ", kStreamingRows, " rows, got ", p.m);
   if (!AIsAligned(p) || !BIsAlignedAlongK(p) || p.k % 8 != 0)
     return Decline("needs a and b in aligned rows along k, as weights are");
+  if (!context.pinned && p.m > 8)
+    return Decline("is slower than the library past 8 rows, so needs pinning, got ", p.m);
   // Each block reads all of k, so a few of them cannot fill the memory's bandwidth.
   if (!context.pinned && p.n < 8 * context.device.multiprocessors && p.k > 4096)
     return Decline("is for wide or shallow weights unless pinned, got ", p.n, " by ", p.k);
@@ -111,6 +114,8 @@ class SkinnyGemm final : public CudaBackend<OpType> {
 
   absl::Status RunOp(const OpType& op, const RunContext& /*context*/) override {
     const FusedGemmParams fused{op.Params()};
+    if (this->device().info().sm == 90)
+      return ToStatus(LaunchHopperSkinnyGemm(fused, this->launch_context()));
     return ToStatus(LaunchStreamingGemm(
         fused, RowTiles::Even(fused.gemm.m, kStreamingRows),
         DefaultStreamingWarps(fused.gemm, this->device().info().multiprocessors), this->stream()));

@@ -59,7 +59,7 @@ absl::Status CheckOwnGemm(const GemmParams& p, DType dtype, const DeviceInfo& de
 
 std::vector<Recipe> OwnRecipes(const GemmParams& p, const DeviceInfo& device) {
   std::vector<Recipe> recipes;
-  const bool streams_first = p.m <= 4 || device.sm != 90;
+  const bool streams_first = device.sm != 90;
   if (streams_first && p.m <= int64_t{kMostStreamingTiles} * kStreamingRows)
     AddStreaming(p, device, recipes);
   if (device.sm == 90) AddTiles(p, device, recipes);

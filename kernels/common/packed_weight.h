@@ -136,14 +136,14 @@ KS_HOST_DEVICE Group DecodeGroup(const WeightLayout& layout, uint32_t record, ui
 // word for each 32 columns, whose nibbles j and j + 4 are the lane's pair in the j-th run of 8.
 KS_HOST_DEVICE int64_t NibbleOf(int64_t column) {
   const int inside = static_cast<int>(column & (kWeightBlock - 1));
-  return column - inside + (inside & 6) * 16 + (inside >> 5) * 8 + (inside >> 3 & 3) +
-         (inside & 1) * 4;
+  const int nibble = (inside & 6) * 16 + (inside >> 5) * 8 + (inside >> 3 & 3) + (inside & 1) * 4;
+  return column - inside + nibble;
 }
 
 KS_HOST_DEVICE int64_t ColumnOfNibble(int64_t nibble) {
   const int inside = static_cast<int>(nibble & (kWeightBlock - 1));
-  return nibble - inside + (inside >> 5) * 2 + (inside >> 3 & 3) * 32 + (inside & 3) * 8 +
-         (inside >> 2 & 1);
+  const int column = (inside >> 5) * 2 + (inside >> 3 & 3) * 32 + (inside & 3) * 8;
+  return nibble - inside + column + (inside >> 2 & 1);
 }
 
 struct PackedView {

@@ -52,11 +52,21 @@ Gemm Product(Settings& settings, int64_t experts) {
   return gemm;
 }
 
+// Q4_K has one scale and minimum for each 32 columns, not two.
+void PairUpScales(const Op& op) {
+  const PackedView weight = std::get<Gemm>(op).Params().packed;
+  if (weight.layout.record != Record::kTwoLevel || weight.layout.bits() != 4) return;
+  for (int64_t i = 0; i < weight.layout.spans * weight.layout.padded_n(); ++i)
+    weight.records[i] = (weight.records[i] & 0xFFFF) * 0x10001;
+}
+
 }  // namespace
 
 BenchCase GemmCase(Settings& settings) {
   const Gemm gemm = Product(settings, 0);
-  return {.op = gemm, .spread = gemm.a.dtype == DType::kInt8 ? 40.0F : 1.0F};
+  BenchCase result{.op = gemm, .spread = gemm.a.dtype == DType::kInt8 ? 40.0F : 1.0F};
+  result.fill_tables = PairUpScales;
+  return result;
 }
 
 BenchCase GroupedGemmCase(Settings& settings) {

@@ -197,18 +197,20 @@ TEST_P(QuantizedTest, FewRows) {
   ExpectInEachDType([](DType dtype) { return EachFormat(dtype, 3, 45, 640); });
 }
 TEST_P(QuantizedTest, ManyRows) {
-  ExpectInEachDType([](DType dtype) { return EachFormat(dtype, 77, 136, 330); });
+  const int64_t n = GetParam().backend == "reference" ? 32 : 136;  // It skips larger cases.
+  ExpectInEachDType([n](DType dtype) { return EachFormat(dtype, 77, n, 330); });
 }
 TEST_P(QuantizedTest, KnownAnswers) { ExpectInEachDType(WeightKnownAnswers); }
 TEST_P(QuantizedTest, RandomOptions) { ExpectOfRandomCases(RandomWeightCase); }
 TEST_P(QuantizedTest, SelfTest) { ExpectSelfTestsToPass(EachFormat(kBFloat16, 2, 40, 256)); }
 
 TEST_P(QuantizedTest, EveryCandidate) {
+  const int64_t n = GetParam().backend == "reference" ? 40 : 264;
   Cases cases;
   for (const WeightSpec& spec : EachCodec()) {
     for (const int64_t m : {1, 9, 16, 64, 128, 210}) {
       if (GetParam().device != "cpu" || m == 9)
-        cases.push_back(ByWeight(spec, m % 9 == 1 ? kFloat16 : kBFloat16, m, 264, 1280));
+        cases.push_back(ByWeight(spec, m % 9 == 1 ? kFloat16 : kBFloat16, m, n, 1280));
     }
   }
   ExpectWithEachCandidate(cases);

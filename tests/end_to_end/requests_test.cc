@@ -276,7 +276,7 @@ TEST_F(Requests, TheSwitchMovesWorkAndEachCauseIsLoggedOnce) {
   }
   EXPECT_EQ(LogLinesWith("cpu skipped: disabled"), 1);
   EXPECT_EQ(LogLinesWith("reference declined"), 1);
-  EXPECT_EQ(LogLinesWith("gemm on cpu:0: cpu -> reference"), 1);
+  EXPECT_EQ(LogLinesWith(" gemm on cpu:0: cpu -> reference"), 1);
 
   Must(client().SetBackendEnabled({.backend = "cpu"}, true));
   EXPECT_EQ(Must(client().Run(SmallGemm())).backend(), "cpu");

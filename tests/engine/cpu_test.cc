@@ -70,7 +70,10 @@ TEST(CpuBackendTest, ScratchDoesNotGrowWithTheOp) {
   Sample sample = SmallSample();
   sample.logits = matrix;
   EXPECT_LT(workspace_bytes(attention), 1 << 20);
-  EXPECT_LT(workspace_bytes(gemm), 1 << 20);
+  Gemm smaller = gemm;
+  smaller.a = smaller.b = Floats({1 << 12, 1 << 12});
+  EXPECT_EQ(workspace_bytes(gemm), workspace_bytes(smaller));
+  EXPECT_LE(workspace_bytes(gemm), 1 << 20);
   EXPECT_LT(workspace_bytes(sample), 1 << 20);
 }
 

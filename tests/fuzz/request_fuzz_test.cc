@@ -245,14 +245,32 @@ class Fuzzer {
       ops.push_back(corpus.Breed(dice_, mutator_));
       v1::Op::GetReflection()->MutableMessage(request.add_ops(), &kind)->CopyFrom(*ops.back());
     }
-    v1::ExecuteResponse response;
-    ASSERT_EQ(target_.Call("kernelserve.v1.Kernels/Execute", request, response), absl::OkStatus());
-    ASSERT_EQ(response.results_size(), kOpsOfEachKind);
+    const std::vector<absl::Status> endings = EndingsOf(request);
+    ASSERT_EQ(endings.size(), ops.size());
     for (int i = 0; i < kOpsOfEachKind; ++i) {
-      const absl::Status status = client::ToStatus(response.results(i));
-      ExpectAFairEnding(*ops[i], status);
-      corpus.Learn(std::move(ops[i]), status);
+      ExpectAFairEnding(*ops[i], endings[i]);
+      corpus.Learn(std::move(ops[i]), endings[i]);
     }
+  }
+
+  // A list in which a tensor has a name is refused whole, so its ops are then sent one by one.
+  std::vector<absl::Status> EndingsOf(const v1::ExecuteRequest& request) {
+    v1::ExecuteResponse response;
+    const absl::Status whole = target_.Call("kernelserve.v1.Kernels/Execute", request, response);
+    if (!whole.ok() && request.ops_size() == 1) return {whole};
+    std::vector<absl::Status> endings;
+    if (whole.ok()) {
+      for (const v1::Result& result : response.results())
+        endings.push_back(client::ToStatus(result));
+      return endings;
+    }
+    ExpectAFairEnding(request, whole);
+    for (const v1::Op& op : request.ops()) {
+      v1::ExecuteRequest alone;
+      *alone.add_ops() = op;
+      endings.push_back(EndingsOf(alone).at(0));
+    }
+    return endings;
   }
 
   void SendRequest(const MethodDescriptor& method) {

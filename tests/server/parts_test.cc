@@ -5,6 +5,7 @@
 
 #include <array>
 #include <random>
+#include <set>
 
 #include "engine/core/memory.h"
 #include "server/front/devices/job_book.h"
@@ -21,14 +22,17 @@ using testing::HasSubstr;
 
 TEST(Wire, EachOpsMessageHasItsNameItsRoutingAndItsOperands) {
   const google::protobuf::Descriptor& kinds = *v1::Op::GetDescriptor();
-  ASSERT_EQ(kinds.field_count(), std::variant_size_v<Op>);
+  std::set<size_t> types = {Op(std::in_place_type<FusedGemm>).index()};  // Only a program makes that.
   for (int kind = 0; kind < kinds.field_count(); ++kind) {
     v1::Op message;
     const auto& fields =
         *v1::Op::GetReflection()->MutableMessage(&message, kinds.field(kind))->GetDescriptor();
     Op op = OptionsFromWire(message);
+    types.insert(op.index());
     EXPECT_EQ(KindName(message), Name(op));
-    EXPECT_EQ(RoutingOf(ShapesOnly(message, "pinned")).backend, "pinned");
+    link::Step step;
+    *step.mutable_op() = message;
+    EXPECT_EQ(RoutingOf(SelfTestOf(step, "pinned").op()).backend, "pinned");
 
     std::vector<absl::string_view> tensor_fields;
     for (int i = 0; i < fields.field_count(); ++i) {
@@ -40,6 +44,7 @@ TEST(Wire, EachOpsMessageHasItsNameItsRoutingAndItsOperands) {
     for (const Operand& operand : OperandSlots(op)) operands.push_back(operand.name);
     EXPECT_THAT(operands, testing::UnorderedElementsAreArray(tensor_fields));
   }
+  EXPECT_EQ(types.size(), std::variant_size_v<Op>);
 }
 
 TEST(FreeList, NeverHandsOutAByteTwiceAndJoinsUpAgain) {
@@ -116,7 +121,7 @@ class Deaths : public testing::Test {
   }
 
   std::shared_ptr<Job> NewJob() {
-    auto added = std::make_shared<Job>(Clock::now());
+    auto added = std::make_shared<Job>(Call{.arrival = Clock::now()});
     for (uint32_t index = 0; index < 2; ++index) {
       link::Step& step = added->AddStep();
       step.set_index(index);

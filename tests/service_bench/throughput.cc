@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <stdexcept>
 
@@ -91,16 +92,17 @@ std::vector<Row> MeasureAttention(const Rig& rig) {
   for (v1::AttentionOp& op : ops)
     *op.mutable_out() = keep(Must(rig.client().CreateTensor(v1::DTYPE_BFLOAT16, shape)));
 
-  // The calls in flight go first, so that the kernel alone does not get a cooler GPU.
-  const double seconds = rig.settings().seconds;
-  const double rate = ClosedLoopRate(2, seconds, [&](int i) { Must(rig.client().Run(ops[i])); });
-  std::vector<double> kernel_seconds;
+  // The kernel is timed in the same calls. With rests between them, a GPU at its power limit would
+  // raise its clock.
+  std::array<std::vector<double>, 2> of_callers;
   std::string backend;
-  ClosedLoopRate(1, seconds / 2, [&](int /*index*/) {
-    const v1::Result result = Must(rig.client().Run(ops[0]));
-    kernel_seconds.push_back(result.timing().kernel_seconds());
-    backend = result.backend();
+  const double rate = ClosedLoopRate(2, rig.settings().seconds, [&](int i) {
+    const v1::Result result = Must(rig.client().Run(ops[i]));
+    of_callers.at(i).push_back(result.timing().kernel_seconds());
+    if (i == 0) backend = result.backend();
   });
+  std::vector<double>& kernel_seconds = of_callers[0];
+  kernel_seconds.insert(kernel_seconds.end(), of_callers[1].begin(), of_callers[1].end());
   const double alone = Median(kernel_seconds);
   return {{absl::StrFormat("Attention of %.1f ms on %s, two calls in flight", alone * 1e3, backend),
            "ops/s", rate, "the kernel alone, by the device's clock", 1 / alone}};

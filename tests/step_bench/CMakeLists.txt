@@ -3,7 +3,8 @@ target_link_libraries(kernelserve_test_llama PUBLIC kernelserve_client)
 
 add_executable(kernelserve-step-bench main.cc)
 target_link_libraries(kernelserve-step-bench PRIVATE
-  kernelserve_test_llama kernelserve_test_server absl::flags absl::flags_parse)
+  kernelserve_test_llama kernelserve_test_server absl::flags absl::flags_parse
+  absl::synchronization)
 if(TARGET kernelserve-worker-cuda)
   add_dependencies(kernelserve-step-bench kernelserve-worker-cuda)
 endif()

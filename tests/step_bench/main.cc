@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/synchronization/mutex.h"
 #include "engine/core/clock.h"
 #include "tests/step_bench/llama.h"
 #include "tests/support/http_get.h"
@@ -131,6 +132,8 @@ void Measure() {
 
 int main(int argc, char** argv) {
   absl::SetProgramUsageMessage("times a Llama's decode step, on a server that it starts.");
+  // A debugging aid that some builds of Abseil leave on, at a cost to each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   absl::FlagsUsageConfig usage;
   usage.contains_help_flags = [](absl::string_view file) {
     return absl::StrContains(file, "step_bench");

@@ -17,6 +17,7 @@
 #include "kernels/cuda/decode/tile_loader.cuh"
 #include "kernels/cuda/decode/warp_attention.cuh"
 #include "kernels/cuda/early_start.cuh"
+#include "kernels/cuda/warm_parameters.cuh"
 
 namespace kernelserve::decode {
 
@@ -200,7 +201,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #if __CUDA_ARCH__ < 800
   __trap();
 #else
-  TakeTurnInStream();
+  LetNextKernelStart();
+  WarmParameters(job);
+  AwaitLastKernel();
   extern __shared__ __align__(128) std::byte shared_memory[];
   auto& state = *reinterpret_cast<BlockState*>(shared_memory);
   auto* const ring_memory = reinterpret_cast<float*>(shared_memory + sizeof(BlockState));

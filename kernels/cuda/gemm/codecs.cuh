@@ -1,7 +1,8 @@
 #pragma once
 
-// Turning a packed weight's codes into tensor-core operands of type T, in registers. Each weight is
-// the exact value rounded once to T, after division by its row's factor if T is float16.
+// Turning a packed weight's codes into tensor-core operands of type T, in registers. Scales keep
+// more bits than T has, so a weight is within about one rounding of its exact value. Where T's
+// range could be too small, weights are first divided by their row's factor.
 //
 // A codec's Prepare turns the record of 32 columns into Factors, and a 4-bit one's Decode turns a
 // word of codes into four pairs.
@@ -34,28 +35,65 @@ __device__ __forceinline__ uint32_t MaskAndSet(uint32_t word, uint32_t mask, uin
   return result;
 }
 
+// From here up, float32 holds only whole numbers.
+inline constexpr float kWhole = 0x1p23F;
+
+// What the codecs ask of a layout, in words that a loop keeps in registers and need not branch on.
+struct Reading {
+  __device__ __forceinline__ explicit Reading(const WeightLayout& layout)
+      : zero_mask(layout.record == Record::kScaleAndZero ? 0xFF : 0),
+        zero(zero_mask != 0 || layout.record == Record::kScaleThenZero ? 0 : layout.zero),
+        raised_zero(kWhole + zero),
+        two_level(layout.record == Record::kTwoLevel ? ~0U : 0) {
+    asm volatile("" : "+r"(zero_mask), "+r"(zero), "+f"(raised_zero), "+r"(two_level));
+  }
+
+  uint32_t zero_mask;  // The record's bits that hold a zero point.
+  int zero;            // The zero point, where neither record nor extra has one.
+  float raised_zero;
+  uint32_t two_level;  // All ones or none.
+};
+
 struct Source {
   const WeightLayout& layout;
-  uint32_t record, extra;
+  Reading reading;
+  uint32_t record, extra;  // extra is 0 if the layout has none.
   int column;
   float inverse;  // Of the row's factor.
 };
 
-// Integers less a zero point. The scale is split in two, since T may not hold it.
+// The power of 2 whose last place is 1, twice.
+template <typename T>
+inline constexpr uint32_t kMagic = kIsHalf<T> ? 0x64006400 : 0x43004300;
+
+// Pair j of a word of codes, less a zero point that has kMagic added.
+template <typename T>
+__device__ __forceinline__ Two<T> LessZero(uint32_t word, int j, Two<T> zero) {
+  return __hsub2(Bits<Two<T>>(MaskAndSet(word >> 4 * j, 0x000F000F, kMagic<T>)), zero);
+}
+
+// As a sum of two T, the larger first.
+template <typename T>
+__device__ __forceinline__ uint32_t Split(float value) {
+  return Pack<T>(value, value - Unpack<T>(Pack<T>(value, 0)).x);
+}
+
+// Integers less a zero point.
 template <typename T>
 struct Int4 {
   static constexpr int kBits = 4;
   using Factors = std::array<uint32_t, 2>;
 
+  static __device__ __forceinline__ float Scale(const Source& from) {
+    return __uint_as_float(from.record & ~from.reading.zero_mask) * from.inverse;
+  }
+  static __device__ __forceinline__ uint32_t Zero(const Source& from) {
+    const uint32_t zero = (from.record & from.reading.zero_mask) + from.reading.zero +
+                          __float2uint_rn(__uint_as_float(from.extra));
+    return kMagic<T> + zero * 0x10001;
+  }
   static __device__ __forceinline__ Factors Prepare(const Source& from) {
-    const Record kind = from.layout.record;
-    const bool joined = kind == Record::kScaleAndZero;
-    const float scale = __uint_as_float(from.record & (joined ? ~0xFFU : ~0U)) * from.inverse;
-    const uint32_t zero = joined ? from.record & 0xFF
-                          : kind == Record::kScaleThenZero
-                              ? __float2uint_rn(__uint_as_float(from.extra))
-                              : from.layout.zero;
-    return {Pack<T>(scale, scale - Unpack<T>(Pack<T>(scale, 0)).x), kMagic + zero * 0x10001};
+    return {Split<T>(Scale(from)), Zero(from)};
   }
 
   static __device__ __forceinline__ Pairs Decode(uint32_t word, const Factors& f,
@@ -65,15 +103,11 @@ struct Int4 {
     Pairs pairs;
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      const Two<T> value =
-          __hsub2(Bits<Two<T>>(MaskAndSet(word >> 4 * j, 0x000F000F, kMagic)), Bits<Two<T>>(f[1]));
+      const Two<T> value = LessZero<T>(word, j, Bits<Two<T>>(f[1]));
       pairs[j] = Bits<uint32_t>(__hfma2(value, high, __hmul2(value, low)));
     }
     return pairs;
   }
-
-  // The power of 2 whose last place is 1.
-  static constexpr uint32_t kMagic = kIsHalf<T> ? 0x64006400 : 0x43004300;
 };
 
 // Moved into T's fields, a code reads as its value times a tiny power of 2.
@@ -83,32 +117,37 @@ struct Float4 {
   using Factors = std::array<uint32_t, 1>;
 
   static __device__ __forceinline__ Factors Prepare(const Source& from) {
-    const float scale = ScaleOfExponent(from.record >> from.column / 32 * 8 & 255) * from.inverse;
+    float scale = ScaleOfExponent(from.record >> from.column / 32 * 8 & 255) * from.inverse;
+    if constexpr (!kIsHalf<T>) scale *= 0x1p126F;  // RowFactor leaves room for it.
     return {Pack<T>(scale, scale)};
   }
 
   static __device__ __forceinline__ Pairs Decode(uint32_t word, const Factors& f,
                                                  const float* /*table*/) {
     constexpr int kLowestBit = kIsHalf<T> ? 9 : 6;
-    constexpr uint32_t kUnit = kIsHalf<T> ? 0x74007400 : 0x7E807E80;
     Pairs pairs;
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      const int shift = kLowestBit - 4 * j;
-      const uint32_t size = shift >= 0 ? word << shift : word >> -shift;
-      const uint32_t tiny =
-          MaskAndSet(size, 0x00070007 << kLowestBit, word << (12 - 4 * j) & 0x80008000);
-      const uint32_t unit = kUnit;
-      pairs[j] = Bits<uint32_t>(
-          __hmul2(__hmul2(Bits<Two<T>>(tiny), Bits<Two<T>>(unit)), Bits<Two<T>>(f[0])));
+      // One product puts a copy of each code at the sign, and another at the exponent's end. In
+      // float16 they would overlap.
+      constexpr uint32_t kCopies = 1 << 12 | 1 << kLowestBit;
+      const uint32_t codes = word >> j / 2 * 8 & 0x000F000F << j % 2 * 4;
+      const uint32_t fields = 0x80008000 | 0x00070007 << kLowestBit;
+      const uint32_t tiny = kIsHalf<T> ? MaskAndSet(codes << (kLowestBit - j % 2 * 4), 0x0E000E00,
+                                                    codes << (12 - j % 2 * 4) & 0x80008000)
+                                       : codes * (kCopies >> j % 2 * 4) & fields;
+      Two<T> value = Bits<Two<T>>(tiny);
+      if constexpr (kIsHalf<T>) value = __hmul2(value, __float2half2_rn(0x1p14F));
+      pairs[j] = Bits<uint32_t>(__hmul2(value, Bits<Two<T>>(f[0])));
     }
     return pairs;
   }
 };
 
-// A scale and an offset for each 16 columns, applied in float32.
+// Bytes, with a scale and an offset for each 16 columns that are applied in float32.
 template <typename T>
-struct Affine {
+struct Byte {
+  static constexpr int kBits = 8;
   using Factors = std::array<uint32_t, 4>;
 
   static __device__ __forceinline__ Factors Prepare(const Source& from) {
@@ -128,22 +167,47 @@ struct Affine {
   }
 };
 
+// A scale and a minimum for each 16 columns. Most of the minimum becomes a whole zero point, and
+// what is left is too small for its rounding to matter.
 template <typename T>
-struct Affine4 : Affine<T> {
+struct Affine4 {
   static constexpr int kBits = 4;
+  using Factors = std::array<uint32_t, 4>;
 
-  static __device__ __forceinline__ Pairs Decode(uint32_t word,
-                                                 const typename Affine<T>::Factors& f,
+  static __device__ __forceinline__ Factors Prepare(const Source& from) {
+    const uint32_t two_level = from.reading.two_level;
+    const float2 units = Unpack<__half>(from.extra | (from.record ^ 0x80000000) & ~two_level);
+    const uint32_t bytes = from.record & two_level | 0x01010101 & ~two_level;
+    const float given = from.reading.raised_zero;
+    Factors f;
+    const auto prepare = [&](int half) {
+      const float scale =
+          units.x * from.inverse * static_cast<float>(static_cast<int8_t>(bytes >> 16 * half));
+      const float minimum = units.y * from.inverse *
+                            static_cast<float>(static_cast<uint8_t>(bytes >> (16 * half + 8)));
+      float reciprocal;
+      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(scale));
+      const float zero = fminf(fmaxf(fmaf(minimum, reciprocal, given), kWhole), kWhole + 127);
+      f[2 * half] = Split<T>(scale);
+      f[2 * half + 1] =
+          Pack<T>(zero - (kWhole - (kIsHalf<T> ? 1024 : 128)), fmaf(zero - given, scale, -minimum));
+    };
+    prepare(0);
+    f[2] = f[0];
+    f[3] = f[1];
+    if (__any_sync(kWholeWarp, bytes >> 16 != (bytes & 0xFFFF))) prepare(1);
+    return f;
+  }
+
+  static __device__ __forceinline__ Pairs Decode(uint32_t word, const Factors& f,
                                                  const float* /*table*/) {
     Pairs pairs;
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      // Under this exponent the nibble, where it lies, counts in ones.
-      const uint32_t magic = (127 + 23 - 4 * j) << 23;
-      const auto value = [&](uint32_t codes) {
-        return __uint_as_float(MaskAndSet(codes, 15 << 4 * j, magic)) - __uint_as_float(magic);
-      };
-      pairs[j] = Affine<T>::Apply({value(word), value(word >> 16)}, f, j / 2);
+      const auto scales = Bits<Two<T>>(f[j / 2 * 2]), shifts = Bits<Two<T>>(f[j / 2 * 2 + 1]);
+      const Two<T> value = LessZero<T>(word, j, {shifts.x, shifts.x});
+      const Two<T> small = __hfma2(value, Two<T>{scales.y, scales.y}, Two<T>{shifts.y, shifts.y});
+      pairs[j] = Bits<uint32_t>(__hfma2(value, Two<T>{scales.x, scales.x}, small));
     }
     return pairs;
   }
@@ -175,15 +239,20 @@ struct Table4 {
   }
 };
 
-template <typename T>
-struct Byte : Affine<T> {
-  static constexpr int kBits = 8;
-};
-
 // The weights are T already.
 struct Plain {
   static constexpr int kBits = 16;
 };
+
+template <typename T, typename Codec>
+inline constexpr bool kHasRowFactors =
+    Codec::kBits < 16 && (kIsHalf<T> || std::is_same_v<Codec, Float4<T>>);
+
+// From the stored one, which brings weights under 2^15. Float4 needs bfloat16 scales of at most 2.
+template <typename T>
+__device__ __forceinline__ float RowFactor(float stored) {
+  return kIsHalf<T> ? stored : stored * 0x1p11F;
+}
 
 // The factors that lane `owner` of this quad prepared.
 template <size_t kWords>

@@ -84,6 +84,30 @@ __global__ void Scatter(const __grid_constant__ GroupedParams p, const float* pr
   }
 }
 
+// Like Scatter, for a width that is a multiple of 4.
+__global__ void ScatterFours(const __grid_constant__ GroupedParams p, const float* products,
+                             const int* rows, const int* tile_count) {
+  TakeTurnInStream();
+  if (*tile_count == 0) return;
+  const int64_t token = blockIdx.x;
+  for (int64_t column = 4 * (blockIdx.y * kScatterThreads + threadIdx.x); column < p.gemm.n;
+       column += 4 * gridDim.y * kScatterThreads) {
+    std::array<float, 4> sums = {};
+#pragma unroll 4
+    for (int r = 0; r < p.top_k; ++r) {
+      const float* const from = products + __ldcg(rows + token * p.top_k + r) * p.gemm.n + column;
+      const auto four =
+          std::bit_cast<std::array<float, 4>>(__ldcg(reinterpret_cast<const float4*>(from)));
+      const float weight = LoadFloat(p.weights.dtype, p.weights.data, p.weights.Offset(token, r));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] += weight * four[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      StoreFloat(p.gemm.out.dtype, p.gemm.out.data, p.gemm.out.Offset(token, column + i), sums[i]);
+  }
+}
+
 }  // namespace
 
 cudaError_t LaunchRoute(const RouteParams& p, ErrorRecord* errors, cudaStream_t stream) {
@@ -99,9 +123,11 @@ cudaError_t LaunchPlanGroups(const GroupedParams& p, const RowTiles& tiles, int*
 
 cudaError_t LaunchScatter(const GroupedParams& p, const float* products, const int* rows,
                           const int* tile_count, cudaStream_t stream) {
+  const int width = p.gemm.n % 4 == 0 ? 4 : 1;
   const dim3 grid(p.gemm.m / p.top_k,
-                  std::min<int64_t>(CeilDiv<int64_t>(p.gemm.n, kScatterThreads), 64));
-  return LaunchEarly(Scatter, grid, kScatterThreads, stream, p, products, rows, tile_count);
+                  std::min<int64_t>(CeilDiv<int64_t>(p.gemm.n, width * kScatterThreads), 64));
+  return LaunchEarly(width == 4 ? ScatterFours : Scatter, grid, kScatterThreads, stream, p,
+                     products, rows, tile_count);
 }
 
 }  // namespace kernelserve

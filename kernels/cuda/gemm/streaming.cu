@@ -3,26 +3,21 @@
 // Block    16 or 32 rows of the weight, by all of k, by up to 16 tokens. Weights are the A operand,
 //          and go from memory straight to registers.
 // Warps    They take steps of 128 columns in turn, and add up their sums in a fixed order.
-// Start    Before the last kernel ends, a block only asks for its weights to be cached.
-// Fusion   A norm is worked out by every block, into shared memory. A gate's block takes 8 rows
-//          from each half of the weight, so that one thread holds both sums.
+// Fusion   Every block works out a norm for itself.
 #include "kernels/cuda/early_start.cuh"
 #include "kernels/cuda/gemm/codecs.cuh"
+#include "kernels/cuda/gemm/fusion.cuh"
 #include "kernels/cuda/gemm/launch.h"
-#include "kernels/cuda/team.cuh"
 
 namespace kernelserve {
 namespace {
 
 constexpr int kMostWarps = 16, kStep = kWeightBlock;
-constexpr int kNormalizedPadding = 32;  // Elements. It puts neighbouring tokens in other banks.
-constexpr int64_t kMostBytesCachedAhead = 24 << 20;
 
 struct Job {
   FusedGemmParams fused;
   PackedView weight;
   RowTiles tiles;
-  int bytes_cached_ahead;  // Of each row.
 };
 
 template <typename Codec>
@@ -43,15 +38,13 @@ class Block {
  public:
   static constexpr int kTiles = kRowTiles<Codec>, kLaneRows = 2 * kTiles;
   static constexpr bool kPlain = Codec::kBits == 16;
-  static constexpr bool kHasFactors = !kPlain && codec::kIsHalf<T>;
+  static constexpr bool kHasFactors = codec::kHasRowFactors<T, Codec>;
 
   __device__ __forceinline__ Block(const Job& job, float* shared)
       : job_(job), p_(job.fused.gemm), shared_(shared) {}
 
   __device__ __forceinline__ void Run() {
-    LetNextKernelStart();
-    CacheAhead();
-    AwaitLastKernel();
+    TakeTurnInStream();
     if (blockIdx.y >= job_.tiles.size()) return;
     tile_ = job_.tiles.At(blockIdx.y, p_.m);
     FindRows();
@@ -96,15 +89,6 @@ class Block {
     return min(blockIdx.x * kTiles * 16 + index, n - 1);
   }
 
-  __device__ __forceinline__ void CacheAhead() const {
-#if __CUDA_ARCH__ >= 900
-    if (threadIdx.x >= kTiles * 16 || job_.bytes_cached_ahead == 0) return;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                     job_.weight.codes + Row(threadIdx.x) * job_.weight.row_bytes),
-                 "r"(job_.bytes_cached_ahead));
-#endif
-  }
-
   __device__ __forceinline__ void FindRows() {
     const PackedView& weight = job_.weight;
 #pragma unroll
@@ -112,7 +96,8 @@ class Block {
       codes_[r] = weight.codes + tile_.expert * weight.matrix_bytes +
                   Row(r * 8 + Quad()) * weight.row_bytes;
       if constexpr (kHasFactors)
-        factors_[r] = weight.factors[tile_.expert * weight.layout.padded_n() + PaddedRow(r)];
+        factors_[r] = codec::RowFactor<T>(
+            weight.factors[tile_.expert * weight.layout.padded_n() + PaddedRow(r)]);
     }
     x_stride_ = p_.a.row_stride;
     x_ = static_cast<const T*>(p_.a.data) + (tile_.first + Quad()) * x_stride_;
@@ -215,8 +200,9 @@ class Block {
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         const auto prepare = [&](int r) {
-          return Codec::Prepare({job_.weight.layout, weights.records[r], weights.extras[r],
-                                 32 * InQuad(), kHasFactors ? __frcp_rn(factors_[r]) : 1});
+          return Codec::Prepare({job_.weight.layout, reading_, weights.records[r],
+                                 weights.extras[r], 32 * InQuad(),
+                                 kHasFactors ? __frcp_rn(factors_[r]) : 1});
         };
         const auto top = prepare(2 * tile), bottom = prepare(2 * tile + 1);
 #pragma unroll
@@ -229,35 +215,9 @@ class Block {
   }
 
   __device__ __forceinline__ void Normalize() {
-    using Io = EightElements;
-    constexpr DType kDType = codec::kIsHalf<T> ? DType::kFloat16 : DType::kBFloat16;
-    const int k = static_cast<int>(p_.k), first = threadIdx.x * Io::kWidth,
-              step = blockDim.x * Io::kWidth;
-    const void* const weight = job_.fused.norm_weight.data;
-    const auto read = [&](const void* data, int64_t index) {
-      return Io::Widen(kDType, Io::Load(kDType, data, index));
-    };
-    x_stride_ = k + kNormalizedPadding;
-    for (int token = 0; token < tile_.count; ++token) {
-      float squares = 0;
-      for (int column = first; column < k; column += step) {
-        if (weight != nullptr)
-          asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(weight) + column));
-        for (const float x : read(p_.a.data, p_.a.row_stride * token + column)) squares += x * x;
-      }
-      squares = BlockTeam::Reduce(squares, [](float a, float b) { return a + b; });
-      const float factor = 1 / sqrtf(squares / static_cast<float>(k) + job_.fused.eps);
-      for (int column = first; column < k; column += step) {
-        Io::Values values = read(p_.a.data, p_.a.row_stride * token + column);
-        Io::Values weights = {1, 1, 1, 1, 1, 1, 1, 1};
-        if (weight != nullptr) weights = read(weight, column);
-#pragma unroll
-        for (int i = 0; i < Io::kWidth; ++i) values[i] = values[i] * factor * weights[i];
-        Io::Store(kDType, shared_, token * x_stride_ + column, values);
-      }
-    }
+    fusion::StageTokens<T, BlockTeam>(job_.fused, tile_.count, shared_);
+    x_stride_ = fusion::StagedPitch(p_.k);
     x_ = reinterpret_cast<const T*>(shared_) + Quad() * x_stride_;
-    __syncthreads();
   }
 
   // The sums meet in shared memory, as [warp][token][row].
@@ -277,24 +237,19 @@ class Block {
     const int width = Gates() ? 8 : kRows;
     for (int i = threadIdx.x; i < tile_.count * width; i += blockDim.x) {
       const int token = tile_.first + i / width, column = blockIdx.x * width + i % width;
-      if (column >= (Gates() ? p_.n / 2 : p_.n)) continue;
-      float value = 0;
-#pragma unroll 1
-      for (int half = 0; half < (Gates() ? 2 : 1); ++half) {
+      fusion::Store(job_.fused, Gates(), token, column, tile_.expert, [&](int half) {
         float sum = 0;
         for (int warp = 0; warp < warps; ++warp)
           sum += shared_[warp * warp_floats + i / width * kRows + half * 8 + i % width];
-        sum = p_.Epilogue(token, column + half * (p_.n / 2), sum, tile_.expert);
-        if (Gates()) sum = Rounded(p_.out.dtype, sum);  // As the parts would.
-        value = half == 0 ? sum : Activate(job_.fused.gate, value) * sum;
-      }
-      StoreFloat(p_.out.dtype, p_.out.data, p_.out.Offset(token, column), value);
+        return sum;
+      });
     }
   }
 
   const Job& job_;
   const GemmParams& p_;
   float* shared_;
+  codec::Reading reading_{job_.weight.layout};
   RowTile tile_;
   const uint8_t* codes_[kLaneRows];
   float factors_[kLaneRows];
@@ -303,7 +258,6 @@ class Block {
   float sums_[kTiles][2][4] = {};
 };
 
-// Plain weights leave room for the next kernel's blocks.
 template <typename T, typename Codec>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, Codec::kBits == 16 ? 2 : 1)
     StreamingGemm(const __grid_constant__ Job job) {
@@ -337,15 +291,11 @@ int DefaultStreamingWarps(const GemmParams& p, int multiprocessors) {
 cudaError_t LaunchStreamingGemm(const FusedGemmParams& params, const RowTiles& tiles, int warps,
                                 cudaStream_t stream) {
   const GemmParams& p = params.gemm;
-  Job job{params, codec::WeightOf(p), tiles};
-  if (tiles.table == nullptr) {
-    job.bytes_cached_ahead = static_cast<int>(
-        std::min(p.k * job.weight.layout.bits() / 8, kMostBytesCachedAhead / p.n) / 128 * 128);
-  }
+  const Job job{params, codec::WeightOf(p), tiles};
   return codec::Dispatch(p.a.dtype, job.weight.layout, [&]<typename T, typename Codec>() {
     const int rows = 16 * kRowTiles<Codec>,
               tokens = static_cast<int>(std::min<int64_t>(p.m, kStreamingRows));
-    const int64_t normalized = params.normalizes ? tokens * (p.k + kNormalizedPadding) * 2 : 0;
+    const int64_t normalized = params.normalizes ? tokens * fusion::StagedPitch(p.k) * 2 : 0;
     const int bytes = std::max(warps * tokens * rows * 4, static_cast<int>(normalized));
     return LaunchEarly(StreamingGemm<T, Codec>, dim3(CeilDiv<int64_t>(p.n, rows), tiles.most),
                        {warps * kWarpSize, bytes}, stream, job);

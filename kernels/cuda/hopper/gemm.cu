@@ -5,7 +5,7 @@ namespace kernelserve {
 namespace hopper::gemm {
 namespace {
 
-constexpr int kBlockSharedBytes = 227 << 10, kHalfSharedBytes = 112 << 10;
+constexpr int kBlockSharedBytes = 227 << 10;
 
 template <typename S>
 cudaError_t EncodeMaps(Job& job, int experts) {
@@ -43,12 +43,14 @@ cudaError_t Launch(Job& job, int experts, const LaunchContext& context) {
 
   const int64_t items = int64_t{job.tiles.most} * job.column_tiles * job.splits;
   if (items > INT32_MAX) return cudaErrorInvalidConfiguration;
-  const int blocks =
-      static_cast<int>(std::min<int64_t>(items, (S::kNarrow ? 2 : 1) * context.multiprocessors));
-  const int room = blocks > context.multiprocessors ? kHalfSharedBytes : kBlockSharedBytes;
-  const int each = job.stage_bytes + (job.record_rows + job.extra_rows) * kRecordRowBytes;
-  job.stages = std::min((room - int{sizeof(Tail)}) / each, kMostStages);
-  return LaunchEarly(Gemm<S>, blocks, {S::kThreads, job.stages * each + int{sizeof(Tail)}},
+  const int blocks = static_cast<int>(std::min<int64_t>(items, context.multiprocessors));
+  job.record_bytes = (job.record_rows + job.extra_rows) * kRecordRowBytes;
+  const int each = job.stage_bytes + job.record_bytes;
+  job.stages = std::min((kBlockSharedBytes - Tail::Bytes(S::kTeams)) / each, kMostStages);
+  job.stages -= job.stages % S::kTeams;  // Each stage belongs to one team.
+  job.records_offset = job.stages * job.stage_bytes;
+  job.tail_offset = job.stages * each;
+  return LaunchEarly(Gemm<S>, blocks, {S::kThreads, job.tail_offset + Tail::Bytes(S::kTeams)},
                      context.stream, job);
 }
 

@@ -5,7 +5,8 @@
 //
 // Tile       128 rows of a packed weight, or 256 of a plain one, by as few tokens as will do.
 // Warps      One thread copies stages of weights, records and tokens into a ring. Two warpgroups
-//            decode their rows, 32 columns ahead of the products.
+//            decode their rows, 32 columns ahead of the products. With few tokens, decoding is
+//            the limit, so two such teams take the stages in turn and add up their sums at the end.
 // Schedule   Blocks stay resident and take tiles in turn, with the weight's rows running fastest.
 // Epilogue   A warp turns 16 tokens at a time around in shared memory.
 #include "kernels/cuda/early_start.cuh"
@@ -13,12 +14,14 @@
 #include "kernels/cuda/gemm/launch.h"
 #include "kernels/cuda/hopper/async.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
+#include "kernels/cuda/warm_parameters.cuh"
 
 namespace kernelserve::hopper::gemm {
 
-inline constexpr int kConsumerWarps = 8, kMostStages = 12;
+inline constexpr int kTeamWarps = 8, kMostStages = 12;
 inline constexpr int kRecordRowBytes = kWeightBlock * sizeof(uint32_t);
 inline constexpr int kStagingPitch = 20, kStagingFloats = 16 * kStagingPitch;
+inline constexpr int kFactorsPitch = 160;  // In bytes, so that a quad writes to different banks.
 
 template <typename Element, typename CodecType, bool kNarrowValue, bool kAlongNValue = false>
 struct Shape {
@@ -29,6 +32,7 @@ struct Shape {
   static constexpr int kRowTiles = kPlain ? 2 : 1, kRows = 128 * kRowTiles;
   static constexpr int kDepth = kPlain ? 64 : 128, kPanels = kDepth / 64;
   static constexpr int kWeightBytes = kRows * kDepth * Codec::kBits / 8;
+  static constexpr int kTeams = kNarrow ? 2 : 1, kConsumerWarps = kTeams * kTeamWarps;
   static constexpr int kThreads = (kConsumerWarps + (kPlain ? 4 : 1)) * kWarpSize;
   static constexpr int kWidths = kPlain ? 3 : 2;
 
@@ -49,15 +53,18 @@ struct Job {
   int column_tiles, splits, steps, steps_per_split;
   int64_t split_stride;  // In out.
   int stages, stage_bytes, panel_bytes;
-  int record_rows, extra_rows;  // In a stage.
+  int record_rows, extra_rows, record_bytes;  // In a stage.
+  int records_offset, tail_offset;            // In shared memory.
   bool has_epilogue, stores_runs;
 };
 
 // After the ring and its records.
 struct Tail {
-  float staging[kConsumerWarps][kStagingFloats];
   float table[16];
   uint64_t full[kMostStages], empty[kMostStages];
+  float staging[2 * kTeamWarps][kStagingFloats];
+
+  static constexpr int Bytes(int teams) { return sizeof(Tail) - (2 - teams) * sizeof(staging) / 2; }
 };
 
 struct Item {
@@ -79,25 +86,25 @@ struct Ring {
   int stage = 0;
   uint32_t parity = 0;
 
-  __device__ __forceinline__ int RecordBytes() const {
-    return (job.record_rows + job.extra_rows) * kRecordRowBytes;
-  }
   __device__ __forceinline__ uint32_t Weights() const { return base + stage * job.stage_bytes; }
   __device__ __forceinline__ uint32_t Records() const {
-    return base + job.stages * job.stage_bytes + stage * RecordBytes();
+    return base + job.records_offset + stage * job.record_bytes;
   }
-  __device__ __forceinline__ uint32_t TailAddress() const {
-    return base + job.stages * (job.stage_bytes + RecordBytes());
-  }
+  __device__ __forceinline__ uint32_t TailAddress() const { return base + job.tail_offset; }
   __device__ __forceinline__ Barrier Full(int index) const {
     return {TailAddress() + uint32_t{offsetof(Tail, full)} + 8 * index};
   }
   __device__ __forceinline__ Barrier Empty(int index) const {
     return {TailAddress() + uint32_t{offsetof(Tail, empty)} + 8 * index};
   }
-  __device__ __forceinline__ void Advance() {
-    if (++stage < job.stages) return;
-    stage = 0;
+  __device__ __forceinline__ void Advance(int count = 1) {
+    if ((stage += count) < job.stages) return;
+    stage -= job.stages;
+    parity ^= 1;
+  }
+  __device__ __forceinline__ void StepBack() {
+    if (--stage >= 0) return;
+    stage += job.stages;
     parity ^= 1;
   }
 };
@@ -112,7 +119,7 @@ __device__ __forceinline__ void Produce(const Job& job, Ring ring, int items) {
       const int k = step * S::kDepth;
       const Barrier full = ring.Full(ring.stage);
       ring.Empty(ring.stage).WaitOrTrap(ring.parity ^ 1);
-      full.ArriveExpecting(S::kWeightBytes + S::Width(width) * S::kDepth * 2 + ring.RecordBytes());
+      full.ArriveExpecting(S::kWeightBytes + S::Width(width) * S::kDepth * 2 + job.record_bytes);
       if constexpr (S::kAlongN) {
         for (int panel = 0; panel < S::kRows / 64; ++panel)
           CopyBox(ring.Weights() + panel * 64 * 128, job.weight_map, item.first_row + 64 * panel,
@@ -149,7 +156,11 @@ template <typename S, int kWidth>
 class Consumer {
  public:
   __device__ __forceinline__ Consumer(const Job& job, Ring& ring, const Item& item, int warp)
-      : job_(job), ring_(ring), item_(item), warp_(warp) {}
+      : job_(job),
+        ring_(ring),
+        item_(item),
+        warp_(warp % kTeamWarps),
+        team_(S::kTeams > 1 ? warp / kTeamWarps : 0) {}
 
   __device__ __forceinline__ void Run() {
 #pragma unroll
@@ -158,35 +169,62 @@ class Consumer {
       const float* factors = job_.weight.factors +
                              item_.tile.expert * job_.weight.layout.padded_n() + item_.first_row +
                              OwnRow();
-      inverses_[0] = __frcp_rn(factors[0]);
-      inverses_[1] = __frcp_rn(factors[8]);
+      inverses_[0] = __frcp_rn(codec::RowFactor<T>(factors[0]));
+      inverses_[1] = __frcp_rn(codec::RowFactor<T>(factors[8]));
     }
-    for (int step = item_.first_step; step < item_.end_step; ++step) {
-      ring_.Full(ring_.stage).Wait(ring_.parity);
-      if constexpr (S::kPlain) {
-        MultiplyPlain();
+    if constexpr (S::kPlain) {
+      AddProducts([&] { MultiplyPlain(); });
+    } else {
+      FindOffsets();
+      if (kCanScaleSums && job_.record_rows == 1) {
+        if constexpr (kCanScaleSums) ForEachStage([&] { MultiplyThenScale(); });
       } else {
-        MultiplyPacked();
+        AddProducts([&] { MultiplyPacked(); });
       }
-      last_stage_ = ring_.stage;
-      ring_.Advance();
     }
-    WaitForProducts<0>();
     ReleaseLastStage();
-#pragma unroll
-    for (auto& sums : sums_) sums.Pin();
-    Store();
+    if constexpr (S::kTeams > 1) JoinTeams();
+    if (team_ == 0) Store();
   }
 
  private:
   using T = typename S::T;
   using Codec = typename S::Codec;
-  static constexpr bool kHasFactors = !S::kPlain && codec::kIsHalf<T>;
+  static constexpr bool kHasFactors = codec::kHasRowFactors<T, Codec>;
+  static constexpr bool kCanScaleSums = kWidth == 16 && std::is_same_v<Codec, codec::Int4<T>>;
 
   static __device__ __forceinline__ int InQuad() { return threadIdx.x % 4; }
   static __device__ __forceinline__ int Quad() { return threadIdx.x % kWarpSize / 4; }
   __device__ __forceinline__ int OwnRow() const { return 16 * warp_ + Quad(); }
   __device__ __forceinline__ Tail& tail() const { return SharedAt<Tail>(ring_.TailAddress()); }
+
+  template <typename Body>
+  __device__ __forceinline__ void ForEachStage(Body body) {
+    int left = max(item_.end_step - item_.first_step, 0);
+    if (left > 0 && ring_.stage % S::kTeams != team_) {
+      ring_.Advance();
+      --left;
+    }
+#pragma unroll 1
+    for (; left > 0; left -= S::kTeams) {
+      ring_.Full(ring_.stage).Wait(ring_.parity);
+      body();
+      last_stage_ = ring_.stage;
+      ring_.Advance(S::kTeams);
+    }
+    if (left < 0) ring_.StepBack();
+  }
+
+  // For a body that leaves products running into the sums.
+  template <typename Body>
+  __device__ __forceinline__ void AddProducts(Body body) {
+#pragma unroll
+    for (auto& sums : sums_) sums.Pin();
+    ForEachStage(body);
+    WaitForProducts<0>();
+#pragma unroll
+    for (auto& sums : sums_) sums.Pin();
+  }
 
   __device__ __forceinline__ void ReleaseLastStage() const {
     if (last_stage_ >= 0 && threadIdx.x % kWarpSize == 0) ring_.Empty(last_stage_).Arrive();
@@ -231,48 +269,141 @@ class Consumer {
     return pairs;
   }
 
-  __device__ __forceinline__ void MultiplyPacked() {
+  __device__ __forceinline__ void FindOffsets() {
     const WeightLayout& layout = job_.weight.layout;
-    codec::Pairs words[2];
-    typename Codec::Factors factors[2];
+    const auto in_records = [&](int first, int shift) {
+      return (first + (32 * InQuad() >> shift)) * kRecordRowBytes + 4 * OwnRow();
+    };
+    codes_ = OwnRow() * 64 + 16 * InQuad();
+    record_ = in_records(0, layout.span_shift);
+    extra_ = in_records(job_.record_rows, layout.extra_shift());
+    quads_factors_ = ring_.TailAddress() + offsetof(Tail, staging) +
+                     (team_ * kTeamWarps + warp_) * kStagingFloats * 4 + 16 * Quad();
+    own_factors_ = quads_factors_ + kFactorsPitch * InQuad();
+    column_ = 32 * InQuad();
+    // Or the compiler would work them out again for every stage.
+    asm volatile(""
+                 : "+r"(codes_), "+r"(record_), "+r"(extra_), "+r"(quads_factors_),
+                   "+r"(own_factors_), "+r"(column_));
+  }
+
+  // Of the lane's upper or lower row.
+  __device__ __forceinline__ codec::Pairs Words(int r) const {
+    return std::bit_cast<codec::Pairs>(
+        uint4(SharedAt<uint4>(ring_.Weights() + codes_ + r * 8 * 64)));
+  }
+  __device__ __forceinline__ codec::Source SourceOf(int r) const {
+    const uint32_t records = ring_.Records() + r * 8 * 4;
+    return {job_.weight.layout,
+            reading_,
+            SharedAt<uint32_t>(records + record_),
+            job_.extra_rows > 0 ? SharedAt<uint32_t>(records + extra_) : 0,
+            column_,
+            inverses_[r]};
+  }
+
+  template <bool kAdds, typename Into>
+  __device__ __forceinline__ void MultiplyPiece(Into& sums, int piece, codec::Pairs (&pairs)[2]) {
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int row = OwnRow() + 8 * r;
-      if constexpr (Codec::kBits == 4)
-        words[r] = std::bit_cast<codec::Pairs>(
-            uint4(SharedAt<uint4>(ring_.Weights() + row * 64 + 16 * InQuad())));
-      const auto word = [&](int first, int shift) {
-        return SharedAt<uint32_t>(ring_.Records() +
-                                  (first + (32 * InQuad() >> shift)) * kRecordRowBytes + 4 * row);
-      };
-      factors[r] =
-          Codec::Prepare({layout, word(0, layout.span_shift),
-                          job_.extra_rows > 0 ? word(job_.record_rows, layout.extra_shift()) : 0,
-                          32 * InQuad(), inverses_[r]});
-    }
+    for (int i = 0; i < 8; ++i) asm volatile("" : "+r"(pairs[i / 4][i % 4])::"memory");
+    BeginProducts();
+    Multiply<T, kAdds, false>(sums, Fragment{{pairs[0][0], pairs[1][0], pairs[0][1], pairs[1][1]}},
+                              Tokens(32 * piece));
+    Multiply<T, true, false>(sums, Fragment{{pairs[0][2], pairs[1][2], pairs[0][3], pairs[1][3]}},
+                             Tokens(32 * piece + 16));
+    CommitProducts();
+  }
+
+  // Where a row has one scale in a stage, there are fewer sums to scale than weights.
+  __device__ __forceinline__ void MultiplyThenScale() {
+    ReleaseLastStage();
+    const codec::Pairs words[] = {Words(0), Words(1)};
+    const codec::Source sources[] = {SourceOf(0), SourceOf(1)};
+    const uint32_t zeros[] = {Codec::Zero(sources[0]), Codec::Zero(sources[1])};
+    Sums<kWidth> unscaled;
 #pragma unroll
     for (int piece = 0; piece < 4; ++piece) {
       codec::Pairs pairs[2];
 #pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        pairs[i / 4][i % 4] = codec::Bits<uint32_t>(codec::LessZero<T>(
+            words[i / 4][piece], i % 4, codec::Bits<codec::Two<T>>(zeros[i / 4])));
+      }
+      piece == 0 ? MultiplyPiece<false>(unscaled, piece, pairs)
+                 : MultiplyPiece<true>(unscaled, piece, pairs);
+    }
+    WaitForProducts<0>();
+    unscaled.Pin();
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      sums_[0].values[i] =
+          fmaf(unscaled.values[i], Codec::Scale(sources[i / 2 % 2]), sums_[0].values[i]);
+  }
+
+  // Each lane prepares the factors of one piece, and shares them with its quad.
+  __device__ __forceinline__ void MultiplyPacked() {
+    constexpr int kWords = sizeof(typename Codec::Factors) / 4;
+    codec::Pairs words[2];
+    if constexpr (Codec::kBits == 4) {
+      words[0] = Words(0);
+      words[1] = Words(1);
+    }
+    const auto upper = Codec::Prepare(SourceOf(0)), lower = Codec::Prepare(SourceOf(1));
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kWords; i += 2) {
+      const int j = kWords > 1 ? i + 1 : i;
+      asm volatile(
+          "st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(own_factors_ + i * 2 * kFactorsPitch),
+          "r"(upper[i]), "r"(lower[i]), "r"(upper[j]), "r"(lower[j])
+          : "memory");
+    }
+    __syncwarp();
+#pragma unroll
+    for (int piece = 0; piece < 4; ++piece) {
+      uint32_t shared[2][4];
+#pragma unroll
+      for (int i = 0; i < kWords; i += 2) {
+        asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(shared[0][i]), "=r"(shared[1][i]), "=r"(shared[0][i + 1]),
+                       "=r"(shared[1][i + 1])
+                     : "r"(quads_factors_ + (i * 2 + piece) * kFactorsPitch)
+                     : "memory");
+      }
+      codec::Pairs pairs[2];
+#pragma unroll
       for (int r = 0; r < 2; ++r) {
-        const auto own = codec::FromQuad(factors[r], piece);
+        typename Codec::Factors own;
+#pragma unroll
+        for (int i = 0; i < kWords; ++i) own[i] = shared[r][i];
         if constexpr (Codec::kBits == 4) {
           pairs[r] = Codec::Decode(words[r][piece], own, tail().table);
         } else {
           pairs[r] = DecodeBytes(OwnRow() + 8 * r, piece, own);
         }
-#pragma unroll
-        for (int j = 0; j < 4; ++j) asm volatile("" : "+r"(pairs[r][j])::"memory");
       }
-      BeginProducts();
-#pragma unroll
-      for (int j = 0; j < 4; j += 2) {
-        const Fragment a{{pairs[0][j], pairs[1][j], pairs[0][j + 1], pairs[1][j + 1]}};
-        Multiply<T, true, false>(sums_[0], a, Tokens(32 * piece + 8 * j));
-      }
-      CommitProducts();
+      MultiplyPiece<true>(sums_[0], piece, pairs);
       WaitForProducts<1>();
       if (piece == 0) ReleaseLastStage();
+    }
+  }
+
+  // Through the first team's staging, where each warp meets its twin.
+  __device__ __forceinline__ void JoinTeams() {
+    const auto meet = [&] { asm volatile("bar.sync %0, 64;" ::"r"(1 + warp_) : "memory"); };
+    float* const staging = tail().staging[warp_] + threadIdx.x % kWarpSize;
+#pragma unroll
+    for (int chunk = 0; chunk < kWidth / 16; ++chunk) {
+      meet();
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (team_ == 1) staging[i * kWarpSize] = sums_[0].values[8 * chunk + i];
+      }
+      meet();
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (team_ == 0) sums_[0].values[8 * chunk + i] += staging[i * kWarpSize];
+      }
     }
   }
 
@@ -326,28 +457,31 @@ class Consumer {
   const Job& job_;
   Ring& ring_;
   const Item& item_;
-  int warp_;
+  int warp_, team_;
   int last_stage_ = -1;
+  codec::Reading reading_{job_.weight.layout};
+  int codes_, record_, extra_, column_;
+  uint32_t quads_factors_, own_factors_;
   float inverses_[2] = {1, 1};
   Sums<kWidth> sums_[S::kRowTiles];
 };
 
 template <typename S>
-__global__ void __launch_bounds__(S::kThreads, S::kNarrow ? 2 : 1)
-    Gemm(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(S::kThreads, 1) Gemm(const __grid_constant__ Job job) {
   extern __shared__ __align__(1024) char shared[];
   Ring ring{job, static_cast<uint32_t>(__cvta_generic_to_shared(shared))};
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
   LetNextKernelStart();
   if (threadIdx.x < job.stages) {
     ring.Full(threadIdx.x).Initialize(1);
-    ring.Empty(threadIdx.x).Initialize(kConsumerWarps);
+    ring.Empty(threadIdx.x).Initialize(kTeamWarps);
     FenceSharedWrites();
   }
-  if (threadIdx.x == kConsumerWarps * kWarpSize) {
+  if (threadIdx.x == S::kConsumerWarps * kWarpSize) {
     PrefetchMap(job.weight_map);
     PrefetchMap(job.token_maps[S::WidthIndex(job.tiles.height)]);
   }
+  WarmParameters(job);
   AwaitLastKernel();
   if constexpr (std::is_same_v<typename S::Codec, codec::Table4<typename S::T>>) {
     if (threadIdx.x < 16)
@@ -356,9 +490,9 @@ __global__ void __launch_bounds__(S::kThreads, S::kNarrow ? 2 : 1)
   __syncthreads();
 
   const int items = job.tiles.size() * job.column_tiles * job.splits;
-  if (warp >= kConsumerWarps) {
+  if (warp >= S::kConsumerWarps) {
     if constexpr (S::kPlain) GiveUpRegistersTo<40>();
-    if (warp == kConsumerWarps && IsElected()) Produce<S>(job, ring, items);
+    if (warp == S::kConsumerWarps && IsElected()) Produce<S>(job, ring, items);
   } else {
     if constexpr (S::kPlain) TakeRegistersUpTo<232>();
     for (int index = blockIdx.x; index < items; index += gridDim.x) {

@@ -12,7 +12,7 @@ struct Extents {
 };
 
 // Describes a view to the copy engine, for boxes of `box_rows` tokens by 128 bytes, swizzled. Each
-// extent is above 0, and so is the stride of each extent above 1. Narrower boxes are not swizzled,
+// extent is above 0, and so is the stride of each extent above 1. Other widths are not swizzled,
 // and bring what follows them into the L2 cache.
 [[nodiscard]] cudaError_t EncodeTensorMap(CUtensorMap& map, const HeadsView& view, Extents extents,
                                           int box_rows, int box_bytes = 128);

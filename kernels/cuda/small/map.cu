@@ -96,6 +96,41 @@ __global__ void FindLargest(const __grid_constant__ QuantizeParams p, int64_t it
   });
 }
 
+// Like FindLargest, but lanes that share a scale first agree on the largest.
+__global__ void __launch_bounds__(kThreadLoopThreads)
+    FindLargestInVectors(const __grid_constant__ MapParams p, uint32_t items) {
+  using Io = EightElements;
+  TakeTurnInStream();
+  Io::Raw raw[kRunsAtOnce];
+  int64_t scale[kRunsAtOnce];
+#pragma unroll
+  for (int run = 0; run < kRunsAtOnce; ++run) {
+    const uint32_t item = (blockIdx.x * kRunsAtOnce + run) * kThreadLoopThreads + threadIdx.x;
+    const MapParams::Place place = p.Locate(min(item, items - 1));
+    scale[run] = p.OffsetInB(place, place.column);
+    raw[run] = Io::Load(p.a.dtype, p.a.data, place.a + place.column);
+  }
+#pragma unroll
+  for (int run = 0; run < kRunsAtOnce; ++run) {
+    uint32_t largest = 0;
+    for (const float x : Io::Widen(p.a.dtype, raw[run]))
+      largest = max(largest, __float_as_uint(x) & 0x7FFFFFFF);
+    const unsigned sharers = __match_any_sync(kWholeWarp, scale[run]);
+#if __CUDA_ARCH__ >= 800
+    largest = __reduce_max_sync(sharers, largest);
+    if (WarpTeam::lane() != __ffs(sharers) - 1) continue;
+#else
+    static_cast<void>(sharers);
+#endif
+    uint32_t* const found = static_cast<uint32_t*>(p.b.data) + scale[run];
+    if (largest > __ldcg(found)) atomicMax(found, largest);
+  }
+}
+
+unsigned VectorGrid(int64_t items) {
+  return CeilDiv<int64_t>(std::max<int64_t>(items, 1), kRunsAtOnce * kThreadLoopThreads);
+}
+
 bool IsNumber(DType dtype) {
   return IsQuantized(dtype) || dtype == DType::kFloat32 || ElementBits(dtype) == 16;
 }
@@ -117,10 +152,8 @@ cudaError_t LaunchSmall(const MapParams& p, const SmallLaunch& launch) {
     return LaunchEarly(MapElements, ThreadLoopGrid(items), kThreadLoopThreads, launch.stream, p,
                        items, launch.errors);
   }
-  return LaunchEarly(
-      p.kind == MapKind::kGather ? MapVectors<true> : MapVectors<false>,
-      CeilDiv<int64_t>(std::max<int64_t>(items, 1), kRunsAtOnce * kThreadLoopThreads),
-      kThreadLoopThreads, launch.stream, p, items, launch.errors);
+  return LaunchEarly(p.kind == MapKind::kGather ? MapVectors<true> : MapVectors<false>,
+                     VectorGrid(items), kThreadLoopThreads, launch.stream, p, items, launch.errors);
 }
 
 cudaError_t LaunchSmall(const QuantizeParams& p, const SmallLaunch& launch) {
@@ -130,10 +163,15 @@ cudaError_t LaunchSmall(const QuantizeParams& p, const SmallLaunch& launch) {
   };
   if (p.limit != 0) {
     if (const cudaError_t error = set_scales(/*clear=*/true)) return error;
+    const int64_t items = p.divide.Items();
     if (const cudaError_t error =
-            LaunchEarly(FindLargest, ThreadLoopGrid(p.divide.Items()), kThreadLoopThreads,
-                        launch.stream, p, p.divide.Items()))
+            launch.vectors && items > 0
+                ? LaunchEarly(FindLargestInVectors, VectorGrid(items), kThreadLoopThreads,
+                              launch.stream, p.divide, items)
+                : LaunchEarly(FindLargest, ThreadLoopGrid(items), kThreadLoopThreads, launch.stream,
+                              p, items)) {
       return error;
+    }
     if (const cudaError_t error = set_scales(/*clear=*/false)) return error;
   }
   return LaunchSmall(p.divide, launch);

@@ -4,6 +4,7 @@
 #include "kernels/cuda/eight_elements.cuh"
 #include "kernels/cuda/small/launch.h"
 #include "kernels/cuda/team.cuh"
+#include "kernels/cuda/warm_parameters.cuh"
 
 namespace kernelserve {
 namespace {
@@ -21,7 +22,9 @@ template <typename Io>
 __global__ void __launch_bounds__(kThreads)
     Rotate(const __grid_constant__ RopeParams p, const int* sound, ErrorRecord* errors) {
   __shared__ float turns[kMostRotaryChannels];
-  TakeTurnInStream();
+  LetNextKernelStart();
+  WarmParameters(p);
+  AwaitLastKernel();
   if (sound != nullptr ? *sound == 0
                        : !__syncthreads_and(p.Check(threadIdx.x, blockDim.x, *errors)))
     return;
