@@ -31,7 +31,7 @@ struct Program::Stream::State {
   // Whether the next `count` operations all succeeded. Waking a thread can take a tenth of a decode
   // step, so with cores to spare it polls for a while first.
   bool Await(int count) {
-    static const bool polls = std::thread::hardware_concurrency() >= 4 && !getenv("KS_NOPOLL");
+    static const bool polls = std::thread::hardware_concurrency() >= 4;
     constexpr std::chrono::milliseconds kLongestPoll(3);
     const auto stop_polling = std::chrono::steady_clock::now() + kLongestPoll;
     bool all_ok = true;

@@ -84,7 +84,7 @@ Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   if (!context.pinned && p.m > 8)
     return Decline("is slower than the library past 8 rows, so needs pinning, got ", p.m);
   // Each block reads all of k, so a few of them cannot fill the memory's bandwidth.
-  if (!context.pinned && p.n < 8 * context.device.multiprocessors && p.k > 4096)
+  if (!context.pinned && p.n < int64_t{8} * context.device.multiprocessors && p.k > 4096)
     return Decline("is for wide or shallow weights unless pinned, got ", p.n, " by ", p.k);
   return Accept();
 }

@@ -1,7 +1,9 @@
 """A layer of experts, beside the time to read the chosen experts' weights once."""
 
+import statistics
+
 import torch
-from kernelserve import Client, ops
+from kernelserve import Client
 
 from .rig import Rig, check, print_heading, print_row
 
@@ -24,48 +26,45 @@ class Layer:
         return chosen.values.softmax(0) @ rows
 
     def row(self, tokens: int) -> list[str]:
-        rig, client, width, slots = self.rig, self.client, self.width, tokens * TOP_K
+        rig, client, width = self.rig, self.client, self.width
         x, logits = rig.random(tokens, width), torch.randn(tokens, EXPERTS, device=rig.device)
-        offsets, order = client.zeros(EXPERTS + 1, "int32"), client.zeros(slots, "int32")
-        weights = client.zeros((tokens, TOP_K), "float32")
-        halves, hidden, out = (
-            client.zeros(shape, torch.bfloat16)
-            for shape in ((slots, 2 * width), (slots, width), (tokens, width))
-        )
         up, down = self.resident
-        steps = [
-            ops.moe_route(
-                client.upload(logits), top_k=TOP_K, offsets=offsets, order=order, weights=weights
-            ),
-            ops.grouped_gemm(
-                client.upload(x), up, offsets, order=order, trans_b=True, gather=True, out=halves
-            ),
-            ops.gated_activation(halves, out=hidden),
-            ops.grouped_gemm(
-                hidden, down, offsets, order=order, trans_b=True, weights=weights, out=out
-            ),
-        ]
-        # The quickest way that PyTorch has to read memory and write next to none.
-        parts, reading, backends = rig.race(client, steps, self.up.view(torch.float32).max)
+        p = client.program()
+        route = p.moe_route(client.upload(logits), top_k=TOP_K)
+        offsets, order = route.offsets, route.order
+        halves = p.grouped_gemm(
+            client.upload(x), up, offsets, order=order, trans_b=True, gather=True
+        )
+        hidden = p.gated_activation(halves)
+        mixed = p.grouped_gemm(
+            hidden, down, offsets, order=order, trans_b=True, weights=route.weights
+        )
+        program = p.build({"out": mixed})
+        out = client.zeros((tokens, width), torch.bfloat16)
+        ours, readings = [], []
+        for _ in range(rig.rounds):
+            # The first run takes the cost of switching the GPU between processes.
+            results = [program.run(out={"out": out}) for _ in range(2)]
+            ours.append(results[1].timing.kernel_seconds)
+            # The quickest way that PyTorch has to read memory and write next to none.
+            readings.append(rig.seconds(lambda _: self.up.view(torch.float32).max(), 2))
         for token in (0, tokens // 2, tokens - 1):
             check(out[token].torch(), self.expected(x[token], logits[token]))
+        seconds, reading = statistics.median(ours), statistics.median(readings)
         used = len(logits.topk(TOP_K).indices.unique())
         floor = reading * used / EXPERTS * 1.5  # `down` is half the size of `up`.
         return [
             str(used),
-            backends,
-            " + ".join(f"{part * 1e6:.0f}" for part in parts),
-            f"{sum(parts) * 1e6:.0f}",
+            f"{seconds * 1e6:.0f}",
             f"{floor * 1e6:.0f} ({self.up.nbytes / reading / 1e9:.0f} GB/s)",
-            f"{floor / sum(parts):.0%}",
+            f"{floor / seconds:.0%}",
         ]
 
 
 def table(rig: Rig) -> None:
     width = 2880 if rig.on_gpu else 96
     title = f"A bfloat16 layer of {EXPERTS} experts, top {TOP_K}, {width} wide, µs"
-    parts = "Route + gate and up + activation + down"
-    print_heading(title, "Tokens", "Experts", "Backends", parts, "Total", "Floor", "Share")
+    print_heading(title, "Tokens", "Experts", "As one program", "Floor", "Share")
     with rig.client() as client:
         layer = Layer(rig, client, width)
         for tokens in (16, 1024):

@@ -96,10 +96,11 @@ class Maker {
     std::ranges::shuffle(columns, random_);
     op_.g_idx = Bits(DType::kInt32, {k_});
     Assign(op_.g_idx, [&](const Dims& i) {
-      return static_cast<double>((spec_.columns == Columns::kPermuted
-                                      ? columns[i[0]]
-                                      : static_cast<int64_t>(random_() % k_)) /
-                                 group_);
+      const int64_t column = spec_.columns == Columns::kPermuted
+                                 ? columns[i[0]]
+                                 : static_cast<int64_t>(random_() % k_);
+      const int64_t group = column / group_;
+      return static_cast<double>(group);
     });
   }
 

@@ -59,7 +59,7 @@ void ExpectEverywhere(Case& test, double value) {
 }
 
 // Every code is 9 and every x is 1.
-Case ZeroPoint(WeightSpec spec, DType dtype, uint32_t zeros, double expected) {
+Case ZeroPoint(const WeightSpec& spec, DType dtype, uint32_t zeros, double expected) {
   Case source;
   const PackWeight checkpoint = AddCheckpoint(source, spec, {8, 128});
   Fill(checkpoint.qweight, static_cast<int32_t>(0x99999999));
@@ -118,7 +118,7 @@ struct OperandSpec {
 
 Case ByOperands(const OperandSpec& spec, Gemm op = {}, const Dims& batch = {}) {
   Case test{"quantised operands"};
-  const auto operand = [&](DType dtype, Dims shape) {
+  const auto operand = [&](DType dtype, const Dims& shape) {
     return test.AddInput(dtype, shape, {}, IsQuantized(dtype) ? 30 : 1);
   };
   Dims a_shape = batch;

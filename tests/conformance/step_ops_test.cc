@@ -69,6 +69,11 @@ Dims ScaleShape(Draw& draw, Dims shape) {
   return shape;
 }
 
+void PlantHardValues(Draw& draw, const Tensor& x) {
+  for (const float special : {NAN, kInf, -kInf, 0.5F, 2.5F})
+    x.Store(draw.Between(0, x.shape.back() - 1) * x.strides.back(), special);
+}
+
 Case DrawElementwise(Elementwise::Kind kind, uint64_t seed) {
   Tensors t(seed);
   Draw& draw = t.draw;
@@ -89,10 +94,7 @@ Case DrawElementwise(Elementwise::Kind kind, uint64_t seed) {
     op.a = t.Input(draw.OneIn(2) ? t.dtype : any_dtype(), shape,
                    draw.Pick({1e-3F, 3.0F, 200.0F, 1e5F}));
     op.out_dtype = any_dtype();
-    for (const float special : {NAN, kInf, -kInf, 0.5F, 2.5F}) {
-      if (IsFloat(op.a.dtype))
-        op.a.Store(draw.Between(0, shape.back() - 1) * op.a.strides.back(), special);
-    }
+    if (IsFloat(op.a.dtype)) PlantHardValues(draw, op.a);
   } else if (kind == Elementwise::kDequantize) {
     op.a =
         t.Input(draw.Pick({kFloat8E4M3, kFloat8E5M2, kInt8, kInt4, kFloat4E2M1, kBit}), shape, 30);

@@ -34,7 +34,7 @@ constexpr int SharedBytes(int ring_bytes) {
 }
 
 template <typename S>
-cudaError_t LaunchDecode(Job job, cudaStream_t stream) {
+cudaError_t LaunchDecode(Job job, const LaunchContext& context) {
   static_assert(SharedBytes<S>(2 * 2 * S::kTileBytes) <= 99 << 10, "sm_86 gives a block 99 KiB");
   int device = 0, multiprocessor_bytes = 0;
   cudaError_t error = cudaGetDevice(&device);
@@ -45,21 +45,26 @@ cudaError_t LaunchDecode(Job job, cudaStream_t stream) {
   job.ring = MakeRing(job.p, S::kTileBytes,
                       multiprocessor_bytes / kBlocksPerMultiprocessor - kReservedSharedBytes -
                           int{sizeof(BlockState)} - S::kParkedBytes);
-  const int bytes = SharedBytes<S>(job.ring.stages * job.ring.stage_bytes);
-  return LaunchEarly(Decode<S>, job.schedule.blocks(), {kThreads, bytes}, stream, job);
+  int bytes = SharedBytes<S>(job.ring.stages * job.ring.stage_bytes);
+  // Blocks that start early go wherever there is room. Those that are meant to have a
+  // multiprocessor each must leave none for a second.
+  const int blocks = job.schedule.blocks();
+  if (2 * blocks > context.multiprocessors && blocks <= context.multiprocessors)
+    bytes = std::max(bytes, multiprocessor_bytes / 2);
+  return LaunchEarly(Decode<S>, blocks, {kThreads, bytes}, context.stream, job);
 }
 
 template <int kElementBytes>
-cudaError_t LaunchForHeadSize(const Job& job, cudaStream_t stream) {
+cudaError_t LaunchForHeadSize(const Job& job, const LaunchContext& context) {
   switch (PaddedHeadDim(job.p)) {
     case 64:
-      return LaunchDecode<Shape<64, kElementBytes>>(job, stream);
+      return LaunchDecode<Shape<64, kElementBytes>>(job, context);
     case 128:
-      return LaunchDecode<Shape<128, kElementBytes>>(job, stream);
+      return LaunchDecode<Shape<128, kElementBytes>>(job, context);
     case 256:
-      return LaunchDecode<Shape<256, kElementBytes>>(job, stream);
+      return LaunchDecode<Shape<256, kElementBytes>>(job, context);
     default:
-      return LaunchDecode<Shape<kDecodeMaxHeadDim, kElementBytes>>(job, stream);
+      return LaunchDecode<Shape<kDecodeMaxHeadDim, kElementBytes>>(job, context);
   }
 }
 
@@ -85,8 +90,8 @@ cudaError_t LaunchDecodeAttention(const AttentionParams& params, void* workspace
       .counters = context.counters,
       .errors = errors};
   const cudaError_t error = IsQuantized(params.k.dtype)
-                                ? decode::LaunchForHeadSize<1>(job, context.stream)
-                                : decode::LaunchForHeadSize<2>(job, context.stream);
+                                ? decode::LaunchForHeadSize<1>(job, context)
+                                : decode::LaunchForHeadSize<2>(job, context);
   if (error != cudaSuccess || !schedule.merges_later) return error;
   return LaunchEarly(decode::MergeSharedStreams, dim3(schedule.blocks(), 2), decode::kThreads,
                      context.stream, job);

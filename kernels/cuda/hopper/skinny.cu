@@ -24,7 +24,7 @@ constexpr int kDepth = 64 * kConsumerWarps;
 // A stage is four boxes of 8 rows, since the copy engine takes as long over a small box as a large.
 constexpr int kRowBytes = 512, kBoxBytes = 8 * kRowBytes, kStageBytes = 4 * kBoxBytes;
 constexpr int kMostStages = 6, kSharedBytes = 112 << 10;
-constexpr int kStagesCachedAhead = 2;
+constexpr int kStagesCachedAhead = 2;  // More would slow the kernels that are still running.
 constexpr uint64_t kEvictFirst = 0x12F0000000000000;  // What createpolicy gives on this card.
 
 struct Job {
@@ -32,7 +32,6 @@ struct Job {
   FusedGemmParams fused;
   int tiles, tiles_per_block, stages;
   int sums_offset, tokens_offset;  // In shared memory. The tokens' is 0 if they are not staged.
-  int ahead, knob;
 };
 
 // The consumers, as a team.
@@ -257,9 +256,7 @@ __global__ void __launch_bounds__(kConsumers + kWarpSize, 2)
   if (copies) {
     PrefetchMap(job.weight_map);
     Copier<kTiles> ahead = copier;
-    for (int i = 0; i < job.ahead && !ahead.done(); ++i) ahead.Cache();
-    if (job.knob & 2 || (job.knob & 1 && (end - first) * job.fused.gemm.k <= 8 * kDepth))
-      LetNextKernelStart();
+    for (int i = 0; i < kStagesCachedAhead && !ahead.done(); ++i) ahead.Cache();
   } else if (consumes) {
     WarmParameters(job.fused);
     const T* const norm_weight = static_cast<const T*>(job.fused.norm_weight.data);
@@ -294,8 +291,6 @@ cudaError_t Launch(const FusedGemmParams& params, const LaunchContext& context) 
   if (const cudaError_t error = EncodeTensorMap(
           job.weight_map, rows, {static_cast<int>(p.k), static_cast<int>(p.n), 1, 1}, 8, kRowBytes))
     return error;
-  job.ahead = getenv("KS_AHEAD") ? atoi(getenv("KS_AHEAD")) : kStagesCachedAhead;
-  job.knob = getenv("KS_KNOB") ? atoi(getenv("KS_KNOB")) : 0;
   job.tiles = CeilDiv(static_cast<int>(p.n), 16);
   job.tiles_per_block = CeilDiv(job.tiles, context.multiprocessors);
   const auto sums_bytes =
