@@ -164,7 +164,7 @@ absl::StatusOr<BlockRef> Dispatcher::PackInOneOrder(const Call& call, v1::PackWe
   KS_ASSIGN_OR_RETURN(const StepPlan plan,
                       Planner(limits_, fleet_, leases_, call.lease).Plan(step));
   const int64_t bytes = PackedBytes(plan.packs);
-  KS_ASSIGN_OR_RETURN(BlockRef block,
+  KS_ASSIGN_OR_RETURN(std::shared_ptr<Block> block,
                       Allocate(call, *plan.device, bytes, ResidentPool::Use::kPacked));
   step.set_mode(link::MODE_RUN);
   v1::Tensor& packed = *step.mutable_op()->mutable_pack_weight()->mutable_packed();
