@@ -22,7 +22,8 @@ using testing::HasSubstr;
 
 TEST(Wire, EachOpsMessageHasItsNameItsRoutingAndItsOperands) {
   const google::protobuf::Descriptor& kinds = *v1::Op::GetDescriptor();
-  std::set<size_t> types = {Op(std::in_place_type<FusedGemm>).index()};  // Only a program makes that.
+  std::set<size_t> types = {
+      Op(std::in_place_type<FusedGemm>).index()};  // Only a program makes that.
   for (int kind = 0; kind < kinds.field_count(); ++kind) {
     v1::Op message;
     const auto& fields =

@@ -26,7 +26,8 @@ struct RowTiles {
   KS_HOST_DEVICE int size() const { return table != nullptr ? *count : most; }
   KS_HOST_DEVICE RowTile At(int index, int64_t rows) const {
     if (table != nullptr) return table[index];
-    return {0, index * height, static_cast<int>(std::min<int64_t>(+height, rows - int64_t{index} * height))};
+    return {0, index * height,
+            static_cast<int>(std::min<int64_t>(+height, rows - int64_t{index} * height))};
   }
 };
 
