@@ -16,7 +16,7 @@ class Producer {
     for (Tile tile = Locate(blockIdx.x); tile.exists(); ++works_) tile = Load(tile);
     if (steps_ > 0) LoadValues();
     if (!Leads()) return;
-    L::WorkAt(works_).exists = 0;
+    if (IsElected()) L::WorkAt(works_).exists = 0;
     __syncwarp();
     for (int consumer = 0; consumer < L::kConsumers; ++consumer) {
       L::OfQueries(consumer).freed.WaitOrTrap(works_ % 2 ^ 1);
