@@ -118,8 +118,8 @@ class Consumer {
         const uint32_t panel = L::Queries(Index()) + slice / 4 * L::kQueryPanelBytes;
         LoadMatrices(queries_[slice].words, SwizzledChunk(panel, row, slice % 4 * 2 + Lane() / 16));
       }
-      __syncwarp();
     }
+    __syncwarp();  // One lane frees what all have read.
     return true;
   }
 
