@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cuda/cache_policy.cuh"
 #include "kernels/cuda/decode/shape.cuh"
 #include "kernels/cuda/decode/walk.h"
 #include "kernels/cuda/flash/mma.cuh"
@@ -13,7 +14,6 @@ namespace kernelserve::decode {
 // kernel's own code there.
 __device__ __forceinline__ void CopyOnce(uint32_t to, const void* from, bool inside) {
 #if __CUDA_ARCH__ == 900
-  constexpr uint64_t kEvictFirst = 0x12F0000000000000;  // What createpolicy gives on this card.
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
                "l"(from), "r"(inside ? 16 : 0), "l"(kEvictFirst));
 #else

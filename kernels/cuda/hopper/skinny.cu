@@ -7,6 +7,7 @@
 //         each stage, and add up their sums in a fixed order.
 // Start   A block leaves room for one of the next kernel's, and lets that start once its own last
 //         copy is on the way. Until the last kernel ends, it only asks for weights to be cached.
+#include "kernels/cuda/cache_policy.cuh"
 #include "kernels/cuda/early_start.cuh"
 #include "kernels/cuda/gemm/fusion.cuh"
 #include "kernels/cuda/gemm/launch.h"
@@ -25,7 +26,6 @@ constexpr int kDepth = 64 * kConsumerWarps;
 constexpr int kRowBytes = 512, kBoxBytes = 8 * kRowBytes, kStageBytes = 4 * kBoxBytes;
 constexpr int kMostStages = 6, kSharedBytes = 112 << 10;
 constexpr int kStagesCachedAhead = 2;  // More would slow the kernels that are still running.
-constexpr uint64_t kEvictFirst = 0x12F0000000000000;  // What createpolicy gives on this card.
 
 struct Job {
   CUtensorMap weight_map;
