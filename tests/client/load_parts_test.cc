@@ -122,6 +122,16 @@ TEST(LoadReport, AMissFailsAListOfRatesButOnlySteersASweep) {
   EXPECT_EQ(report.Judge(), Verdict::kFailed);
 }
 
+// With a byte order mark.
+std::string Utf16(const std::u16string& text, bool little_endian = true) {
+  std::string bytes;
+  for (const char16_t unit : u'\uFEFF' + text) {
+    const char high = static_cast<char>(unit >> 8), low = static_cast<char>(unit);
+    bytes += {little_endian ? low : high, little_endian ? high : low};
+  }
+  return bytes;
+}
+
 class Workloads : public testing::Test {
  protected:
   // Each entry's label, share and options, or the error.
@@ -152,8 +162,7 @@ TEST_F(Workloads, LoadAsPeopleSaveThem) {
   const std::string yaml =
       "# A comment.\nname: chat\ncalls:\n\n  - op: sample  # Another.\n    share: 2.5\n"
       "    logits: x.npy\n    seed: [7]\n";
-  std::string utf16 = "\xFF\xFE";
-  for (const char c : yaml) utf16 += {c, '\0'};
+  const std::string utf16 = Utf16({yaml.begin(), yaml.end()});
   const std::string json =
       "{\n\t\"name\": \"chat\",\n\t\"calls\": [{\"op\": \"sample\", \"share\": 2.5,\n"
       "\t\t\"logits\": \"x.npy\"}]\n}";
@@ -162,6 +171,25 @@ TEST_F(Workloads, LoadAsPeopleSaveThem) {
         absl::StrReplaceAll(yaml, {{"\n", "\r"}}), absl::StrReplaceAll(yaml, {{"\n", " \t\n"}}),
         "---\n" + yaml + "---\n", json, "\xEF\xBB\xBF" + json}) {
     EXPECT_EQ(Read(text), "chat; sample 2.5 sample: logits float32 [1, 2]") << text;
+  }
+}
+
+TEST_F(Workloads, NamesMayHoldAnyCharacter) {
+  const auto json = [](const std::string& name) {
+    return R"({"calls": [{"op": "gemm"}], "name": ")" + name + "\"}";
+  };
+  const std::string escaped = json(R"(\u00e9\u20ac\ud83d\uDE00)");
+  const std::u16string plain = u"calls: [op: gemm]\nname: \u00e9\u20ac\U0001F600";
+  for (const std::string& text :
+       {escaped, Utf16({escaped.begin(), escaped.end()}), Utf16(plain), Utf16(plain, false)}) {
+    EXPECT_THAT(Read(text), testing::StartsWith("\u00e9\u20ac\U0001F600; gemm")) << text;
+  }
+  EXPECT_THAT(Read(json(R"(\\\ud83d\ude00)")), testing::StartsWith("\\\U0001F600;"));
+  EXPECT_THAT(Read("calls: [op: gemm]\nname: \\ud83d\\ude00"),
+              testing::StartsWith(R"(\ud83d\ude00;)"));
+  for (const char* half :
+       {R"(\ud83d)", R"(\ude00\ud83d)", R"(\\ud83d\ude00)", R"(\ud83d\ude00\ud83d)"}) {
+    EXPECT_THAT(Read(json(half)), HasSubstr("w.yaml:1: not valid YAML or JSON: invalid unicode"));
   }
 }
 
@@ -189,6 +217,8 @@ TEST_F(Workloads, AMistakeGetsTheFileLineAndCause) {
       {start + " alpha: 2", ":4: not valid YAML or JSON"},
       {"calls:\n\t- op: gemm",
        R"(:2: not valid YAML or JSON: illegal block entry in "\t- op: gemm"; YAML is indented with spaces)"},
+      {Utf16(u"calls:\n\t- op: gemm"),
+       R"(:2: not valid YAML or JSON: illegal block entry in "\t- op)"},
       {"calls: " + std::string(100000, '['), ":1: not valid YAML or JSON"}};
   for (const auto& [text, error] : cases) EXPECT_THAT(Read(text), HasSubstr("w.yaml" + error));
   EXPECT_THAT(OpenWorkload({"prefil"}).status().ToString(), HasSubstr("mixed, prefill, sampling"));

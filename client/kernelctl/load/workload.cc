@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/kernelctl/files/file.h"
@@ -21,6 +23,61 @@ namespace {
 
 constexpr int64_t kMostFileBytes = 1 << 20;
 constexpr size_t kMostEntries = 256;
+
+// The character that two UTF-16 units stand for, or 0 if they are no surrogate pair.
+uint32_t Paired(uint32_t high, uint32_t low) {
+  if (high >> 10 != 0xD800 >> 10 || low >> 10 != 0xDC00 >> 10) return 0;
+  return 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF);
+}
+
+void AppendUtf8(uint32_t letter, std::string& text) {
+  const int tail =
+      (letter >= 0x80 ? 1 : 0) + (letter >= 0x800 ? 1 : 0) + (letter >= 0x10000 ? 1 : 0);
+  const uint32_t lead = tail == 0 ? 0 : 0xFF80U >> tail;
+  text += static_cast<char>(lead | (letter >> (6 * tail)));
+  for (int i = tail - 1; i >= 0; --i)
+    text += static_cast<char>(0x80 | ((letter >> (6 * i)) & 0x3F));
+}
+
+// The parser reads UTF-16 too, but we search the text and quote its lines.
+std::string AsUtf8(const std::string& bytes) {
+  const bool little = bytes.starts_with("\xFF\xFE");
+  const auto unit = [&](size_t at) -> uint32_t {
+    if (at + 1 >= bytes.size()) return 0;
+    return (static_cast<uint8_t>(bytes[little ? at + 1 : at]) << 8) |
+           static_cast<uint8_t>(bytes[little ? at : at + 1]);
+  };
+  if (unit(0) != 0xFEFF || unit(2) == 0) return bytes;  // UTF-32 has a 0 there.
+  std::string text;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const uint32_t pair = Paired(unit(at), unit(at + 2));
+    AppendUtf8(pair != 0 ? pair : unit(at), text);
+    if (pair != 0) at += 2;
+  }
+  return text;
+}
+
+// JSON escapes a character past U+FFFF as a surrogate pair, and the parser knows only YAML's \U.
+std::string WithPairsJoined(absl::string_view text) {
+  const auto unit = [&](size_t at) -> uint32_t {
+    const absl::string_view escape = absl::ClippedSubstr(text, at, 6);
+    uint32_t value = 0;
+    return escape.substr(0, 2) == "\\u" && absl::SimpleHexAtoi(escape.substr(2), &value) ? value
+                                                                                         : 0;
+  };
+  std::string joined;
+  for (size_t at = 0; at < text.size();) {
+    if (const uint32_t pair = Paired(unit(at), unit(at + 6)); pair != 0) {
+      absl::StrAppendFormat(&joined, "\\U%08X", pair);
+      at += 12;
+    } else {
+      const size_t length = text[at] == '\\' ? 2 : 1;  // An escaped backslash starts nothing.
+      absl::StrAppend(&joined, text.substr(at, length));
+      at += length;
+    }
+  }
+  return joined;
+}
 
 class WorkloadReader {
  public:
@@ -36,6 +93,11 @@ class WorkloadReader {
       if (documents.size() > 1) return At(documents[1].Mark(), Invalid("a second document starts"));
       return ReadWorkload(documents[0]);
     } catch (const YAML::Exception& error) {
+      // Not beforehand, since outside double quotes a backslash is only a backslash.
+      if (error.msg.starts_with(YAML::ErrorMsg::INVALID_UNICODE)) {
+        if (std::string joined = WithPairsJoined(text); joined != text)
+          return Read(std::move(joined));
+      }
       const std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
       const absl::string_view line = lines[std::min<size_t>(error.mark.line, lines.size() - 1)];
       return At(error.mark,
@@ -186,7 +248,7 @@ absl::StatusOr<Workload> OpenWorkload(const WorkloadChoice& choice) {
                                             absl::StrJoin(built_in, ", ", name)));
   }
   if (!text.ok()) return WithContext(choice.name, text.status());
-  return WorkloadReader(choice).Read(*text);
+  return WorkloadReader(choice).Read(AsUtf8(*text));
 }
 
 absl::StatusOr<Workload> WorkloadOf(const OpArguments& arguments) {
