@@ -28,6 +28,24 @@ def test_every_dtype_goes_there_and_back(client, dtype):
     assert_same(tensor.numpy(), array)
 
 
+def test_bits_are_read_and_written_as_bool(client):
+    values = integers(3, 13)
+    bits = client.zeros(values.shape, "bit")
+    client.cast(values, "bit", out=bits)
+    assert bits.dtype == np.bool_
+    assert "dtype=bit" in repr(bits)
+    assert_same(bits.numpy(), values > 0)
+
+    bits[:] = values < 0
+    bits[1] = True
+    expected = np.stack([values[0] < 0, np.ones(13, bool), values[2] < 0])
+    assert_same(bits[1:].numpy(), expected[1:])
+    signs = np.where(expected, 1, -1).astype(np.int32)
+    assert_same(client.gemm(bits, bits, trans_b=True).out, signs @ signs.T)
+    with refused("INVALID_ARGUMENT", "bool cannot"):
+        bits[0] = -1
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
 def test_tensors_of_one_element_or_none(client, shape):
     array = np.full(shape, 3, np.float32)

@@ -42,14 +42,16 @@ class ResidentTensor:
 
     @property
     def dtype(self) -> DType:
-        return self._view.dtype
+        """Bits count as bool, which is how they are read and written."""
+        return np.dtype(np.bool_) if self._view.dtype == _arrays.BIT else self._view.dtype
 
     @property
     def device(self) -> str:
         return self._view.allocation.device
 
     def __repr__(self) -> str:
-        return f"ResidentTensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+        dtype = "bit" if self._view.dtype == _arrays.BIT else self.dtype
+        return f"ResidentTensor(shape={self.shape}, dtype={dtype}, device={self.device!r})"
 
     def __getitem__(self, key: object) -> "ResidentTensor":
         return ResidentTensor(self._memory, self._view[key], self._kind)
@@ -65,7 +67,7 @@ class ResidentTensor:
         def read_piece(transfer: Transfer, key: Any) -> None:
             request = _wire.new("ReadTensorRequest")
             transfer.in_place("the tensor", request.source, self._view[key])
-            transfer.expect(request, "destination", self.dtype, array[key].shape)
+            transfer.expect(request, "destination", self._view.dtype, array[key].shape)
             array[key] = transfer.read(transfer.call("Memory/ReadTensor", request).tensor)
 
         _in_pieces(self, read_piece, deadline)
@@ -126,7 +128,7 @@ def _source_for(tensor: ResidentTensor, value: object) -> Array:
     if array.dtype != tensor.dtype:
         raise invalid(f"value.dtype is {array.dtype} but the tensor's is {tensor.dtype}; cast it")
     try:
-        return np.broadcast_to(array, tensor.shape)
+        return np.broadcast_to(array.view(tensor._view.dtype), tensor.shape)
     except ValueError:
         message = f"value.shape is {array.shape}, which does not broadcast to {tensor.shape}"
         raise invalid(message) from None
