@@ -73,6 +73,7 @@ def test_every_query_has_data_and_a_fault_fires_the_breaker_alert(server, promet
         empty = [each["expr"] for panel in DASHBOARD["panels"] for each in panel.get("targets", [])]
         empty += [query for page in manual.PAGES for query in manual.examples(page, "promql")]
         assert len(empty) > 20
+        assert any("kernelserve_plan_cache_misses_total" in query for query in empty)
 
         def all_have_data():
             empty[:] = [query for query in empty if not prometheus.has_data(query)]
