@@ -29,7 +29,8 @@ FROM nvidia/cuda:${CUDA_VERSION}-cudnn-runtime-ubuntu24.04 AS host-gpu
 
 FROM host-${FLAVOUR}
 COPY --from=build /source/build/bundle /opt/kernelserve
-ENV PATH=/opt/kernelserve/bin:$PATH CUDA_CACHE_PATH=/tmp/cuda
+# The user has no home, where CUDA's compiled code and the tuned choices would go.
+ENV PATH=/opt/kernelserve/bin:$PATH CUDA_CACHE_PATH=/tmp/cuda XDG_CACHE_HOME=/tmp
 USER 65532:65532
 EXPOSE 50051 9551
 # To be reached from outside, it needs --listen=0.0.0.0:50051 with TLS or --allow_insecure.
