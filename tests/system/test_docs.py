@@ -1,14 +1,11 @@
-"""The docs' commands and links. Their other examples run beside what they need:
+"""The docs' examples, tables and links. test_examples_are_run.py says where the others run."""
 
-Python: here, and in tests/python/test_manual.py
-PromQL: test_monitoring.py
-C++ and CMake: test_packages.py
-"""
-
+import os
 import re
 import shlex
 import subprocess
 
+import gguf
 import kernelserve
 import manual
 import numpy as np
@@ -19,14 +16,12 @@ from support import PROGRAMS, ROOT
 
 
 def commands(page):
-    """Those of its shell examples that are for a running server."""
-    lines = "".join(manual.examples(page, "sh")).replace("\\\n", " ").splitlines()
-    return [line for line in lines if re.match(r"(build/bin/)?(kernelctl|grpcurl) ", line)]
+    return list(filter(manual.is_for_a_running_server, manual.commands(page)))
 
 
 def for_this_test(line, address):
     # The CPU's first backend stands in for the GPU's.
-    words = shlex.split(manual.at(address, line).replace("cublaslt", "cpu"), comments=True)
+    words = shlex.split(manual.at(address, line).replace("cublaslt", "cpu"))
     program, *arguments = words
     if program == "grpcurl":
         return [programs.tool(program), *arguments]
@@ -89,6 +84,94 @@ def test_the_example_of_draft_verification_runs(server):
         names = {"client": client, "logits": logits, "drafts": drafts, "offsets": np.array([0])}
         exec(manual.examples("docs/sampling.md", "python")[0], names | {"q": logits[:, :2] / 50})
     assert names["offsets"] == [3]
+
+
+def test_the_examples_of_gemm_run(server, tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    n, k = 14336, 4096
+    x = random.standard_normal((2, k), dtype=np.float32)
+    blocks = random_blocks(GgmlType.Q4_K, 8, k)
+    write_gguf(tmp_path / "model.gguf", {"blk.0.ffn_up.weight": (blocks, GgmlType.Q4_K)})
+    # Each code is 1 above its zero, so a row of the weight holds only its scale.
+    scales = random.uniform(1, 2, n).astype(np.float16)
+    layer = {"qweight": np.full((k // 8, n), 0x22222222, np.int32), "scales": scales[None]}
+    layer["qzeros"] = np.zeros((1, n // 8), np.int32)
+    tensors = {f"model.layers.0.mlp.up_proj.{name}": tensor for name, tensor in layer.items()}
+    write_safetensors(tmp_path / "model.safetensors", tensors)
+    monkeypatch.chdir(tmp_path)
+
+    def assert_y_is(expected, tolerance):
+        error = np.abs(names["y"].astype(np.float32) - expected).max()
+        assert error <= tolerance * np.abs(expected).max()
+
+    packing, quantising, experts = manual.examples("docs/gemm.md", "python")
+    with kernelserve.connect(server.address) as client:
+        names = {"client": client, "x": x}
+        exec(packing, names)
+        assert_y_is(x @ gguf.dequantize(blocks, GgmlType.Q4_K).T, 1e-4)
+
+        exec(quantising, names)
+        rounded = names["q"].out * names["q"].out_scale
+        assert_y_is(rounded.sum(1, keepdims=True) * scales, 1e-2)
+
+        shapes = {"x": (3, 16), "logits": (3, 6), "gate_up": (6, 64, 16), "down": (6, 16, 32)}
+        x, logits, gate_up, down = (random.standard_normal(s, np.float32) for s in shapes.values())
+        names |= zip(shapes, (x, logits, gate_up, down), strict=True)
+        exec(experts, names)
+        shares = np.exp(logits) * (logits >= np.sort(logits)[:, [-4]])
+        shares /= shares.sum(1, keepdims=True)
+        gate, up = np.split(np.einsum("tk,enk->ten", x, gate_up), 2, axis=-1)
+        hidden = gate / (1 + np.exp(-gate)) * up
+        assert_y_is(np.einsum("te,teh,enh->tn", shares, hidden, down), 1e-4)
+
+
+def test_the_servers_command_starts_it():
+    program, *flags = manual.commands("docs/server.md")[0].split()
+    assert program == "kernelserve"
+    with programs.server(*flags) as server:
+        assert programs.kernelctl(server.address, "info")["devices"]
+
+
+def test_the_examples_of_security_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout server.key -out server.crt"
+    programs.run(programs.tool("openssl"), *request.split(), *files.split())
+    (tmp_path / "ca.crt").symlink_to("server.crt")
+    ours = os.environ | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+
+    *make_tokens, serve, call = manual.commands("docs/security.md")
+    programs.run("sh", "-ec", "\n".join(make_tokens))
+    with programs.server(*serve.split()[1:]) as server:  # It listens on loopback instead.
+        call = programs.replaced(call, {"gpu-1:50051": server.address}) + " --json"
+        assert "attention" in programs.run("sh", "-c", call, env=ours)
+        as_client = programs.replaced(call, {"admin.token": "client.token"})
+        assert "PERMISSION_DENIED" in programs.run("sh", "-c", as_client, env=ours, status=1)
+
+
+def rows(page):
+    """For each row of its tables that starts with code, the code in its first two cells."""
+    cells = re.findall(r"^\| (`.*?) \|(.*?)\|", (ROOT / page).read_text(), re.M)
+    return [[re.findall(r"`(.*?)`", cell) for cell in row] for row in cells]
+
+
+def test_the_tables_have_the_servers_flags():
+    usage = programs.run(PROGRAMS / "kernelserve", "--help", status=1)
+    named = [
+        name for names, _ in rows("docs/server.md") + rows("docs/security.md") for name in names
+    ]
+    flags = set(re.findall(r"^    (--\w+) \(", usage, re.M))
+    assert {name for name in named if name.startswith("--")} == flags
+
+
+def test_the_table_has_the_servers_metrics_and_their_labels(server):
+    page = programs.fetch(f"http://{server.metrics_address}/metrics")
+    served = {}
+    for name in re.findall(r"^# TYPE kernelserve_(\w+)", page, re.M):
+        labels = re.search(rf"^kernelserve_{name}(?:_count)?(\{{.*\}}| )", page, re.M)[1]
+        served[name] = set(re.findall(r'(\w+)="', labels))
+    table = rows("docs/metrics.md")
+    assert {name: set(labels) for names, labels in table for name in names} == served
 
 
 @pytest.mark.parametrize("page", manual.PAGES)

@@ -91,13 +91,29 @@ def test_a_fresh_clone_runs_the_readmes_example(python, tmp_path):
         run_readme_example(python, server)
 
 
+def program_of_the_clients_page():
+    """Its examples are statements, which share their variables."""
+    statements = "".join(manual.examples("docs/cpp-client.md", "cpp"))
+    return f"""#include <iostream>
+#include "client/cpp/client.h"
+int main(int, char** argv) {{
+{programs.replaced(statements, {'"127.0.0.1:50051"': "argv[1]"})}
+std::cout << out.at(0) << ' ' << y.at(0);
+}}"""
+
+
 def test_the_manuals_programs_build_with_find_package(unpacked, tmp_path):
     page = "docs/install.md"
-    (tmp_path / "CMakeLists.txt").write_text(manual.examples(page, "cmake")[0])
-    for name, source in zip(("client", "engine"), manual.examples(page, "cpp"), strict=True):
+    (project,) = manual.examples(page, "cmake")
+    project += "add_executable(manual manual.cc)\n"
+    project += "target_link_libraries(manual PRIVATE kernelserve::client)\n"
+    (tmp_path / "CMakeLists.txt").write_text(project)
+    sources = [*manual.examples(page, "cpp"), program_of_the_clients_page()]
+    for name, source in zip(("client", "engine", "manual"), sources, strict=True):
         (tmp_path / f"{name}.cc").write_text(source)
     run("cmake", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={unpacked}/usr", ".", cwd=tmp_path)
     run("cmake", "--build", tmp_path)
     with programs.server(programs=unpacked / "usr/bin") as server:
         assert run(tmp_path / "client", server.address) == "11\n"
+        assert run(tmp_path / "manual", server.address) == "11 11"
     assert run(tmp_path / "engine") == "11 from cpu\n"

@@ -1,7 +1,9 @@
 """examples/generate.py against transformers. Only the tests named "published" use the network."""
 
 import os
+import re
 import runpy
+import shlex
 import signal
 import subprocess
 import sys
@@ -126,14 +128,27 @@ def test_a_seed_repeats_a_sampled_text(shm_client, seeded):
         next(example.generate(model, PROMPTS, 90))
 
 
-@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_published_models_give_transformers_tokens(address, shm_client, name):
+def download(name):
     hub = pytest.importorskip("huggingface_hub")
     try:
-        folder = hub.snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"])
+        return hub.snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"])
     except OSError as error:
         # The seeded models stand in for the Llama, which not every mirror has.
         (skip_outside_ci if "gpt2" in name else pytest.skip)(f"cannot get {name}: {error}")
+
+
+def test_the_manuals_command_runs_a_published_model(address):
+    manual = (ROOT / "docs/programs.md").read_text().replace("\\\n", " ")
+    (line,) = re.findall(r"^python (.*)", manual, re.M)
+    arguments = shlex.split(line.replace("127.0.0.1:50051", address))
+    download(arguments[arguments.index("--model") + 1])
+    text = subprocess.check_output([sys.executable, *arguments], cwd=ROOT, text=True)
+    assert "lazy dog" in text
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_published_models_give_transformers_tokens(address, shm_client, name):
+    folder = download(name)
     texts = ["The quick brown fox", "Once upon a time, in a small village by the sea, there was"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     prompts = tokenizer(texts).input_ids
