@@ -18,7 +18,8 @@ target_link_libraries(kernelserve_wire PUBLIC kernelserve_chain kernelserve_link
 add_dependencies(kernelserve_wire kernelserve_services)  # For the enums of admin.proto.
 
 # What the front and a worker have in common.
-add_library(kernelserve_link STATIC link/descriptors.cc link/link.cc link/worker_flags.cc)
+add_library(kernelserve_link STATIC link/descriptors.cc link/link.cc link/pipe.cc
+  link/worker_flags.cc)
 target_link_libraries(kernelserve_link PUBLIC
   kernelserve_wire absl::flags absl::flags_parse absl::flat_hash_map absl::flat_hash_set absl::time)
 

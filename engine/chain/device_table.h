@@ -122,9 +122,6 @@ class DeviceTable {
   RunNote note;
   DeviceCounts counts;
 
-  // Each side of the link adds 1 after it writes, so that the other can watch with no system call.
-  std::atomic<uint64_t> writes_to_worker = 0, writes_to_front = 0;
-
  private:
   std::array<BackendState, 192> backends_;
   std::atomic<size_t> count_ = 0;

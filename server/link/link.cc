@@ -1,10 +1,12 @@
 #include "server/link/link.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "engine/core/status.h"
 #include "server/link/descriptors.h"
@@ -20,6 +22,8 @@ struct Header {
 // The read buffer grows to fit a large message, and goes back to this.
 constexpr size_t kUsualBufferSize = size_t{64} << 10;
 
+ssize_t SendByte(int socket, int fd) { return SendWithDescriptor(socket, "!", 1, fd); }
+
 }  // namespace
 
 bool SpinningPays() {
@@ -27,33 +31,55 @@ bool SpinningPays() {
   return pays;
 }
 
+void LinkEnd::Ring() const {
+  // If this fails, the socket is full or closed, and so needs no bell.
+  if (!out->ringing.exchange(true)) SendByte(socket, -1);
+}
+
 void LinkWriter::Queue(const google::protobuf::MessageLite& message, int fd) {
   std::string bytes(sizeof(Header), '\0');
   message.AppendToString(&bytes);
   const Header header{static_cast<uint32_t>(bytes.size() - sizeof(Header)), fd >= 0 ? 1U : 0U};
   std::memcpy(bytes.data(), &header, sizeof(header));
-  // Small messages that wait together leave in one system call.
-  if (fd < 0 && pending() && frames_.back().fd < 0 &&
-      frames_.back().bytes.size() + bytes.size() <= kUsualBufferSize) {
-    frames_.back().bytes += bytes;
-  } else {
-    frames_.push_back({std::move(bytes), fd});
-  }
+  frames_.push_back({std::move(bytes), fd});
 }
 
 absl::Status LinkWriter::Flush() {
-  while (pending()) {
-    const Frame& frame = frames_.front();
-    const ssize_t sent = SendWithDescriptor(socket_, frame.bytes.data() + sent_,
-                                            frame.bytes.size() - sent_, sent_ == 0 ? frame.fd : -1);
-    if (sent < 0) return errno == EAGAIN ? absl::OkStatus() : ErrnoError("writing to the link");
-    sent_ += sent;
-    if (sent_ == frame.bytes.size()) {
-      frames_.pop_front();
-      sent_ = 0;
-    }
+  if (!pending()) return absl::OkStatus();
+  KS_RETURN_IF_ERROR(WriteWhatFits());
+  if (pending()) {
+    link_.out->writer_waits.store(true);
+    KS_RETURN_IF_ERROR(WriteWhatFits());  // The reader may have made room before it saw that.
+  }
+  if (link_.out->watchers.load() == 0) link_.Ring();
+  return absl::OkStatus();
+}
+
+absl::Status LinkWriter::WriteWhatFits() {
+  for (; pending(); frames_.pop_front(), sent_ = 0) {
+    Frame& frame = frames_.front();
+    // First, so that it is there when its message is read.
+    if (frame.fd >= 0 && SendByte(link_.socket, frame.fd) < 0)
+      return errno == EAGAIN ? absl::OkStatus() : ErrnoError("writing to the link");
+    frame.fd = -1;
+    sent_ += link_.out->Write(std::span(frame.bytes).subspan(sent_));
+    if (sent_ < frame.bytes.size()) break;
   }
   return absl::OkStatus();
+}
+
+void LinkReader::Listen() {
+  std::array<char, 64> bells{};
+  ssize_t received = 1;
+  while (received > 0)
+    received = ReceiveWithDescriptor(link_.socket, bells.data(), bells.size(), fds_);
+  closed_ |= received == 0 || errno != EAGAIN;
+  link_.in->ringing.store(false);
+  AnnounceRoom();
+}
+
+void LinkReader::AnnounceRoom() const {
+  if (link_.in->writer_waits.load() && link_.in->writer_waits.exchange(false)) link_.Ring();
 }
 
 absl::StatusOr<bool> LinkReader::Have(size_t size) {
@@ -65,10 +91,10 @@ absl::StatusOr<bool> LinkReader::Have(size_t size) {
     buffer_.shrink_to_fit();
   }
   while (end_ < size) {
-    const ssize_t received =
-        ReceiveWithDescriptor(socket_, buffer_.data() + end_, buffer_.size() - end_, fds_);
-    if (received < 0 && errno == EAGAIN) return false;
-    if (received <= 0) return absl::UnavailableError("the link is closed");
+    const size_t received = link_.in->Read(std::span(buffer_).subspan(end_));
+    if (received == 0 && closed_) return absl::UnavailableError("the link is closed");
+    if (received == 0) return false;
+    AnnounceRoom();
     end_ += received;
   }
   return true;
@@ -84,6 +110,7 @@ absl::StatusOr<bool> LinkReader::Next(google::protobuf::MessageLite& message, Un
 
   const char* body = buffer_.data() + begin_ + sizeof(header);
   begin_ += sizeof(header) + header.size;
+  if (header.has_fd != 0 && fds_.empty()) Listen();
   if (!message.ParseFromArray(body, static_cast<int>(header.size)) ||
       (header.has_fd != 0 && fds_.empty())) {
     return absl::InternalError("a damaged message came over the link");

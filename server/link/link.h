@@ -5,31 +5,49 @@
 #include <cstddef>
 #include <deque>
 #include <string>
-#include <utility>
 
 #include "absl/status/statusor.h"
+#include "engine/chain/device_table.h"
 #include "engine/core/unique_fd.h"
+#include "server/link/pipe.h"
 
-// Protobuf messages, each with at most one descriptor, over a Unix stream socket. Nothing here
-// blocks, so a stopped worker cannot stall the front. The two halves may be used by two threads.
+// Protobuf messages, each with at most one descriptor, between the front and a worker. They travel
+// through pipes, so a side that is watching for them makes no system call. A Unix socket carries
+// the descriptors, and the bell that wakes a side from poll; it also shows that the peer is gone.
+// Nothing here blocks, so a stopped worker cannot stall the front.
 namespace kernelserve {
 
-// Where a worker finds its socket and its device's table when it starts.
+// Where a worker finds its socket and its SharedWithWorker when it starts.
 inline constexpr int kWorkerSocketFd = 3;
-inline constexpr int kWorkerTableFd = 4;
+inline constexpr int kWorkerMemoryFd = 4;
+
+struct SharedWithWorker {
+  DeviceTable table;
+  Pipe to_worker, to_front;
+};
 
 // Waking a thread takes longer than a small op. With cores to spare, each side watches for the
 // other's next message for a moment before it sleeps.
 bool SpinningPays();
 
+// One side of a link. Its writer and its reader may be used by two threads.
+struct LinkEnd {
+  int socket;
+  Pipe* in;
+  Pipe* out;
+
+  // Makes the peer's socket readable.
+  void Ring() const;
+};
+
 class LinkWriter {
  public:
-  explicit LinkWriter(int socket) : socket_(socket) {}
+  explicit LinkWriter(LinkEnd end) : link_(end) {}
 
   // `fd` stays the caller's, and must be open until the message has been flushed.
   void Queue(const google::protobuf::MessageLite& message, int fd = -1);
 
-  // Writes what the socket takes now. While pending(), call it again once the socket is writable.
+  // Writes what there is room for. While pending(), call it again once the peer has rung.
   absl::Status Flush();
   bool pending() const { return !frames_.empty(); }
 
@@ -39,27 +57,36 @@ class LinkWriter {
     int fd;
   };
 
-  int socket_;
+  absl::Status WriteWhatFits();
+
+  LinkEnd link_;
   std::deque<Frame> frames_;
   size_t sent_ = 0;  // Of the first frame.
 };
 
 class LinkReader {
  public:
-  explicit LinkReader(int socket) : socket_(socket) {}
+  explicit LinkReader(LinkEnd end) : link_(end) {}
+
+  // Empties the socket. Call it when that is readable, and then Next until no message is left.
+  void Listen();
 
   // Fills `message`, and `fd` if one came with it. False if no whole message has arrived, and
-  // UNAVAILABLE once the peer is gone.
+  // UNAVAILABLE after the last one of a peer that is gone.
   absl::StatusOr<bool> Next(google::protobuf::MessageLite& message, UniqueFd& fd);
 
- private:
-  // Reads until `size` unread bytes are in the buffer, or the socket is empty.
-  absl::StatusOr<bool> Have(size_t size);
+  bool closed() const { return closed_; }
 
-  int socket_;
+ private:
+  // Reads until `size` unread bytes are in the buffer, or the pipe is empty.
+  absl::StatusOr<bool> Have(size_t size);
+  void AnnounceRoom() const;
+
+  LinkEnd link_;
   std::string buffer_;
   size_t begin_ = 0, end_ = 0;  // The unread bytes.
   std::deque<UniqueFd> fds_;
+  bool closed_ = false;
 };
 
 }  // namespace kernelserve

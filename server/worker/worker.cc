@@ -38,10 +38,12 @@ constexpr std::chrono::milliseconds kLullBeforeTuning(200);
 // uploads, and reports those whose downloads are done.
 class Worker {
  public:
-  Worker(Engine& engine, DeviceTable& table, const WorkerOptions& options)
+  Worker(Engine& engine, SharedWithWorker& shared, const WorkerOptions& options)
       : engine_(engine),
-        table_(table),
-        note_(table.note),
+        note_(shared.table.note),
+        inbox_(shared.to_worker),
+        reader_({kWorkerSocketFd, &shared.to_worker, &shared.to_front}),
+        writer_({kWorkerSocketFd, &shared.to_worker, &shared.to_front}),
         regions_(engine.device(), note_),
         programs_(engine, regions_),
         auditor_(engine, options.audit_share),
@@ -67,32 +69,35 @@ class Worker {
       if (queued != nullptr) KS_RETURN_IF_ERROR(Advance(*queued));
       KS_RETURN_IF_ERROR(DoChores(/*idle=*/queued == nullptr));
       KS_RETURN_IF_ERROR(Flush());
-      if (queued == nullptr && unloading_ == 0) WaitForWork();
+      if (queued == nullptr && unloading_ == 0) KS_RETURN_IF_ERROR(WaitForWork());
     }
     return trouble_;
   }
 
  private:
-  static void Wait(int16_t events, int64_t timeout_ms) {
-    pollfd socket{.fd = kWorkerSocketFd, .events = events};
-    poll(&socket, 1, static_cast<int>(timeout_ms));
+  absl::Status WaitForBell(int64_t timeout_ms) {
+    pollfd socket{.fd = kWorkerSocketFd, .events = POLLIN};
+    if (poll(&socket, 1, static_cast<int>(timeout_ms)) > 0) reader_.Listen();
+    return reader_.closed() ? absl::UnavailableError("the link is closed") : absl::OkStatus();
   }
 
-  void WaitForWork() {
+  absl::Status WaitForWork() {
     while (SpinningPays() && Clock::now() < last_work_ + kLongestSpin) {
-      if (table_.writes_to_worker.load() != writes_seen_) return;
+      if (!inbox_.empty()) return absl::OkStatus();
     }
     const bool has_chores =
         checks_left_ || auditor_.busy() || (tuner_ && tuner_->busy()) || !queue_.jobs().empty();
-    Wait(POLLIN, has_chores ? kRetryInterval.count() : -1);
-    must_read_ = true;
+    inbox_.watchers.store(0);
+    absl::Status status;
+    if (inbox_.empty()) status = WaitForBell(has_chores ? kRetryInterval.count() : -1);
+    inbox_.watchers.store(1);
+    return status;
   }
 
   absl::Status Flush() {
     while (writer_.pending()) {
       KS_RETURN_IF_ERROR(writer_.Flush());
-      table_.writes_to_front.fetch_add(1);
-      if (writer_.pending()) Wait(POLLOUT, -1);
+      if (writer_.pending()) KS_RETURN_IF_ERROR(WaitForBell(-1));
     }
     return absl::OkStatus();
   }
@@ -109,9 +114,8 @@ class Worker {
   }
 
   absl::Status ReadMessages() {
-    const uint64_t writes = table_.writes_to_worker.load();
-    if (std::exchange(writes_seen_, writes) == writes && !must_read_) return absl::OkStatus();
-    must_read_ = looked_ahead_ = false;
+    if (inbox_.empty()) return absl::OkStatus();
+    looked_ahead_ = false;
     while (true) {
       link::ToWorker message;
       UniqueFd fd;
@@ -205,10 +209,10 @@ class Worker {
   }
 
   Engine& engine_;
-  DeviceTable& table_;
   RunNote& note_;
-  LinkReader reader_{kWorkerSocketFd};
-  LinkWriter writer_{kWorkerSocketFd};
+  Pipe& inbox_;
+  LinkReader reader_;
+  LinkWriter writer_;
   Regions regions_;
   ProgramRunner programs_;
   Auditor auditor_;
@@ -217,10 +221,9 @@ class Worker {
   JobQueue queue_;
 
   absl::Status trouble_;  // Met where it could not be returned.
-  uint64_t writes_seen_ = 0;
   Time last_work_;
   int unloading_ = 0;
-  bool must_read_ = true, looked_ahead_ = false, checks_left_ = true;
+  bool looked_ahead_ = false, checks_left_ = true;
 };
 
 // Leaves without destructors, which could wait on a dead device or on a plan that is being built.
@@ -236,14 +239,15 @@ void RunWorker(int argc, char** argv,
   absl::ParseCommandLine(argc, argv);
   const int index = absl::GetFlag(FLAGS_device_index);
   const absl::StatusOr<Memory> mapping =
-      index < 0 ? Invalid("no device") : MapSharedMemory(kWorkerTableFd, sizeof(DeviceTable));
+      index < 0 ? Invalid("no device") : MapSharedMemory(kWorkerMemoryFd, sizeof(SharedWithWorker));
   if (!mapping.ok()) {
     std::cerr << "This program is started by kernelserve. Run that instead.\n";
     _exit(EXIT_FAILURE);
   }
   // If the front died before this line, the closed link ends the worker instead.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  DeviceTable& table = *reinterpret_cast<DeviceTable*>(mapping->get());
+  SharedWithWorker& shared = *reinterpret_cast<SharedWithWorker*>(mapping->get());
+  DeviceTable& table = shared.table;
 
   const absl::StatusOr<EngineOptions> options = EngineOptionsFromFlags();
   if (!options.ok()) Stop(table, options.status());
@@ -253,7 +257,7 @@ void RunWorker(int argc, char** argv,
   if (!engine.ok()) Stop(table, engine.status());
   const absl::StatusOr<WorkerOptions> own_options = WorkerOptionsFromFlags();
   if (!own_options.ok()) Stop(table, own_options.status());
-  Worker worker(**engine, table, *own_options);
+  Worker worker(**engine, shared, *own_options);
   Stop(table, worker.Serve());
 }
 

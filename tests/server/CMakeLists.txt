@@ -1,2 +1,2 @@
-kernelserve_test(server_test SOURCES front_test.cc job_queue_test.cc parts_test.cc
+kernelserve_test(server_test SOURCES front_test.cc job_queue_test.cc link_test.cc parts_test.cc
   LIBRARIES kernelserve_front kernelserve_worker)

@@ -1,7 +1,6 @@
 // The parts of the server whose corners real processes cannot be steered into.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <random>
@@ -11,7 +10,6 @@
 #include "server/front/devices/job_book.h"
 #include "server/front/memory/free_list.h"
 #include "server/front/memory/resident_pool.h"
-#include "server/link/link.h"
 #include "server/wire/binding.h"
 #include "server/wire/options.h"
 
@@ -84,34 +82,6 @@ TEST(ResidentPool, CallsThatEachMadeASlabEndUpSharingOne) {
   const BlockRef overtaken = pool.Allocate(4, make_slab_slowly).value();
   EXPECT_EQ(overtaken->region, overtaker->region);
   EXPECT_NE(overtaken->offset, overtaker->offset);
-}
-
-TEST(Link, KeepsEachDescriptorWithItsMessageWhateverTheSizes) {
-  std::array<int, 2> pair{};
-  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, pair.data()), 0);
-  UniqueFd near(pair[0]);
-  const UniqueFd far(pair[1]);
-  LinkWriter writer(near.get());
-  LinkReader reader(far.get());
-  const std::vector<int64_t> sizes = {0, 3, 1 << 20, 8, 65536, 65528, 1, 2};
-  std::vector<UniqueFd> files;
-  for (const int64_t size : sizes) {
-    link::Hello message;
-    message.set_description(std::string(size, 'x'));
-    files.push_back(size % 2 == 0 ? *CreateSharedMemory("test", size) : UniqueFd());
-    writer.Queue(message, files.back().get());
-  }
-  link::Hello message;
-  UniqueFd fd;
-  for (const int64_t size : sizes) {
-    do {
-      ASSERT_EQ(writer.Flush(), absl::OkStatus());
-    } while (!reader.Next(message, fd).value());
-    EXPECT_EQ(message.description().size(), size);
-    EXPECT_EQ(lseek(fd.get(), 0, SEEK_END), size % 2 == 0 ? size : -1);
-  }
-  near = UniqueFd();
-  EXPECT_TRUE(absl::IsUnavailable(reader.Next(message, fd).status()));
 }
 
 class Deaths : public testing::Test {

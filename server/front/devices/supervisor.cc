@@ -2,11 +2,13 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "engine/core/status.h"
 #include "server/front/log.h"
 
@@ -42,8 +44,9 @@ link::ToWorker CancelMessage(Job& job) {
 absl::StatusOr<std::unique_ptr<Supervisor>> Supervisor::Start(const DeviceName& device,
                                                               const Config& config,
                                                               OnServingChange on_serving_change) {
-  KS_ASSIGN_OR_RETURN(UniqueFd fd, CreateSharedMemory("kernelserve-table", sizeof(DeviceTable)));
-  KS_ASSIGN_OR_RETURN(Memory memory, MapSharedMemory(fd.get(), sizeof(DeviceTable)));
+  KS_ASSIGN_OR_RETURN(UniqueFd fd,
+                      CreateSharedMemory("kernelserve-table", sizeof(SharedWithWorker)));
+  KS_ASSIGN_OR_RETURN(Memory memory, MapSharedMemory(fd.get(), sizeof(SharedWithWorker)));
   std::unique_ptr<Supervisor> supervisor(new Supervisor(
       device, config, std::move(on_serving_change), std::move(fd), std::move(memory)));
   absl::Status started;
@@ -57,16 +60,16 @@ absl::StatusOr<std::unique_ptr<Supervisor>> Supervisor::Start(const DeviceName& 
 }
 
 Supervisor::Supervisor(const DeviceName& device, const Config& config,
-                       OnServingChange on_serving_change, UniqueFd table_fd, Memory table_memory)
+                       OnServingChange on_serving_change, UniqueFd shared_fd, Memory shared_memory)
     : device_(device),
       name_(device.ToString()),
       config_(config),
       on_serving_change_(std::move(on_serving_change)),
-      table_fd_(std::move(table_fd)),
-      table_memory_(std::move(table_memory)),
-      table_(new(table_memory_.get()) DeviceTable),
+      shared_fd_(std::move(shared_fd)),
+      shared_memory_(std::move(shared_memory)),
+      shared_(new(shared_memory_.get()) SharedWithWorker),
       wake_fd_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
-      book_(name_, *table_, config.breaker),
+      book_(name_, shared_->table, config.breaker),
       thread_([this](const std::stop_token& stop) { Supervise(stop); }) {}
 
 Supervisor::~Supervisor() {
@@ -77,12 +80,9 @@ Supervisor::~Supervisor() {
 }
 
 absl::Status Supervisor::Run(const std::shared_ptr<Job>& job, const Call& call) {
-  const uint64_t writes = table_->writes_to_front.load();
-  Submit(job);
-  if (SpinningPays()) {
-    if (spinners_.fetch_add(1) < kMostSpinners) SpinFor(*job, writes);
-    spinners_.fetch_sub(1);
-  }
+  const bool spins = spinners_.fetch_add(1) < kMostSpinners && SpinningPays();
+  spins ? SubmitAndSpin(job) : Submit(job);
+  spinners_.fetch_sub(1);
   while (!job->done.WaitForNotificationWithTimeout(kCancelCheckInterval)) {
     if (!call.cancelled()) continue;
     Cancel(*job);
@@ -91,19 +91,30 @@ absl::Status Supervisor::Run(const std::shared_ptr<Job>& job, const Call& call) 
   return absl::OkStatus();
 }
 
-void Supervisor::SpinFor(const Job& job, uint64_t writes_seen) {
+void Supervisor::SubmitAndSpin(const std::shared_ptr<Job>& job) {
+  Pipe& results = shared_->to_front;
+  results.watchers.fetch_add(1);
+  const absl::Cleanup stop_watching = [&] {
+    results.watchers.fetch_sub(1);
+    if (results.empty()) return;
+    const std::lock_guard reading(reading_);  // No bell was rung for these.
+    ReadAnyResultsLocked();
+  };
+  Submit(job);
   for (const Time end = Clock::now() + kLongestSpin;
-       !job.done.HasBeenNotified() && Clock::now() < end;) {
-    const uint64_t writes = table_->writes_to_front.load();
-    if (writes == writes_seen) continue;
+       !job->done.HasBeenNotified() && Clock::now() < end;) {
+    if (results.empty()) continue;
     const std::unique_lock reading(reading_, std::try_to_lock);
-    if (!reading) continue;
-    writes_seen = writes;
-    std::unique_lock lock(mutex_);
-    WorkerProcess* const worker = worker_;  // Its last reader takes reading_ before it goes.
-    lock.unlock();
-    if (worker == nullptr || !ReadResultsLocked(*worker).ok()) return;
+    if (reading) ReadAnyResultsLocked();
   }
+}
+
+void Supervisor::ReadAnyResultsLocked() {
+  std::unique_lock lock(mutex_);
+  WorkerProcess* const worker = worker_;  // Its last reader takes reading_ before it goes.
+  lock.unlock();
+  // After a damaged message the supervisor's thread finds the link closed, and ends the worker.
+  if (worker != nullptr && !ReadResultsLocked(*worker).ok()) shutdown(worker->socket(), SHUT_RDWR);
 }
 
 void Supervisor::Submit(const std::shared_ptr<Job>& job) {
@@ -170,12 +181,14 @@ void Supervisor::Supervise(const std::stop_token& stop) {
 
 absl::StatusOr<std::unique_ptr<WorkerProcess>> Supervisor::StartWorker(
     const std::stop_token& stop) {
-  table_->note.last_words.Set("");
-  KS_ASSIGN_OR_RETURN(std::unique_ptr<WorkerProcess> worker,
-                      WorkerProcess::Spawn(device_, config_.worker_arguments, table_fd_.get()));
+  table().note.last_words.Set("");
+  KS_ASSIGN_OR_RETURN(
+      std::unique_ptr<WorkerProcess> worker,
+      WorkerProcess::Spawn(device_, config_.worker_arguments, shared_fd_.get(), *shared_));
   const Time deadline = Clock::now() + kStartTimeout;
   while (!stop.stop_requested() && Clock::now() < deadline) {
-    WaitForEvents(*worker, /*to_write=*/false);
+    WaitForEvents(*worker);
+    worker->reader().Listen();
     link::FromWorker message;
     UniqueFd fd;
     const absl::StatusOr<bool> arrived = worker->reader().Next(message, fd);
@@ -204,13 +217,9 @@ std::string Supervisor::Serve(WorkerProcess& worker, const std::stop_token& stop
       if (book_.jobs().empty()) last_progress_ = Clock::now();
       for (const std::shared_ptr<Job>& job : book_.AddDueSelfTests()) Send(*job);
     }
-    if (worker.writer().pending()) {
-      if (!worker.writer().Flush().ok()) break;
-      table_->writes_to_worker.fetch_add(1);
-    }
-    const bool to_write = worker.writer().pending();
+    if (!worker.writer().Flush().ok()) break;
     lock.unlock();
-    WaitForEvents(worker, to_write);
+    WaitForEvents(worker);
     const bool link_open = ReadResults(worker).ok();
     lock.lock();
     if (!link_open) break;
@@ -230,6 +239,7 @@ std::string Supervisor::Serve(WorkerProcess& worker, const std::stop_token& stop
 
 absl::Status Supervisor::ReadResults(WorkerProcess& worker) {
   const std::lock_guard reading(reading_);
+  worker.reader().Listen();
   return ReadResultsLocked(worker);
 }
 
@@ -251,14 +261,13 @@ absl::Status Supervisor::ReadResultsLocked(WorkerProcess& worker) {
 
 std::string Supervisor::EndWorker(WorkerProcess& worker) {
   const std::string how = worker.End();
-  const std::string last_words = table_->note.last_words.Get();
-  table_->note.busy_until.store(Time());
+  const std::string last_words = table().note.last_words.Get();
+  table().note.busy_until.store(Time());
   return last_words.empty() ? how : last_words;
 }
 
-void Supervisor::WaitForEvents(const WorkerProcess& worker, bool to_write) {
-  const auto events = static_cast<int16_t>(to_write ? POLLIN | POLLOUT : POLLIN);
-  std::array<pollfd, 2> fds = {{{worker.socket(), events}, {wake_fd_.get(), POLLIN}}};
+void Supervisor::WaitForEvents(const WorkerProcess& worker) {
+  std::array<pollfd, 2> fds = {{{worker.socket(), POLLIN}, {wake_fd_.get(), POLLIN}}};
   poll(fds.data(), fds.size(), kTick.count());
   eventfd_t ignored = 0;
   if (fds[1].revents != 0) eventfd_read(wake_fd_.get(), &ignored);
@@ -307,14 +316,11 @@ void Supervisor::DropFreed() {
 
 void Supervisor::Flush() {
   // The supervisor's thread takes over what does not fit, and meets any error for itself.
-  if (!worker_->writer().Flush().ok() || worker_->writer().pending()) {
-    eventfd_write(wake_fd_.get(), 1);
-  }
-  table_->writes_to_worker.fetch_add(1);
+  if (!worker_->writer().Flush().ok()) eventfd_write(wake_fd_.get(), 1);
 }
 
 bool Supervisor::Overdue() const {
-  const Time expected = std::max(last_progress_, table_->note.busy_until.load());
+  const Time expected = std::max(last_progress_, table().note.busy_until.load());
   return !book_.jobs().empty() && Clock::now() > expected + config_.watchdog;
 }
 

@@ -39,7 +39,7 @@ class Supervisor {
 
   const std::string& name() const { return name_; }
   const link::Hello& hello() const { return hello_; }  // The first worker's.
-  DeviceTable& table() const { return *table_; }
+  DeviceTable& table() const { return shared_->table; }
 
   struct WorkerStatus {
     pid_t pid = 0;  // 0 while no worker serves.
@@ -51,13 +51,14 @@ class Supervisor {
 
  private:
   Supervisor(const DeviceName& device, const Config& config, OnServingChange on_serving_change,
-             UniqueFd table_fd, Memory table_memory);
+             UniqueFd shared_fd, Memory shared_memory);
 
   void Submit(const std::shared_ptr<Job>& job);
   void Cancel(Job& job);
 
   // Reads results on the caller's thread for a moment, which spares it two wake-ups.
-  void SpinFor(const Job& job, uint64_t writes_seen);
+  void SubmitAndSpin(const std::shared_ptr<Job>& job);
+  void ReadAnyResultsLocked();  // With reading_ held.
 
   // The supervisor's thread.
   void Supervise(const std::stop_token& stop);
@@ -66,7 +67,7 @@ class Supervisor {
   absl::Status ReadResults(WorkerProcess& worker);
   absl::Status ReadResultsLocked(WorkerProcess& worker);  // With reading_ held.
   std::string EndWorker(WorkerProcess& worker);
-  void WaitForEvents(const WorkerProcess& worker, bool to_write);
+  void WaitForEvents(const WorkerProcess& worker);
 
   // These need the mutex held, and a worker.
   void Send(Job& job);
@@ -79,9 +80,9 @@ class Supervisor {
   const std::string name_;
   const Config& config_;
   const OnServingChange on_serving_change_;
-  const UniqueFd table_fd_;
-  const Memory table_memory_;
-  DeviceTable* const table_;
+  const UniqueFd shared_fd_;
+  const Memory shared_memory_;
+  SharedWithWorker* const shared_;
   const UniqueFd wake_fd_;
   link::Hello hello_;
 

@@ -27,11 +27,11 @@ const std::filesystem::path& ProgramFolder() {
   return folder;
 }
 
-absl::StatusOr<pid_t> SpawnWith(std::vector<std::string> command, int socket, int table_fd) {
+absl::StatusOr<pid_t> SpawnWith(std::vector<std::string> command, int socket, int shared_fd) {
   // Moved clear of the numbers they are to get, so neither can overwrite the other.
-  const UniqueFd high_socket(fcntl(socket, F_DUPFD_CLOEXEC, kWorkerTableFd + 1));
-  const UniqueFd high_table(fcntl(table_fd, F_DUPFD_CLOEXEC, kWorkerTableFd + 1));
-  if (!high_socket.valid() || !high_table.valid()) return ErrnoError("copying a descriptor");
+  const UniqueFd high_socket(fcntl(socket, F_DUPFD_CLOEXEC, kWorkerMemoryFd + 1));
+  const UniqueFd high_shared(fcntl(shared_fd, F_DUPFD_CLOEXEC, kWorkerMemoryFd + 1));
+  if (!high_socket.valid() || !high_shared.valid()) return ErrnoError("copying a descriptor");
 
   posix_spawn_file_actions_t files;
   posix_spawnattr_t attributes;
@@ -44,8 +44,8 @@ absl::StatusOr<pid_t> SpawnWith(std::vector<std::string> command, int socket, in
   // Standard output is kept for the front's ready line.
   posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, high_socket.get(), kWorkerSocketFd);
-  posix_spawn_file_actions_adddup2(&files, high_table.get(), kWorkerTableFd);
-  posix_spawn_file_actions_addclosefrom_np(&files, kWorkerTableFd + 1);
+  posix_spawn_file_actions_adddup2(&files, high_shared.get(), kWorkerMemoryFd);
+  posix_spawn_file_actions_addclosefrom_np(&files, kWorkerMemoryFd + 1);
 
   // In a group of its own, a worker does not hear Ctrl-C, and serves while the front drains.
   sigset_t none;
@@ -66,21 +66,26 @@ absl::StatusOr<pid_t> SpawnWith(std::vector<std::string> command, int socket, in
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(
-    const DeviceName& device, std::vector<std::string> arguments, int table_fd) {
+    const DeviceName& device, std::vector<std::string> arguments, int shared_fd,
+    SharedWithWorker& shared) {
   std::array<int, 2> pair{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()) != 0) {
     return ErrnoError("creating a worker's link");
   }
   UniqueFd ours(pair[0]);
   const UniqueFd theirs(pair[1]);
+  shared.to_front.Clear();
+  shared.to_worker.Clear();
+  shared.to_worker.watchers.store(0);
   arguments.insert(arguments.begin(), {ProgramFolder() / ("kernelserve-worker-" + device.kind),
                                        absl::StrCat("--device_index=", device.index)});
-  KS_ASSIGN_OR_RETURN(const pid_t pid, SpawnWith(std::move(arguments), theirs.get(), table_fd));
-  return std::unique_ptr<WorkerProcess>(new WorkerProcess(pid, std::move(ours)));
+  KS_ASSIGN_OR_RETURN(const pid_t pid, SpawnWith(std::move(arguments), theirs.get(), shared_fd));
+  const LinkEnd link{ours.get(), &shared.to_front, &shared.to_worker};
+  return std::unique_ptr<WorkerProcess>(new WorkerProcess(pid, std::move(ours), link));
 }
 
-WorkerProcess::WorkerProcess(pid_t pid, UniqueFd socket)
-    : pid_(pid), socket_(std::move(socket)), reader_(socket_.get()), writer_(socket_.get()) {}
+WorkerProcess::WorkerProcess(pid_t pid, UniqueFd socket, LinkEnd link)
+    : pid_(pid), socket_(std::move(socket)), reader_(link), writer_(link) {}
 
 std::string WorkerProcess::End() {
   if (pid_ == 0) return {};

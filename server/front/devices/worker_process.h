@@ -17,10 +17,12 @@ namespace kernelserve {
 // it ends, and when this is destroyed.
 class WorkerProcess {
  public:
-  // Starts kernelserve-worker-<kind> from the folder of this program.
+  // Starts kernelserve-worker-<kind> from the folder of this program. `shared` maps `shared_fd`,
+  // and no earlier worker still uses it.
   static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn(const DeviceName& device,
                                                               std::vector<std::string> arguments,
-                                                              int table_fd);
+                                                              int shared_fd,
+                                                              SharedWithWorker& shared);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() { End(); }
@@ -34,7 +36,7 @@ class WorkerProcess {
   LinkWriter& writer() { return writer_; }
 
  private:
-  WorkerProcess(pid_t pid, UniqueFd socket);
+  WorkerProcess(pid_t pid, UniqueFd socket, LinkEnd link);
 
   pid_t pid_;
   UniqueFd socket_;
