@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/core/status.h"
+#include "server/wire/fields.h"
 #include "server/wire/options.h"
 
 namespace kernelserve {
@@ -12,21 +13,12 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-// An operand's name is its field's name, so tensors need no code for each op. One of a list has its
-// index too, as in "outs[2]".
-const FieldDescriptor* Field(const Message& message, absl::string_view name) {
-  return message.GetDescriptor()->FindFieldByName(std::string(name.substr(0, name.find('['))));
+absl::string_view FieldName(absl::string_view operand) {
+  return operand.substr(0, operand.find('['));
 }
 
-const v1::Tensor* TensorField(const Message& message, absl::string_view name) {
-  const FieldDescriptor* field = Field(message, name);
-  const google::protobuf::Reflection& reflection = *message.GetReflection();
-  if (field->is_repeated()) {
-    const int index = std::stoi(std::string(name.substr(name.find('[') + 1)));
-    return static_cast<const v1::Tensor*>(&reflection.GetRepeatedMessage(message, field, index));
-  }
-  if (!reflection.HasField(message, field)) return nullptr;
-  return static_cast<const v1::Tensor*>(&reflection.GetMessage(message, field));
+const FieldDescriptor* Field(const Message& message, absl::string_view name) {
+  return message.GetDescriptor()->FindFieldByName(std::string(FieldName(name)));
 }
 
 const FieldDescriptor* KindField(const v1::Op& message) {
@@ -42,10 +34,10 @@ OperandList SlotsOf(Transfer& transfer) {
           {"destination", Role::kOutput, &transfer.destination}};
 }
 
-absl::Status BindTensors(const Message& fields, const OperandList& slots, StorageLookup lookup,
+absl::Status BindTensors(const GivenTensors& given, const OperandList& slots, StorageLookup lookup,
                          ShapeOnly shape_only) {
   for (const Operand& slot : slots) {
-    const v1::Tensor* message = TensorField(fields, slot.name);
+    const v1::Tensor* message = given.Find(slot.name);
     if (message == nullptr || slot.tensor->present()) continue;
     if (message->has_name() && slot.role == Role::kOutput &&
         message->dtype() == v1::DTYPE_UNSPECIFIED)
@@ -84,6 +76,30 @@ absl::Status BindWeight(const link::Step& step, const v1::Tensor& message, Stora
 
 }  // namespace
 
+GivenTensors::GivenTensors(const v1::Op& message) {
+  if (message.kind_case() != v1::Op::KIND_NOT_SET) Collect(Fields(message));
+}
+
+void GivenTensors::Collect(const Message& fields) {
+  ForEachChild(fields, [&](const FieldDescriptor& field, int index, const Message& child) {
+    if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&child))
+      entries_.push_back({field.name(), index, tensor});
+  });
+}
+
+const v1::Tensor* GivenTensors::Find(absl::string_view operand) const {
+  const absl::string_view field = FieldName(operand);
+  const int index = field == operand ? 0 : std::stoi(std::string(operand.substr(field.size() + 1)));
+  for (const Entry& entry : entries_) {
+    if (entry.index == index && entry.field == field) return entry.tensor;
+  }
+  return nullptr;
+}
+
+bool GivenTensors::AnyIsNamed() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) { return entry.tensor->has_name(); });
+}
+
 absl::StatusOr<BoundStep> BoundStep::Bind(const link::Step& step, StorageLookup lookup) {
   if (step.has_transfer()) return BindTransfer(step.transfer(), lookup);
   return BindOp(step, lookup);
@@ -97,20 +113,22 @@ absl::StatusOr<BoundStep> BoundStep::BindOp(const link::Step& step, StorageLooku
   Op op = OptionsFromWire(message);
   if (const v1::Tensor* weight = PackedWeightOf(message))
     KS_RETURN_IF_ERROR(BindWeight(step, *weight, lookup, shape_only, op));
-  KS_RETURN_IF_ERROR(BindTensors(Fields(message), OperandSlots(op), lookup, shape_only));
+  GivenTensors given(message);
+  KS_RETURN_IF_ERROR(BindTensors(given, OperandSlots(op), lookup, shape_only));
   KS_ASSIGN_OR_RETURN(const OutputSpecs specs, Describe(op));
   for (const OutputSpec& spec : specs) {
     Tensor& output = *FindOperand(op, spec.name);
     if (!output.present()) output = Tensor::Dense(spec.dtype, spec.shape);
   }
   KS_RETURN_IF_ERROR(Validate(op));
-  return BoundStep(std::move(op), Fields(message));
+  return BoundStep(std::move(op), std::move(given));
 }
 
 absl::StatusOr<BoundStep> BoundStep::BindTransfer(const link::Transfer& message,
                                                   StorageLookup lookup) {
   Transfer transfer;
-  KS_RETURN_IF_ERROR(BindTensors(message, SlotsOf(transfer), lookup, ShapeOnly::kRefused));
+  GivenTensors given(message);
+  KS_RETURN_IF_ERROR(BindTensors(given, SlotsOf(transfer), lookup, ShapeOnly::kRefused));
   auto& [source, destination] = transfer;
   if (!source.present()) return Invalid("source is required");
   if (!destination.present()) destination = Tensor::Dense(source.dtype, source.shape);
@@ -120,16 +138,12 @@ absl::StatusOr<BoundStep> BoundStep::BindTransfer(const link::Transfer& message,
                    ToString(destination.shape), "; they must match");
   }
   KS_RETURN_IF_ERROR(CheckWritable("destination", destination));
-  return BoundStep(std::move(transfer), message);
+  return BoundStep(std::move(transfer), std::move(given));
 }
 
 OperandList BoundStep::Operands() const {
   if (op() != nullptr) return kernelserve::Operands(*op());
   return SlotsOf(const_cast<Transfer&>(*transfer()));
-}
-
-const v1::Tensor* BoundStep::Message(absl::string_view operand) const {
-  return TensorField(*fields_, operand);
 }
 
 Routing RoutingOf(const v1::Op& message) {
@@ -150,16 +164,15 @@ void ForEachTensor(const v1::Op& message,
                    absl::FunctionRef<void(const Operand&, const v1::Tensor&)> visit) {
   if (message.kind_case() == v1::Op::KIND_NOT_SET) return;
   Op op = OptionsFromWire(message);
+  const GivenTensors given(message);
   for (const Operand& slot : OperandSlots(op)) {
-    if (const v1::Tensor* tensor = TensorField(Fields(message), slot.name)) {
-      visit(slot, *tensor);
-    }
+    if (const v1::Tensor* tensor = given.Find(slot.name)) visit(slot, *tensor);
   }
 }
 
 v1::Tensor& MutableTensor(v1::Op& message, absl::string_view operand) {
   Message& fields = *v1::Op::GetReflection()->MutableMessage(&message, KindField(message));
-  if (const v1::Tensor* tensor = TensorField(fields, operand))
+  if (const v1::Tensor* tensor = GivenTensors(message).Find(operand))
     return const_cast<v1::Tensor&>(*tensor);
   return static_cast<v1::Tensor&>(
       *fields.GetReflection()->MutableMessage(&fields, Field(fields, operand)));
@@ -181,7 +194,7 @@ link::Step SelfTestOf(const link::Step& step, const std::string& backend) {
   for (const Operand& slot : OperandSlots(op)) {
     if (slot.role == Role::kOutput) {
       reflection.ClearField(&fields, Field(fields, slot.name));
-    } else if (const v1::Tensor* tensor = TensorField(fields, slot.name)) {
+    } else if (const v1::Tensor* tensor = GivenTensors(shapes).Find(slot.name)) {
       const_cast<v1::Tensor*>(tensor)->clear_place();  // It is part of our own copy.
     }
   }

@@ -3,6 +3,7 @@
 #include <string>
 #include <variant>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "engine/ops/op.h"
 #include "kernelserve/link/link.pb.h"
@@ -13,6 +14,30 @@ namespace kernelserve {
 // A copy between two tensors, which is how resident ones are written and read.
 struct Transfer {
   Tensor source, destination;
+};
+
+// The tensor fields that are set in an op or a transfer, which must outlive this. An operand's name
+// is its field's name, so tensors need no code for each op. One of a list has its index too, as in
+// "outs[2]".
+class GivenTensors {
+ public:
+  explicit GivenTensors(const v1::Op& message);
+  explicit GivenTensors(const link::Transfer& message) { Collect(message); }
+
+  // Null if it is not set.
+  const v1::Tensor* Find(absl::string_view operand) const;
+  bool AnyIsNamed() const;
+
+ private:
+  struct Entry {
+    absl::string_view field;
+    int index;
+    const v1::Tensor* tensor;
+  };
+
+  void Collect(const google::protobuf::Message& fields);
+
+  absl::InlinedVector<Entry, 8> entries_;
 };
 
 // A step's message as the engine's own types, validated. The front binds a step to check it, and
@@ -30,18 +55,18 @@ class BoundStep {
   OperandList Operands() const;
 
   // The message of the operand; null for an output that is to go back inline.
-  const v1::Tensor* Message(absl::string_view operand) const;
+  const v1::Tensor* Message(absl::string_view operand) const { return given_.Find(operand); }
 
  private:
-  BoundStep(std::variant<Op, Transfer> work, const google::protobuf::Message& fields)
-      : work_(std::move(work)), fields_(&fields) {}
+  BoundStep(std::variant<Op, Transfer> work, GivenTensors given)
+      : work_(std::move(work)), given_(std::move(given)) {}
 
   static absl::StatusOr<BoundStep> BindOp(const link::Step& step, StorageLookup lookup);
   static absl::StatusOr<BoundStep> BindTransfer(const link::Transfer& message,
                                                 StorageLookup lookup);
 
   std::variant<Op, Transfer> work_;
-  const google::protobuf::Message* fields_;
+  GivenTensors given_;
 };
 
 // The fields that every op has; empty if the kind is not set.

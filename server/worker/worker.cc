@@ -202,7 +202,7 @@ class Worker {
     message.mutable_step_done()->Swap(&queued.task.done);
     message.mutable_step_done()->set_job(queued.job.id());
     writer_.Queue(message, queued.task.slab.get());
-    if (queued.task.slab.valid()) KS_RETURN_IF_ERROR(Flush());
+    KS_RETURN_IF_ERROR(Flush());
     queued.task = {};
     if (++queued.next_step == queued.job.steps_size()) queue_.Remove(queued);
     return absl::OkStatus();

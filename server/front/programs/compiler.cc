@@ -239,14 +239,7 @@ absl::StatusOr<std::shared_ptr<const StoredProgram>> CompileProgram(const Progra
 }
 
 bool HasNames(const google::protobuf::RepeatedPtrField<v1::Op>& ops) {
-  bool found = false;
-  for (const v1::Op& op : ops) {
-    if (!found)
-      ForEachTensor(op, [&](const Operand& /*operand*/, const v1::Tensor& tensor) {
-        found |= tensor.has_name();
-      });
-  }
-  return found;
+  return std::ranges::any_of(ops, [](const v1::Op& op) { return GivenTensors(op).AnyIsNamed(); });
 }
 
 }  // namespace kernelserve
