@@ -14,6 +14,7 @@ struct Call {
   Time arrival;
   absl::string_view lease;  // Empty if the call named none.
   std::function<bool()> cancelled;
+  Time deadline = Time();  // If it has one.
 
   uint64_t owner = 0;  // Calls with one owner share one turn on a device.
   int priority = 0;    // Higher goes first.

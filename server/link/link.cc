@@ -5,7 +5,6 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
-#include <thread>
 #include <utility>
 
 #include "engine/core/status.h"
@@ -25,11 +24,6 @@ constexpr size_t kUsualBufferSize = size_t{64} << 10;
 ssize_t SendByte(int socket, int fd) { return SendWithDescriptor(socket, "!", 1, fd); }
 
 }  // namespace
-
-bool SpinningPays() {
-  static const bool pays = std::thread::hardware_concurrency() >= 8;
-  return pays;
-}
 
 void LinkEnd::Ring() const {
   // If this fails, the socket is full or closed, and so needs no bell.
@@ -51,6 +45,7 @@ absl::Status LinkWriter::Flush() {
     link_.out->writer_waits.store(true);
     KS_RETURN_IF_ERROR(WriteWhatFits());  // The reader may have made room before it saw that.
   }
+  link_.out->has_backlog.store(pending());
   if (link_.out->watchers.load() == 0) link_.Ring();
   return absl::OkStatus();
 }

@@ -2,7 +2,9 @@
 
 #include <google/protobuf/message_lite.h>
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <string>
 
@@ -24,11 +26,10 @@ inline constexpr int kWorkerMemoryFd = 4;
 struct SharedWithWorker {
   DeviceTable table;
   Pipe to_worker, to_front;
-};
 
-// Waking a thread takes longer than a small op. With cores to spare, each side watches for the
-// other's next message for a moment before it sleeps.
-bool SpinningPays();
+  // While the worker reads: the least id that the job on its way can have. Otherwise 0.
+  std::atomic<uint64_t> receiving_job = 0;
+};
 
 // One side of a link. Its writer and its reader may be used by two threads.
 struct LinkEnd {

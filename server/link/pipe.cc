@@ -30,6 +30,7 @@ void Pipe::Clear() {
   read_.store(written_.load());
   ringing.store(false);
   writer_waits.store(false);
+  has_backlog.store(false);
 }
 
 }  // namespace kernelserve

@@ -27,6 +27,7 @@ class Pipe {
   alignas(64) std::atomic<int> watchers = 0;
   std::atomic<bool> ringing = false;       // The reader has yet to hear the last bell.
   std::atomic<bool> writer_waits = false;  // For room.
+  std::atomic<bool> has_backlog = false;   // The writer has more than has fitted.
 
  private:
   alignas(64) std::atomic<uint64_t> written_ = 0;

@@ -1,12 +1,35 @@
 #include "server/link/worker_flags.h"
 
+#include <sched.h>
+
 #include <cstdlib>
+#include <fstream>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
 #include "absl/time/time.h"
 #include "engine/core/status.h"
 
+namespace kernelserve {
+namespace {
+
+bool HasCoresToSpare() {
+  constexpr int kEnough = 8;
+  int64_t quota = 0;
+  int64_t period = 0;
+  // With no quota the file starts with "max".
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota < kEnough * period)
+    return false;
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) != 0 || CPU_COUNT(&cores) >= kEnough;
+}
+
+}  // namespace
+}  // namespace kernelserve
+
+ABSL_FLAG(bool, spin, kernelserve::HasCoresToSpare(),
+          "Keep a few cores busy between small calls, which is quicker than waking a thread. "
+          "On by default with 8 cores or more.");
 ABSL_FLAG(absl::Duration, breaker_delay, absl::Seconds(30),
           "How long a tripped breaker stays open before its self-test; doubles with each trip.");
 ABSL_FLAG(absl::Duration, breaker_max_delay, absl::Minutes(30),
@@ -69,6 +92,8 @@ absl::StatusOr<EngineOptions> EngineOptionsFromFlags() {
 }
 
 int CpuThreadsFromFlags() { return absl::GetFlag(FLAGS_cpu_threads); }
+
+bool SpinsFromFlags() { return absl::GetFlag(FLAGS_spin); }
 
 std::vector<std::string> WorkerArguments() {
   std::vector<std::string> arguments;

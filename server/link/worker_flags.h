@@ -21,6 +21,9 @@ absl::StatusOr<WorkerOptions> WorkerOptionsFromFlags();
 absl::StatusOr<EngineOptions> EngineOptionsFromFlags();
 int CpuThreadsFromFlags();
 
+// Whether each side of the link watches for the other's next message before it sleeps.
+bool SpinsFromFlags();
+
 // This process's values, as a worker's arguments.
 std::vector<std::string> WorkerArguments();
 

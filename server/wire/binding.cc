@@ -17,6 +17,11 @@ absl::string_view FieldName(absl::string_view operand) {
   return operand.substr(0, operand.find('['));
 }
 
+int ListIndex(absl::string_view operand) {
+  const size_t bracket = operand.find('[');
+  return bracket == operand.npos ? 0 : std::stoi(std::string(operand.substr(bracket + 1)));
+}
+
 const FieldDescriptor* Field(const Message& message, absl::string_view name) {
   return message.GetDescriptor()->FindFieldByName(std::string(FieldName(name)));
 }
@@ -82,6 +87,7 @@ GivenTensors::GivenTensors(const v1::Op& message) {
 
 void GivenTensors::Collect(const Message& fields) {
   ForEachChild(fields, [&](const FieldDescriptor& field, int index, const Message& child) {
+    if (index > kMaxMergeParts) return;  // No operand lies further along a list.
     if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&child))
       entries_.push_back({field.name(), index, tensor});
   });
@@ -89,7 +95,7 @@ void GivenTensors::Collect(const Message& fields) {
 
 const v1::Tensor* GivenTensors::Find(absl::string_view operand) const {
   const absl::string_view field = FieldName(operand);
-  const int index = field == operand ? 0 : std::stoi(std::string(operand.substr(field.size() + 1)));
+  const int index = ListIndex(operand);
   for (const Entry& entry : entries_) {
     if (entry.index == index && entry.field == field) return entry.tensor;
   }
@@ -172,10 +178,11 @@ void ForEachTensor(const v1::Op& message,
 
 v1::Tensor& MutableTensor(v1::Op& message, absl::string_view operand) {
   Message& fields = *v1::Op::GetReflection()->MutableMessage(&message, KindField(message));
-  if (const v1::Tensor* tensor = GivenTensors(message).Find(operand))
-    return const_cast<v1::Tensor&>(*tensor);
+  const google::protobuf::Reflection& reflection = *fields.GetReflection();
+  const FieldDescriptor* field = Field(fields, operand);
   return static_cast<v1::Tensor&>(
-      *fields.GetReflection()->MutableMessage(&fields, Field(fields, operand)));
+      field->is_repeated() ? *reflection.MutableRepeatedMessage(&fields, field, ListIndex(operand))
+                           : *reflection.MutableMessage(&fields, field));
 }
 
 std::string ToBytes(const WeightLayout& layout) {

@@ -44,6 +44,8 @@ QueuedJob* JobQueue::Next() {
   std::pair<double, int> best_rank;
   for (QueuedJob& queued : jobs_) {
     if (!CanRun(queued, now)) continue;
+    const Time deadline{std::chrono::nanoseconds(queued.job.deadline_nanoseconds())};
+    queued.cancelled |= deadline != Time() && now > deadline;
     if (queued.cancelled) return &queued;  // It takes no time, and frees its place.
     const std::pair rank(TurnOf(queued.job.owner()), -queued.job.priority());
     if (best != nullptr && rank >= best_rank) continue;

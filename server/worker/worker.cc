@@ -30,6 +30,9 @@ constexpr std::chrono::milliseconds kRetryInterval(2);
 // A client's next call often follows this soon after its last.
 constexpr std::chrono::milliseconds kLongestSpin(1);
 
+// Jobs take turns only once they have crossed the link, so a step waits this long for a backlog.
+constexpr std::chrono::milliseconds kLongestCatchUp(500);
+
 // A call that arrives during a step of tuning waits for it, so tuning waits for a lull.
 constexpr std::chrono::milliseconds kLullBeforeTuning(200);
 
@@ -42,6 +45,7 @@ class Worker {
       : engine_(engine),
         note_(shared.table.note),
         inbox_(shared.to_worker),
+        receiving_job_(shared.receiving_job),
         reader_({kWorkerSocketFd, &shared.to_worker, &shared.to_front}),
         writer_({kWorkerSocketFd, &shared.to_worker, &shared.to_front}),
         regions_(engine.device(), note_),
@@ -62,7 +66,7 @@ class Worker {
   // Returns why it stopped.
   absl::Status Serve() {
     while (trouble_.ok()) {
-      KS_RETURN_IF_ERROR(ReadMessages());
+      KS_RETURN_IF_ERROR(CatchUp());
       KS_RETURN_IF_ERROR(ReportUnloaded());
       note_.busy_until.store(Clock::now());
       QueuedJob* const queued = queue_.Next();
@@ -82,16 +86,31 @@ class Worker {
   }
 
   absl::Status WaitForWork() {
-    while (SpinningPays() && Clock::now() < last_work_ + kLongestSpin) {
+    while (spins_ && Clock::now() < last_work_ + kLongestSpin) {
       if (!inbox_.empty()) return absl::OkStatus();
     }
     const bool has_chores =
         checks_left_ || auditor_.busy() || (tuner_ && tuner_->busy()) || !queue_.jobs().empty();
+    return WaitForMessage(has_chores ? kRetryInterval.count() : -1);
+  }
+
+  absl::Status WaitForMessage(int64_t timeout_ms) {
     inbox_.watchers.store(0);
     absl::Status status;
-    if (inbox_.empty()) status = WaitForBell(has_chores ? kRetryInterval.count() : -1);
+    if (inbox_.empty()) status = WaitForBell(timeout_ms);
     inbox_.watchers.store(1);
     return status;
+  }
+
+  absl::Status CatchUp() {
+    for (const Time end = Clock::now() + kLongestCatchUp;;) {
+      KS_RETURN_IF_ERROR(ReadMessages());
+      if ((!inbox_.has_backlog.load() && inbox_.empty()) || Clock::now() > end)
+        return absl::OkStatus();
+      note_.busy_until.store(Clock::now());
+      KS_RETURN_IF_ERROR(ReportUnloaded());
+      KS_RETURN_IF_ERROR(WaitForMessage(kRetryInterval.count()));
+    }
   }
 
   absl::Status Flush() {
@@ -119,9 +138,12 @@ class Worker {
     while (true) {
       link::ToWorker message;
       UniqueFd fd;
+      receiving_job_.store(last_job_ + 1);
       KS_ASSIGN_OR_RETURN(const bool arrived, reader_.Next(message, fd));
+      receiving_job_.store(0);
       if (!arrived) return absl::OkStatus();
       if (message.has_job()) {
+        last_job_ = message.job().id();
         queue_.Add(std::move(*message.mutable_job()));
       } else if (message.has_add_region()) {
         regions_.Add(message.add_region(), std::move(fd));
@@ -211,6 +233,7 @@ class Worker {
   Engine& engine_;
   RunNote& note_;
   Pipe& inbox_;
+  std::atomic<uint64_t>& receiving_job_;
   LinkReader reader_;
   LinkWriter writer_;
   Regions regions_;
@@ -221,6 +244,8 @@ class Worker {
   JobQueue queue_;
 
   absl::Status trouble_;  // Met where it could not be returned.
+  const bool spins_ = SpinsFromFlags();
+  uint64_t last_job_ = 0;
   Time last_work_;
   int unloading_ = 0;
   bool looked_ahead_ = false, checks_left_ = true;

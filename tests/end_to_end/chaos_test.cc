@@ -61,7 +61,11 @@ class BusyClient {
 class Chaos : public Served, public testing::WithParamInterface<const char*> {
  protected:
   void SetUp() override {
-    StartOn(GetParam(), {"--watchdog=2s", "--breaker_delay=100ms", "--breaker_max_delay=200ms"});
+    const std::string name = GetParam();
+    const bool spins = name != "cpu";  // Whatever the machine, both ways of waiting are tried.
+    StartOn(name == "cuda" ? "cuda" : "cpu",
+            {"--watchdog=2s", "--breaker_delay=100ms", "--breaker_max_delay=200ms",
+             spins ? "--spin" : "--nospin"});
   }
 
   // Waits until each client has done a round that began after now.
@@ -200,7 +204,7 @@ TEST_P(Chaos, NoAnswerIsWrongNoTensorIsLostAndNothingLeaks) {
   EXPECT_EQ(server().Stop(SIGTERM), 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Chaos, testing::Values("cpu", "cuda"),
+INSTANTIATE_TEST_SUITE_P(, Chaos, testing::Values("cpu", "cpu_spinning", "cuda"),
                          [](const auto& info) { return std::string(info.param); });
 
 }  // namespace

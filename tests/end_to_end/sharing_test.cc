@@ -132,10 +132,11 @@ TEST_P(Batching, ABadRowFailsOnlyItsOwnCallAndIsNamedByItsOwnIndex) {
 class Turns : public OnAnyDevice {
  protected:
   // Which callers' GEMMs are the first `count` to run. A fault marks them, so no clock is needed.
-  std::vector<int> FirstToRun(const std::vector<client::Client>& callers, int count) {
-    Must(client().InjectFault(FirstFor(SmallGemm()), v1::FAULT_WRONG, count));
+  std::vector<int> FirstToRun(const std::vector<client::Client>& callers, int count,
+                              const v1::GemmOp& gemm = SmallGemm()) {
+    Must(client().InjectFault(FirstFor(gemm), v1::FAULT_WRONG, count));
     Queue queue;
-    for (const client::Client& caller : callers) queue.emplace_back(caller, AsOp(SmallGemm()));
+    for (const client::Client& caller : callers) queue.emplace_back(caller, AsOp(gemm));
     const std::vector<Answer> answers = RunQueued(queue);
     std::vector<int> marked;
     for (int i = 0; i < std::ssize(answers); ++i) {
@@ -158,7 +159,45 @@ TEST_P(Turns, AHigherPriorityGoesFirst) {
   EXPECT_THAT(FirstToRun(callers, 2), ElementsAre(1, 2));
 }
 
+TEST_P(Turns, LargeInlineCallsDoNotHoldUpThoseBehindThem) {
+  constexpr int64_t kDepth = 40'000;  // Each call is larger than the link's pipe.
+  std::vector<float> row = {1, 2};
+  std::vector<float> weight = {3, 4, 5, 6};
+  row.resize(kDepth);
+  weight.resize(2 * kDepth);
+  v1::GemmOp padded;
+  *padded.mutable_a() = Floats({1, kDepth}, row);
+  *padded.mutable_b() = Floats({kDepth, 2}, weight);
+  std::vector callers(3, Connect({.priority = client::Priority::kLow}));
+  callers.push_back(Connect({.priority = client::Priority::kHigh}));
+  EXPECT_THAT(FirstToRun(callers, 1, padded), ElementsAre(3));
+}
+
+using Overlap = OnAnyDevice;
+
+TEST_P(Overlap, AGpuCopiesForWaitingCallsWhileItWorks) {
+  constexpr int kCalls = 6;
+  constexpr int64_t kRows = 1 << 17;
+  client::SharedBuffer buffer = Must(client().CreateBuffer(2 * kCalls * kRows * 2 * sizeof(float)));
+  Queue queue;
+  for (int i = 0; i < kCalls; ++i) {
+    const std::vector values(2 * kRows, static_cast<float>(i));
+    v1::GemmOp op;
+    *op.mutable_a() = Must(buffer.Put(v1::DTYPE_FLOAT32, {kRows, 2}, client::AsBytes(values)));
+    *op.mutable_b() = Floats({2, 2}, {1, 2, 2, 1});
+    *op.mutable_out() = Must(buffer.Allocate(v1::DTYPE_FLOAT32, {kRows, 2}));
+    queue.emplace_back(client(), AsOp(op));
+  }
+  const std::vector<Answer> answers = RunQueued(queue);
+  for (int i = 0; i < kCalls; ++i) {
+    const v1::Tensor out = Must(answers[i]).outputs().at("out");
+    EXPECT_THAT(client::ToVector<float>(Must(buffer.Bytes(out))), Each(3.0F * i)) << i;
+  }
+  EXPECT_EQ(Metric("kernelserve_overlapped_ops_total") > 0, GetParam() == "cuda");
+}
+
 KS_ON_EACH_DEVICE(Batching);
+KS_ON_EACH_DEVICE(Overlap);
 KS_ON_EACH_DEVICE(Turns);
 
 TEST_F(Served, WorkGoesToItsTensorsOrElseToTheLeastBusyDevice) {

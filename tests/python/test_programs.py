@@ -95,6 +95,36 @@ def test_outputs_go_to_destinations(shm_client):
         assert_same(shared, factor * X)
     with refused("INVALID_ARGUMENT", "must be a resident tensor or a shared array"):
         program.run(out={"y": X.copy()})
+    with refused("INVALID_ARGUMENT", "out['y'] is float32 [3] but the program gives"):
+        program.run(out={"y": shm_client.zeros(3, "float32")})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("text", ["x + 1.0", "1 + x", "x - 1", "3 - x", "2 * x", "w * x", "w - x"])
+def test_arithmetic_takes_numbers_and_arrays_on_either_side(client, text, dtype):
+    x, w, p = X.astype(dtype), integers(*X.shape, dtype=dtype, seed=5), client.program()
+    y = eval(text, {"x": p.input("x", x.shape, dtype), "w": w})
+    assert_same(p.run_once({"y": y}, {"x": x})["y"], eval(text).astype(dtype))
+
+
+@pytest.mark.parametrize("appends_first", [True, False])
+def test_a_run_is_repeated_only_if_no_append_spoilt_what_it_read(own_client, appends_first):
+    ones = np.ones((1, 4, 1, 8), np.float32)
+    k, v, p = own_client.upload(0 * ones), own_client.upload(ones), own_client.program()
+    q, at = 0 * ones[:, :1], np.zeros(1, np.int32)
+    if appends_first:
+        p.append_kv(k, v, q, q + 5, seqused_kv=at)
+    attended = p.attention(q, k, v)
+    if not appends_first:
+        p.append_kv(k, v, q, q + 5, seqused_kv=at)
+    program = p.build({"attended": attended, "last": p.softmax(attended)})
+    backend = next(b for b in own_client.admin.info().devices[0].backends if b.op == "softmax")
+    own_client.admin.inject_fault(backend.backend, "crash", count=1, op="softmax")
+    if appends_first:
+        assert_same(program.run()["attended"], q + 2)
+    else:
+        with refused("ABORTED", "_cache"):
+            program.run()
 
 
 def test_experts_and_packed_weights_need_no_trip_to_the_host(client):

@@ -44,6 +44,20 @@ class JobQueueTest : public testing::Test {
   uint64_t last_id_ = 0;
 };
 
+TEST_F(JobQueueTest, AJobPastItsDeadlineIsCancelled) {
+  const auto from_now = [](Duration time) {
+    return std::chrono::nanoseconds((Clock::now() + time).time_since_epoch()).count();
+  };
+  const QueuedJob& patient = Add(1);
+  QueuedJob& early = Add(1);
+  QueuedJob& late = Add(1);
+  early.job.set_deadline_nanoseconds(from_now(std::chrono::hours(1)));
+  late.job.set_deadline_nanoseconds(from_now(-milliseconds(1)));
+  EXPECT_EQ(queue_.Next(), &late);
+  EXPECT_TRUE(late.cancelled);
+  EXPECT_FALSE(patient.cancelled || early.cancelled);
+}
+
 TEST_F(JobQueueTest, OneOwnersJobsGoByPriorityAndThenByArrival) {
   for (const int priority : {0, -1, 1, 0}) Add(1, priority);
   const std::vector order = {RunNext().id(), RunNext().id(), RunNext().id(), RunNext().id()};

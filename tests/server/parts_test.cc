@@ -138,6 +138,16 @@ TEST_F(Deaths, AnOpThatKeepsKillingTheWorkerOutsideAnyBackendIsGivenUp) {
   EXPECT_EQ(State(), BreakerState::kClosed);
 }
 
+TEST_F(Deaths, AJobThatKeepsKillingTheWorkerOnItsWayInIsGivenUp) {
+  const std::shared_ptr<Job> deadly = NewJob();
+  const std::shared_ptr<Job> later = NewJob();
+  for (int death = 0; death < 3 * deadly->steps; ++death)
+    book.OnWorkerDeath("a test", /*receiving_job=*/job->body().id() + 1);
+  EXPECT_TRUE(deadly->done.HasBeenNotified());
+  EXPECT_THAT(deadly->results.at(0).status().message(), HasSubstr("died 3 times"));
+  EXPECT_TRUE(job->results.empty() && later->results.empty());
+}
+
 TEST_F(Deaths, TwoInCancelledCallsTripTheBackendOnlyIfNothingSucceededBetween) {
   for (const int successes : {1, 0, 0}) {
     EXPECT_EQ(State(), BreakerState::kClosed);

@@ -31,6 +31,8 @@ struct Job {
   explicit Job(const Call& call) : place_in_queue(call.admission) {
     body().set_arrival_nanoseconds(
         std::chrono::nanoseconds(call.arrival.time_since_epoch()).count());
+    body().set_deadline_nanoseconds(
+        std::chrono::nanoseconds(call.deadline.time_since_epoch()).count());
     body().set_owner(call.owner);
     body().set_priority(call.priority);
   }

@@ -77,8 +77,10 @@ void JobBook::FailAll(const absl::Status& status) {
   for (const std::shared_ptr<Job>& job : Snapshot()) FailRest(*job, status);
 }
 
-void JobBook::OnWorkerDeath(absl::string_view how) {
+void JobBook::OnWorkerDeath(absl::string_view how, uint64_t receiving_job) {
   JudgeSuspect(how);
+  if (const auto next = jobs_.lower_bound(receiving_job); receiving_job != 0 && next != jobs_.end())
+    ChargeUnexplainedDeath(*std::shared_ptr(next->second), how);
   for (const std::shared_ptr<Job>& job : Snapshot()) {
     if (job->cancelled) {
       FailRest(*job, absl::CancelledError("the call was cancelled"));
@@ -109,11 +111,16 @@ void JobBook::JudgeSuspect(absl::string_view how) {
       Finish(*job, FailedResult(absl::InternalError(absl::StrCat("it killed the worker: ", how))));
     } else if (in_backend) {
       breakers_.OnDeath(backend, &step, how);
-    } else if (++job->deaths_in_next_step == kMostUnexplainedDeaths) {
-      Finish(*job, FailedResult(absl::UnavailableError(absl::StrCat(
-                       "the worker died ", kMostUnexplainedDeaths, " times on this op: ", how))));
+    } else {
+      ChargeUnexplainedDeath(*job, how);
     }
   }
+}
+
+void JobBook::ChargeUnexplainedDeath(Job& job, absl::string_view how) {
+  if (++job.deaths_in_next_step < kMostUnexplainedDeaths) return;
+  Finish(job, FailedResult(absl::UnavailableError(absl::StrCat(
+                  "the worker died ", kMostUnexplainedDeaths, " times on this op: ", how))));
 }
 
 std::vector<std::shared_ptr<Job>> JobBook::Snapshot() const {

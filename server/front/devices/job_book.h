@@ -27,7 +27,8 @@ class JobBook {
   void OnStepDone(link::StepDone done, UniqueFd fd);
 
   // Judges the step that the note names, and cuts each job down to what the next worker must run.
-  void OnWorkerDeath(absl::string_view how);
+  // `receiving_job` is as in SharedWithWorker.
+  void OnWorkerDeath(absl::string_view how, uint64_t receiving_job = 0);
 
   void FailAll(const absl::Status& status);
 
@@ -40,6 +41,7 @@ class JobBook {
   void NoteBackends(const link::Step& step, const v1::Result& result);
   void FailRest(Job& job, const absl::Status& status);
   void JudgeSuspect(absl::string_view how);
+  void ChargeUnexplainedDeath(Job& job, absl::string_view how);
   std::vector<std::shared_ptr<Job>> Snapshot() const;
 
   std::string device_;

@@ -11,6 +11,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "engine/core/status.h"
 #include "server/front/log.h"
+#include "server/link/worker_flags.h"
 
 namespace kernelserve {
 namespace {
@@ -80,7 +81,7 @@ Supervisor::~Supervisor() {
 }
 
 absl::Status Supervisor::Run(const std::shared_ptr<Job>& job, const Call& call) {
-  const bool spins = spinners_.fetch_add(1) < kMostSpinners && SpinningPays();
+  const bool spins = spinners_.fetch_add(1) < kMostSpinners && SpinsFromFlags();
   spins ? SubmitAndSpin(job) : Submit(job);
   spinners_.fetch_sub(1);
   while (!job->done.WaitForNotificationWithTimeout(kCancelCheckInterval)) {
@@ -113,8 +114,11 @@ void Supervisor::ReadAnyResultsLocked() {
   std::unique_lock lock(mutex_);
   WorkerProcess* const worker = worker_;  // Its last reader takes reading_ before it goes.
   lock.unlock();
+  if (worker == nullptr) return;
   // After a damaged message the supervisor's thread finds the link closed, and ends the worker.
-  if (worker != nullptr && !ReadResultsLocked(*worker).ok()) shutdown(worker->socket(), SHUT_RDWR);
+  if (!ReadResultsLocked(*worker).ok()) shutdown(worker->socket(), SHUT_RDWR);
+  lock.lock();
+  if (worker_ != nullptr) Flush();  // The reading may have taken a bell that announced room.
 }
 
 void Supervisor::Submit(const std::shared_ptr<Job>& job) {
@@ -162,7 +166,7 @@ void Supervisor::Supervise(const std::stop_token& stop) {
       const bool died_young_and_idle = Clock::now() - born < kShortLife && book_.jobs().empty();
       failed_starts = died_young_and_idle ? failed_starts + 1 : 0;
       ++restarts_;
-      book_.OnWorkerDeath(how);
+      book_.OnWorkerDeath(how, shared_->receiving_job.exchange(0));
     } else {
       const absl::Status why = WithContext(name_ + " is out of service", worker.status());
       Log(Severity::kError, why.message());

@@ -174,7 +174,7 @@ class Compiler {
   }
 
   void TraceOverwrites(link::Step& step) {
-    for (const Role role : {Role::kInput, Role::kOutput}) {
+    for (const Role role : {Role::kInput, Role::kOutput, Role::kUpdate}) {
       ForEachTensor(step.op(), [&](const Operand& operand, const v1::Tensor& tensor) {
         if (operand.role != role || StorageId(tensor).empty()) return;
         const ByteRange bytes = ClaimedBytes(tensor);
@@ -187,7 +187,7 @@ class Compiler {
             read.push_back(bytes);
           return;
         }
-        if (tensor.strides().empty()) written.push_back(bytes);
+        if (role == Role::kOutput && tensor.strides().empty()) written.push_back(bytes);
         if (std::ranges::any_of(read, [&](ByteRange range) { return range.Overlaps(bytes); }))
           step.set_overwrites(absl::StrCat("ops[", body_.steps_size() - 1, "].", operand.name));
       });

@@ -13,7 +13,7 @@ bool Overwrites(const link::Program& program, const v1::Tensor& source) {
   bool found = false;
   for (const link::Step& step : program.steps()) {
     ForEachTensor(step.op(), [&](const Operand& operand, const v1::Tensor& tensor) {
-      found |= operand.role == Role::kOutput && StorageId(tensor) == StorageId(source) &&
+      found |= operand.role != Role::kInput && StorageId(tensor) == StorageId(source) &&
                ClaimedBytes(tensor).Overlaps(ClaimedBytes(source));
     });
   }

@@ -28,6 +28,11 @@ uint64_t OwnerOf(const grpc::ServerContext& context, absl::string_view lease, Le
   return !lease.empty() && leases.CheckAlive(lease).ok() ? hash(lease) : hash(context.peer());
 }
 
+Time DeadlineOf(const grpc::ServerContext& context) {
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  return left < std::chrono::years(1) ? Clock::now() + left : Time();
+}
+
 // The hint also tells a client that nothing of the call has run.
 absl::Status WithRetryHint(const absl::Status& refusal, std::chrono::milliseconds wait,
                            grpc::ServerContext& context) {
@@ -88,7 +93,8 @@ absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& 
   KS_RETURN_IF_ERROR(CheckCaller(context, method));
   Call call{.arrival = Clock::now(),
             .lease = Metadata(context, kLeaseMetadataKey),
-            .cancelled = [&context] { return context.IsCancelled(); }};
+            .cancelled = [&context] { return context.IsCancelled(); },
+            .deadline = DeadlineOf(context)};
   if (method.purpose == Purpose::kUpkeep || method.purpose == Purpose::kAdmin) return call;
   if (front_.drain.begun()) return absl::UnavailableError("the server is stopping");
   KS_RETURN_IF_ERROR(front_.health.CheckSomeDeviceIsLeft());

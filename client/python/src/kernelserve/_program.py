@@ -59,7 +59,8 @@ class Signature:
             _set_input(transfer, name, request.inputs[name], value, *self.inputs[name])
         for name, (slot, dtype, shape) in self.outputs.items():
             if name in out:
-                _set_destination(transfer, f"out[{name!r}]", request.destinations[slot], out[name])
+                label, tensor = f"out[{name!r}]", request.destinations[slot]
+                _set_destination(transfer, label, tensor, out[name], dtype, shape)
             else:
                 transfer.expect(request.destinations, slot, dtype, shape)
         response = transfer.call("Kernels/Execute", request)
@@ -113,8 +114,15 @@ def _as_input(label: str, value: Tensor, dtype: DType) -> Array:
     return (_arrays.as_factor if dtype == _arrays.BIT else _arrays.as_array)(label, value)
 
 
-def _set_destination(transfer: Transfer, label: str, tensor: _wire.Message, value: Tensor) -> None:
+def _set_destination(
+    transfer: Transfer, label: str, tensor: _wire.Message, value: Tensor, dtype: DType, shape: Shape
+) -> None:
     place = value._view if isinstance(value, ResidentTensor) else _arrays.as_array(label, value)
+    if (place.dtype, place.shape) != (dtype, shape):
+        raise invalid(
+            f"{label} is {place.dtype} {list(place.shape)} but the program gives "
+            f"{dtype} {list(shape)}"
+        )
     if isinstance(place, np.ndarray) and not place.flags.writeable:
         raise invalid(f"{label} is read-only, so it cannot be written")
     if not transfer.in_place(label, tensor, place):

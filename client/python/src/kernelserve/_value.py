@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ._arrays import PER_BYTE, Shape
 from ._errors import invalid
 from ._scalars import as_int, as_list
@@ -36,15 +38,27 @@ class Value(Strided[Slot]):
         return f"Value({self.allocation.name!r}, shape={self.shape}, dtype={self.dtype})"
 
     def __add__(self, other: object) -> Any:
-        return self.allocation.builder.add(self, other)
+        return self.allocation.builder.add(self, self._alike(other))
 
     def __sub__(self, other: object) -> Any:
-        return self.allocation.builder.subtract(self, other)
+        return self.allocation.builder.subtract(self, self._alike(other))
+
+    def __rsub__(self, other: object) -> Any:
+        return self.allocation.builder.subtract(self._alike(other), self)
 
     def __mul__(self, other: object) -> Any:
         if isinstance(other, int | float):
             return self.allocation.builder.scale(self, other)
         return self.allocation.builder.multiply(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def _alike(self, other: object) -> object:
+        """A plain number takes this value's dtype, as in NumPy."""
+        if isinstance(other, int | float) and "float" in self.dtype.name:
+            return np.asarray(other, self.dtype)
+        return other
 
     def reshape(self, *shape: int | Sequence[int]) -> "Value":
         """As NumPy's, but it never copies."""
