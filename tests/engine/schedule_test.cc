@@ -44,12 +44,17 @@ TEST(HopperScheduleTest, EachTileIsTakenOnce) {
 std::vector<std::vector<decode::Piece>> PiecesOfBlocks(const AttentionParams& p) {
   const decode::Schedule schedule = decode::MakeSchedule(p, kMultiprocessors);
   ErrorRecord errors;
+  std::vector<std::vector<decode::Piece>> blocks(schedule.blocks());
+  if (schedule.whole_streams) {
+    for (int block = 0; block < schedule.blocks(); ++block)
+      blocks[block].push_back(decode::WholeStream(p, schedule, block, errors));
+    return blocks;
+  }
   std::vector<int64_t> starts = {0};
   for (int batch = 0; batch < p.batch; ++batch)
     starts.push_back(starts.back() + decode::MeasureSequence(p, schedule, batch, errors).units);
   const int64_t share = decode::ShareOf(starts.back(), schedule);
 
-  std::vector<std::vector<decode::Piece>> blocks(schedule.blocks());
   for (int block = 0; block < schedule.blocks(); ++block) {
     const int team = block / schedule.lanes;
     if (team * share >= starts.back()) continue;
@@ -80,9 +85,10 @@ AttentionParams Decoding(std::vector<int32_t>& lengths, int kv_heads) {
 TEST(DecodeScheduleTest, PiecesCoverEachKeyOnceAndInOrder) {
   for (int seed = 0; seed < 60; ++seed) {
     std::mt19937 random(seed);
-    std::vector<int32_t> lengths(1 + random() % 70);
+    const bool small = seed % 5 == 0;
+    std::vector<int32_t> lengths(1 + random() % (small ? 10 : 70));
     for (int32_t& length : lengths)
-      length = static_cast<int32_t>(1 + random() % (16 << random() % 11));
+      length = static_cast<int32_t>(1 + random() % (16 << random() % (small ? 6 : 11)));
     AttentionParams p = Decoding(lengths, 1 + seed % 9);
     p.batch_invariant = seed % 2 == 0;
 
@@ -104,6 +110,20 @@ TEST(DecodeScheduleTest, PiecesCoverEachKeyOnceAndInOrder) {
       ASSERT_EQ(key, lengths[stream.first]) << "seed " << seed;
     }
   }
+}
+
+TEST(DecodeScheduleTest, StreamsStayWholeOnlyIfShortOrEvenlyMatched) {
+  const auto whole = [](int batch, int32_t length, bool dense) {
+    std::vector<int32_t> lengths(batch, length);
+    AttentionParams p = Decoding(lengths, 8);
+    if (dense) p.seqused_kv = {};
+    return decode::MakeSchedule(p, kMultiprocessors).whole_streams;
+  };
+  EXPECT_TRUE(whole(2, 300, false));
+  EXPECT_TRUE(whole(16, 9000, true));
+  EXPECT_FALSE(whole(16, 9000, false));  // One sequence might be far longer than the rest.
+  EXPECT_FALSE(whole(2, 9000, true));
+  EXPECT_FALSE(whole(17, 300, true));
 }
 
 TEST(DecodeScheduleTest, OneLongSequenceIsSharedEvenly) {

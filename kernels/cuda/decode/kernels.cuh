@@ -4,6 +4,7 @@
 // schedule.h defines the words.
 //
 // Plan     Each block adds up the batch's work and finds its share, so the host reads no length.
+//          Short or evenly matched streams need no plan: see whole_streams.cuh.
 // Tiles    About 16 KiB each of k and v, through a ring that cp.async fills. Two blocks share a
 //          multiprocessor, so one streams while the other is between pieces.
 // Warps    4. They split a piece's rows if it has enough of them, and otherwise each tile's keys.
@@ -87,6 +88,16 @@ __device__ __forceinline__ bool StartWalk(const Job& job, BlockState& state) {
   return position < total;
 }
 
+// Every backend refuses a bad page among the used keys, whether or not a query sees it.
+__device__ __forceinline__ void CheckUnreadPages(const Job& job, const Piece& piece, int checker,
+                                                 int checkers) {
+  const Paging& paging = job.p.paging;
+  const int first = checker * kThreads + threadIdx.x, step = checkers * kThreads;
+  const int length = piece.sequence.kv.length;
+  CheckPages(paging, piece.batch, 0, min(piece.first_key, length), *job.errors, first, step);
+  CheckPages(paging, piece.batch, max(piece.key_end, 0), length, *job.errors, first, step);
+}
+
 __device__ __forceinline__ void DoChore(const Job& job, const Piece& chore) {
   const AttentionParams& p = job.p;
   const int row_quads = p.value_dim / 4;
@@ -96,13 +107,8 @@ __device__ __forceinline__ void DoChore(const Job& job, const Piece& chore) {
     FinishQuad(p, chore, {chore.sequence.q.length + row / p.q_heads, row % p.q_heads},
                quad % row_quads * 4, Part());
   }
-  // Every backend refuses a bad page among the used keys, whether or not a query sees it.
   const int checkers = min(chore.count, job.schedule.lanes);
-  if (chore.index >= checkers) return;
-  const int first = chore.index * kThreads + threadIdx.x, step = checkers * kThreads;
-  CheckPages(p.paging, chore.batch, 0, chore.first_key, *job.errors, first, step);
-  CheckPages(p.paging, chore.batch, chore.key_end, chore.sequence.kv.length, *job.errors, first,
-             step);
+  if (chore.index < checkers) CheckUnreadPages(job, chore, chore.index, checkers);
 }
 
 // How many ways the warps split a piece's rows. They split its keys kWarps / that many ways.

@@ -1,5 +1,6 @@
 #include "kernels/cuda/decode/kernels.cuh"
 #include "kernels/cuda/decode/launch.h"
+#include "kernels/cuda/decode/whole_streams.cuh"
 
 namespace kernelserve {
 namespace decode {
@@ -34,7 +35,7 @@ constexpr int SharedBytes(int ring_bytes) {
 }
 
 template <typename S>
-cudaError_t LaunchDecode(Job job, const LaunchContext& context) {
+cudaError_t LaunchKernel(void (*kernel)(Job), Job job, const LaunchContext& context) {
   static_assert(SharedBytes<S>(2 * 2 * S::kTileBytes) <= 99 << 10, "sm_86 gives a block 99 KiB");
   int device = 0, multiprocessor_bytes = 0;
   cudaError_t error = cudaGetDevice(&device);
@@ -51,7 +52,18 @@ cudaError_t LaunchDecode(Job job, const LaunchContext& context) {
   const int blocks = job.schedule.blocks();
   if (2 * blocks > context.multiprocessors && blocks <= context.multiprocessors)
     bytes = std::max(bytes, multiprocessor_bytes / 2);
-  return LaunchEarly(Decode<S>, blocks, {kThreads, bytes}, context.stream, job);
+  return LaunchEarly(kernel, blocks, {kThreads, bytes}, context.stream, job);
+}
+
+template <typename S>
+cudaError_t LaunchDecode(const Job& job, const LaunchContext& context) {
+  return LaunchKernel<S>(Decode<S>, job, context);
+}
+
+template <int kHeadDim>
+cudaError_t LaunchWholeStreams(const Job& job, const LaunchContext& context) {
+  using S = Shape<kHeadDim, 2, TileRows(kHeadDim) / 2>;
+  return LaunchKernel<S>(DecodeWholeStreams<S>, job, context);
 }
 
 template <int kElementBytes>
@@ -89,6 +101,10 @@ cudaError_t LaunchDecodeAttention(const AttentionParams& params, void* workspace
           static_cast<std::byte*>(workspace) + decode::RecordBytes(params, schedule)),
       .counters = context.counters,
       .errors = errors};
+  if (schedule.whole_streams) {
+    return decode::PaddedHeadDim(params) == 64 ? decode::LaunchWholeStreams<64>(job, context)
+                                               : decode::LaunchWholeStreams<128>(job, context);
+  }
   const cudaError_t error = IsQuantized(params.k.dtype)
                                 ? decode::LaunchForHeadSize<1>(job, context)
                                 : decode::LaunchForHeadSize<2>(job, context);

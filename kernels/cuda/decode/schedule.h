@@ -59,6 +59,9 @@ struct Schedule {
   // those blocks to finish merges them.
   bool merges_later = false;
 
+  // Whether each KV head of each sequence has one stream, which one block takes with no plan.
+  bool whole_streams = false;
+
   KS_HOST_DEVICE int blocks() const { return lanes * teams; }
   int64_t records() const { return int64_t{2} * blocks() * region_records; }
 };
@@ -75,6 +78,15 @@ inline int ChooseLanes(int streams, int blocks) {
   int lanes = std::min(streams, blocks);
   while (streams % lanes != 0 || blocks % lanes > blocks / 10) --lanes;
   return lanes;
+}
+
+// Planning and merging take as long as several tiles, and gain nothing where the streams are that
+// short, or are equal and just fill the card.
+inline bool SuitsWholeStreams(const AttentionParams& p, int tile_keys, int multiprocessors) {
+  constexpr int kMostTiles = 8;
+  if (p.cu_seqlens_q.present() || p.seqused_q.present() || p.cu_seqlens_kv.present()) return false;
+  const int idle = multiprocessors - p.batch * p.kv_heads;
+  return p.kv_len <= kMostTiles * tile_keys || (p.IsDense() && idle <= multiprocessors / 16);
 }
 
 // For an op with at least one row.
@@ -99,6 +111,12 @@ inline Schedule MakeSchedule(const AttentionParams& p, int multiprocessors) {
   const bool is_light = !IsQuantized(p.k.dtype) && !p.batch_invariant &&
                         likely_rows <= s.tile_rows / 4 && PaddedHeadDim(p) <= 128 &&
                         int64_t{p.batch} * p.kv_heads <= multiprocessors;
+  if (is_light && SuitsWholeStreams(p, s.tile_keys, multiprocessors)) {
+    s.whole_streams = true;
+    s.lanes = p.kv_heads;
+    s.teams = p.batch;
+    return s;
+  }
   const int blocks = (is_light ? 1 : kBlocksPerMultiprocessor) * multiprocessors;
   s.lanes = ChooseLanes(p.kv_heads * CeilDiv(likely_rows, s.tile_rows), blocks);
   s.by_lanes = Divisor(s.lanes);

@@ -12,12 +12,12 @@ inline constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
 inline constexpr int kStepKeys = 16;  // What a warp takes at a time.
 
 // The sizes of one kernel. Its cache has elements of 1 or 2 bytes.
-template <int kHeadDimValue, int kElementBytesValue>
+template <int kHeadDimValue, int kElementBytesValue, int kRowsValue = TileRows(kHeadDimValue)>
 struct Shape {
   static constexpr int kHeadDim = kHeadDimValue, kValueDim = std::min(kHeadDim, kDecodeMaxValueDim);
   static constexpr int kElementBytes = kElementBytesValue;
   static constexpr bool kQuantized = kElementBytes == 1;
-  static constexpr int kKeys = TileKeys(kHeadDim, kElementBytes), kRows = TileRows(kHeadDim);
+  static constexpr int kKeys = TileKeys(kHeadDim, kElementBytes), kRows = kRowsValue;
   static constexpr int kWarpRows = kRows / kWarps;
 
   // Chunk c of row r, both of 16 bytes, lies at c ^ (r % 8), so 8 rows of a column are in different

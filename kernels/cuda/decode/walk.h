@@ -64,6 +64,21 @@ struct Piece {
   int first_block = 0;       // Of the stream. No other shared stream has the same.
 };
 
+// A block's only piece, if the schedule has whole streams. Of kind kNone after an error.
+KS_HOST_DEVICE Piece WholeStream(const AttentionParams& p, const Schedule& schedule, int block,
+                                 ErrorRecord& errors) {
+  const int batch = schedule.by_kv_heads.Divide(block);
+  const Sequence s = PlanSequence(p, batch, errors);
+  return {.kind = s.q.length > 0 ? Piece::Kind::kKeys : Piece::Kind::kNone,
+          .sequence = s,
+          .batch = batch,
+          .kv_head = block - batch * p.kv_heads,
+          .rows = p.q_len * schedule.group,
+          .first_key = s.KeyBegin(0),
+          .key_end = s.KeyEnd(p.q_len - 1),
+          .count = 1};
+}
+
 // One block's way along its team's share.
 class Walk {
  public:

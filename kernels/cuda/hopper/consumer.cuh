@@ -43,6 +43,11 @@ class Consumer {
     if (IsElected()) handover.freed.Arrive();
   }
 
+  // Where the other lanes hold 0.
+  static __device__ __forceinline__ int FromElected(int value) {
+    return static_cast<int>(__reduce_or_sync(kWholeWarp, value));
+  }
+
   // Scores one tile of keys while the weights of the one before, which may have been for the
   // previous queries, meet their values.
   template <Place kPlace>
@@ -56,12 +61,15 @@ class Consumer {
     } else {
       keys_landed.Wait(Keys().parity());
     }
-    const Step step = L::StepAt(Keys().stage());
+    // The lane that frees the stage is the one that reads it.
+    Step step{};
+    if (IsElected()) step = L::StepAt(Keys().stage());
     AwaitTurn();
     Scores scores;
     StartScores(scores);
     if constexpr (kHasValues) StartValues();
     PassTurn();
+    step.flags = FromElected(step.flags);
 
     WaitForProducts<kHasValues ? 1 : 0>();
     FinishScores(scores, step);
@@ -82,15 +90,17 @@ class Consumer {
     scores.Pin();
     flags_ = step.flags;
     Free(L::OfKeys(Keys().stage()));
-    if (!kQueriesInRegisters && (flags_ & Step::kLast) != 0) Free(L::OfQueries(Index()));
+    if (!kQueriesInRegisters && (flags_ & Step::kLast) != 0) FreeQueries();
     if ((flags_ & (Step::kRescore | Step::kCrossesBegin | Step::kCrossesEnd)) != 0)
-      Adjust(scores, step.first_key);
+      Adjust(scores, FromElected(step.first_key));
   }
+
+  // By every lane, since each has read the earlier tiles' Work.
+  __device__ __forceinline__ void FreeQueries() const { L::OfQueries(Index()).freed.Arrive(); }
 
   __device__ __forceinline__ void FreeQueriesAfterWrites() const {
     FenceSharedWrites();
-    __syncwarp();
-    Free(L::OfQueries(Index()));
+    FreeQueries();
   }
 
   // The shuffle keeps the count in a uniform register.
@@ -119,7 +129,7 @@ class Consumer {
         LoadMatrices(queries_[slice].words, SwizzledChunk(panel, row, slice % 4 * 2 + Lane() / 16));
       }
     }
-    __syncwarp();  // One lane frees what all have read.
+    __syncwarp();
     return true;
   }
 

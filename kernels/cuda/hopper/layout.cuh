@@ -126,7 +126,8 @@ struct Layout {
   static constexpr int kProducersBarrier = 1, kFirstOwnBarrier = 2;
   static constexpr int kFirstTurnBarrier = kFirstOwnBarrier + kConsumers;
 
-  // The producer fills a buffer; each consumer warp that reads it then frees it.
+  // The producer fills a buffer; each consumer warp that reads it then frees it. Queries are freed
+  // by each thread.
   struct Handover {
     Barrier filled, freed;
   };
@@ -141,7 +142,7 @@ struct Layout {
   static __device__ __forceinline__ void InitializeBarriers() {
     for (int i = 0; i < 2 * kStages + kConsumers; ++i) {
       HandoverAt(i).filled.Initialize(1);
-      HandoverAt(i).freed.Initialize(kGroupWarps * (i < 2 * kStages ? kConsumers : 1));
+      HandoverAt(i).freed.Initialize(i < 2 * kStages ? kGroupWarps * kConsumers : kGroupThreads);
     }
     FenceSharedWrites();
   }

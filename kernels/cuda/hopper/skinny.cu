@@ -14,6 +14,7 @@
 #include "kernels/cuda/hopper/async.cuh"
 #include "kernels/cuda/hopper/skinny.h"
 #include "kernels/cuda/hopper/tensor_map.h"
+#include "kernels/cuda/prefetch.cuh"
 #include "kernels/cuda/warm_parameters.cuh"
 
 namespace kernelserve {
@@ -261,7 +262,7 @@ __global__ void __launch_bounds__(kConsumers + kWarpSize, 2)
     WarmParameters(job.fused);
     const T* const norm_weight = static_cast<const T*>(job.fused.norm_weight.data);
     if (norm_weight != nullptr && 64 * threadIdx.x < job.fused.gemm.k)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(norm_weight + 64 * threadIdx.x));
+      PrefetchToL2(norm_weight + 64 * threadIdx.x);
   }
   __syncthreads();
   AwaitLastKernel();

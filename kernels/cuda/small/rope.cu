@@ -2,6 +2,7 @@
 // With few tokens each block checks all the indices, which saves a launch.
 #include "kernels/cuda/early_start.cuh"
 #include "kernels/cuda/eight_elements.cuh"
+#include "kernels/cuda/prefetch.cuh"
 #include "kernels/cuda/small/launch.h"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/warm_parameters.cuh"
@@ -18,13 +19,33 @@ __global__ void CheckIndices(const __grid_constant__ RopeParams p, int* sound,
   if (threadIdx.x == 0) *sound = all;
 }
 
+// A block's loads depend on one another, so it asks for its first token's lines together.
+__device__ __forceinline__ void PrefetchToken(const RopeParams& p, int batch, int token) {
+  const AppendKvParams& append = p.append;
+  const auto fetch_heads = [&](const HeadsView& view, int heads) {
+    const int head = threadIdx.x / 2;
+    if (!view.present() || head >= heads) return;
+    const int64_t channel = view.ChannelOffset(threadIdx.x % 2 * (p.head_dim / 2));
+    PrefetchToL1(Advanced(view.data, view.dtype, view.Offset(batch, head, token) + channel));
+  };
+  fetch_heads(p.x, p.heads);
+  fetch_heads(append.k, append.heads);
+  if (append.value_dim == p.head_dim) fetch_heads(append.v, append.heads);
+  if (threadIdx.x != 0) return;
+  PrefetchToL1(&p.positions.At(batch, token));
+  if (append.paging.max_pages > 0) PrefetchToL1(&append.paging.block_table.At(batch, 0));
+}
+
 template <typename Io>
 __global__ void __launch_bounds__(kThreads)
     Rotate(const __grid_constant__ RopeParams p, const int* sound, ErrorRecord* errors) {
   __shared__ float turns[kMostRotaryChannels];
   LetNextKernelStart();
   WarmParameters(p);
+  const bool few = p.Items() <= kThreads && blockIdx.x < p.Items();
+  const int batch = few ? blockIdx.x / p.tokens : 0;
   AwaitLastKernel();
+  if (few) PrefetchToken(p, batch, blockIdx.x - batch * p.tokens);
   if (sound != nullptr ? *sound == 0
                        : !__syncthreads_and(p.Check(threadIdx.x, blockDim.x, *errors)))
     return;
