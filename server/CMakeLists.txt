@@ -13,7 +13,7 @@ kernelserve_proto_library(kernelserve_health_proto GRPC
 
 # Conversion between protos and the engine's types.
 add_library(kernelserve_wire STATIC
-  wire/binding.cc wire/fields.cc wire/known_fields.cc wire/options.cc wire/status.cc wire/tensor.cc)
+  wire/binding.cc wire/known_fields.cc wire/options.cc wire/status.cc wire/tensor.cc)
 target_link_libraries(kernelserve_wire PUBLIC kernelserve_chain kernelserve_link_proto)
 add_dependencies(kernelserve_wire kernelserve_services)  # For the enums of admin.proto.
 

@@ -9,6 +9,7 @@
 #include "client/cpp/internal/connection.h"
 #include "client/cpp/internal/lease.h"
 #include "client/cpp/internal/map_buffer.h"
+#include "proto/fields.h"
 
 namespace kernelserve::client {
 namespace {
@@ -59,20 +60,12 @@ bool NamesLeasedMemory(const google::protobuf::Message& message) {
   if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&message)) {
     return tensor->has_buffer_id() || tensor->has_resident_id();
   }
-  const google::protobuf::Reflection& reflection = *message.GetReflection();
-  std::vector<const FieldDescriptor*> fields;
-  reflection.ListFields(message, &fields);
-  for (const FieldDescriptor* field : fields) {
-    if (field->message_type() == nullptr) continue;
-    const bool repeated = field->is_repeated();
-    for (int i = 0; i < (repeated ? reflection.FieldSize(message, field) : 1); ++i) {
-      if (NamesLeasedMemory(repeated ? reflection.GetRepeatedMessage(message, field, i)
-                                     : reflection.GetMessage(message, field))) {
-        return true;
-      }
-    }
-  }
-  return false;
+  bool found = false;
+  FieldIndex::Of(message).ForEachChild(message, [&](const FieldDescriptor& /*field*/, int /*index*/,
+                                                    const google::protobuf::Message& child) {
+    found = found || NamesLeasedMemory(child);
+  });
+  return found;
 }
 
 }  // namespace

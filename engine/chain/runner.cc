@@ -29,6 +29,17 @@ bool HasWork(const Op& op) {
   });
 }
 
+// At worst; such an op really takes some microseconds, and a device's own timer would add as many.
+constexpr std::chrono::milliseconds kLongestBriefRun(2);
+
+absl::StatusOr<Duration> RunOnHostClock(Device& device, absl::FunctionRef<absl::Status()> enqueue) {
+  const Time start = Clock::now();
+  const absl::Status status = enqueue();
+  KS_RETURN_IF_ERROR(device.Synchronize());
+  KS_RETURN_IF_ERROR(status);
+  return Clock::now() - start;
+}
+
 }  // namespace
 
 absl::Status RunCatching(AnyBackend& backend, const Op& op, const RunContext& context) {
@@ -58,7 +69,8 @@ void Runner::Prepare(AnyBackend& backend, const Op& op) {
 
 RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Fault fault) {
   if (!HasWork(op)) return {};
-  ExpectWork(op, backend.place());
+  const Duration longest = LongestRun(op, backend.place());
+  note_.busy_until.store(Clock::now() + longest);
   Arena& scratch = Scratch(backend.place());
   const absl::Cleanup finish = [&] {
     scratch.Reset();
@@ -77,10 +89,12 @@ RunResult Runner::Run(AnyBackend& backend, const Op& op, int backend_index, Faul
 
   device_.error_record() = {};
   note_.backend.store(backend_index);
-  const absl::StatusOr<Duration> kernel_time = device_.RunTimed([&] {
+  const auto enqueue = [&] {
     KS_RETURN_IF_ERROR(Suffer(fault));
     return RunCatching(backend, staged.op(), {*workspace, &device_.error_record()});
-  });
+  };
+  const absl::StatusOr<Duration> kernel_time =
+      longest < kLongestBriefRun ? RunOnHostClock(device_, enqueue) : device_.RunTimed(enqueue);
   // After a device fault the note stays, to name the suspect.
   if (!IsDeviceLost(kernel_time.status())) note_.backend.store(RunNote::kNoBackend);
   if (!kernel_time.ok()) {

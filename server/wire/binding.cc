@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "engine/core/status.h"
-#include "server/wire/fields.h"
+#include "proto/fields.h"
 #include "server/wire/options.h"
 
 namespace kernelserve {
@@ -27,11 +27,13 @@ const FieldDescriptor* Field(const Message& message, absl::string_view name) {
 }
 
 const FieldDescriptor* KindField(const v1::Op& message) {
-  return v1::Op::GetDescriptor()->FindFieldByNumber(message.kind_case());
+  static const google::protobuf::Descriptor& kinds = *v1::Op::GetDescriptor();
+  return kinds.FindFieldByNumber(message.kind_case());
 }
 
 const Message& Fields(const v1::Op& message) {
-  return v1::Op::GetReflection()->GetMessage(message, KindField(message));
+  static const google::protobuf::Reflection& reflection = *v1::Op::GetReflection();
+  return reflection.GetMessage(message, KindField(message));
 }
 
 OperandList SlotsOf(Transfer& transfer) {
@@ -86,11 +88,12 @@ GivenTensors::GivenTensors(const v1::Op& message) {
 }
 
 void GivenTensors::Collect(const Message& fields) {
-  ForEachChild(fields, [&](const FieldDescriptor& field, int index, const Message& child) {
-    if (index > kMaxMergeParts) return;  // No operand lies further along a list.
-    if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&child))
-      entries_.push_back({field.name(), index, tensor});
-  });
+  FieldIndex::Of(fields).ForEachChild(
+      fields, [&](const FieldDescriptor& field, int index, const Message& child) {
+        if (index > kMaxMergeParts) return;  // No operand lies further along a list.
+        if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&child))
+          entries_.push_back({field.name(), index, tensor});
+      });
 }
 
 const v1::Tensor* GivenTensors::Find(absl::string_view operand) const {

@@ -4,7 +4,7 @@
 #include <google/protobuf/unknown_field_set.h>
 
 #include "engine/core/status.h"
-#include "server/wire/fields.h"
+#include "proto/fields.h"
 
 namespace kernelserve {
 namespace {
@@ -13,22 +13,24 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 absl::Status Check(const Message& message, const FieldDescriptor* held_in) {
-  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  const FieldIndex& fields = FieldIndex::Of(message);
+  const google::protobuf::Reflection& reflection = fields.reflection();
   if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
     return Invalid(held_in != nullptr ? held_in->name() : message.GetDescriptor()->name(),
                    " has field number ", unknown.field(0).number(),
                    ", which this server does not know; the client may be newer than the server");
   }
-  for (const FieldDescriptor* field : FieldsOf(*message.GetDescriptor()).enums) {
+  for (const FieldDescriptor* field : fields.single_enums()) {
     const int value = reflection.GetEnumValue(message, field);
     if (field->enum_type()->FindValueByNumber(value) != nullptr) continue;
     return Invalid(held_in != nullptr ? held_in->name() + "." : "", field->name(), " is ", value,
                    ", which is not a ", field->enum_type()->name(), " that this server knows");
   }
   absl::Status status;
-  ForEachChild(message, [&](const FieldDescriptor& field, int /*index*/, const Message& child) {
-    if (status.ok()) status = Check(child, &field);
-  });
+  fields.ForEachChild(message,
+                      [&](const FieldDescriptor& field, int /*index*/, const Message& child) {
+                        if (status.ok()) status = Check(child, &field);
+                      });
   return status;
 }
 

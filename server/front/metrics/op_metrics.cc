@@ -1,7 +1,5 @@
 #include "server/front/metrics/op_metrics.h"
 
-#include <algorithm>
-
 namespace kernelserve {
 namespace {
 
@@ -21,6 +19,8 @@ Family<Histogram>& Histograms(prometheus::Registry& registry, const char* name, 
 
 OpMetrics::OpMetrics(const Fleet& fleet) {
   AddBackendSeries(fleet);
+  for (const BackendSeries& series : backends_)
+    series_by_name_[{series.op, series.backend, series.device}] = &series;
 
   auto& ops = Counters(*registry_, "kernelserve_ops_total", "Ops, by the status they ended with.");
   for (const BackendSeries& series : backends_) {
@@ -81,10 +81,8 @@ void OpMetrics::AddBackendSeries(const Fleet& fleet) {
 
 const OpMetrics::BackendSeries* OpMetrics::Find(absl::string_view op, absl::string_view backend,
                                                 absl::string_view device) const {
-  const auto found = std::ranges::find_if(backends_, [&](const BackendSeries& series) {
-    return series.op == op && series.backend == backend && series.device == device;
-  });
-  return found == backends_.end() ? nullptr : &*found;
+  const auto found = series_by_name_.find({op, backend, device});
+  return found == series_by_name_.end() ? nullptr : found->second;
 }
 
 void OpMetrics::RecordOp(absl::string_view op, const v1::Result& result, const Usage& usage,

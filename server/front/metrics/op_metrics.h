@@ -54,6 +54,7 @@ class OpMetrics {
 
   std::shared_ptr<prometheus::Registry> registry_ = std::make_shared<prometheus::Registry>();
   std::vector<BackendSeries> backends_;
+  absl::flat_hash_map<std::array<absl::string_view, 3>, const BackendSeries*> series_by_name_;
   absl::flat_hash_map<std::string, std::array<prometheus::Counter*, kStatusCodes>> ops_by_code_;
   absl::flat_hash_map<std::string, prometheus::Histogram*> batch_items_;
   ByTransport input_bytes_ = {}, output_bytes_ = {};
