@@ -245,7 +245,8 @@ class Fuzzer {
       ops.push_back(corpus.Breed(dice_, mutator_));
       v1::Op::GetReflection()->MutableMessage(request.add_ops(), &kind)->CopyFrom(*ops.back());
     }
-    const std::vector<absl::Status> endings = EndingsOf(request);
+    const std::vector<absl::Status> endings =
+        request.ops(0).has_pack_weight() ? EndingsOfPacking(request) : EndingsOf(request);
     ASSERT_EQ(endings.size(), ops.size());
     for (int i = 0; i < kOpsOfEachKind; ++i) {
       ExpectAFairEnding(*ops[i], endings[i]);
@@ -273,6 +274,26 @@ class Fuzzer {
     return endings;
   }
 
+  // Execute refuses this op unread, so it goes to its own RPC, and what that makes is read back.
+  std::vector<absl::Status> EndingsOfPacking(const v1::ExecuteRequest& request) {
+    std::vector<absl::Status> endings;
+    for (const v1::Op& op : request.ops()) {
+      v1::PackWeightRequest pack;
+      v1::PackWeightResponse packed;
+      *pack.mutable_weight() = op.pack_weight();
+      endings.push_back(target_.Call("kernelserve.v1.Memory/PackWeight", pack, packed));
+      if (!endings.back().ok()) continue;
+      v1::ExecuteRequest unpack;
+      *unpack.add_ops()->mutable_unpack_weight()->mutable_weight() = packed.tensor();
+      ExpectAFairEnding(pack, EndingsOf(unpack).at(0));
+      v1::ReleaseTensorRequest release;
+      v1::ReleaseTensorResponse released;
+      release.set_resident_id(packed.tensor().resident_id());
+      Must(target_.Call("kernelserve.v1.Memory/ReleaseTensor", release, released));
+    }
+    return endings;
+  }
+
   void SendRequest(const MethodDescriptor& method) {
     Corpus& corpus = CorpusOf(method.input_type());
     std::unique_ptr<Message> request = corpus.Breed(dice_, mutator_);
@@ -291,7 +312,8 @@ class Fuzzer {
 TEST(Fuzz, Requests) {
   std::map<const Descriptor*, int> successes = {{v1::AttentionOp::descriptor(), 0},
                                                 {v1::GemmOp::descriptor(), 0},
-                                                {v1::SampleOp::descriptor(), 0}};
+                                                {v1::SampleOp::descriptor(), 0},
+                                                {v1::PackWeightOp::descriptor(), 0}};
   RunCampaign([&](Dice& dice) {
     Fuzzer fuzzer(dice);
     fuzzer.Run();
