@@ -178,7 +178,7 @@ using Overlap = OnAnyDevice;
 TEST_P(Overlap, AGpuCopiesForWaitingCallsWhileItWorks) {
   constexpr int kCalls = 6;
   constexpr int64_t kRows = 1 << 17;
-  client::SharedBuffer buffer = Must(client().CreateBuffer(2 * kCalls * kRows * 2 * sizeof(float)));
+  client::SharedBuffer buffer = Must(client().CreateBuffer(kRows * 2 * sizeof(float) * 2 * kCalls));
   Queue queue;
   for (int i = 0; i < kCalls; ++i) {
     const std::vector values(2 * kRows, static_cast<float>(i));
