@@ -1,27 +1,19 @@
 #include "engine/cpu/cpu_device.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <fstream>
 #include <string>
-#include <thread>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "engine/core/cores.h"
 #include "engine/core/status.h"
 #include "kernels/cpu/simd/target.h"
 
 namespace kernelserve {
 namespace {
-
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
-}
 
 std::string ProcessorName() {
   std::ifstream processors("/proc/cpuinfo");

@@ -1,13 +1,12 @@
 #include "server/link/worker_flags.h"
 
-#include <sched.h>
-
 #include <cstdlib>
 #include <fstream>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
 #include "absl/time/time.h"
+#include "engine/core/cores.h"
 #include "engine/core/status.h"
 
 namespace kernelserve {
@@ -20,8 +19,7 @@ bool HasCoresToSpare() {
   // With no quota the file starts with "max".
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota < kEnough * period)
     return false;
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) != 0 || CPU_COUNT(&cores) >= kEnough;
+  return UsableCores() >= kEnough;
 }
 
 }  // namespace

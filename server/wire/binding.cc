@@ -201,10 +201,11 @@ link::Step SelfTestOf(const link::Step& step, const std::string& backend) {
   const google::protobuf::Reflection& reflection = *fields.GetReflection();
   reflection.SetString(&fields, Field(fields, "backend"), backend);
   Op op = OptionsFromWire(shapes);
+  const GivenTensors given(shapes);
   for (const Operand& slot : OperandSlots(op)) {
     if (slot.role == Role::kOutput) {
       reflection.ClearField(&fields, Field(fields, slot.name));
-    } else if (const v1::Tensor* tensor = GivenTensors(shapes).Find(slot.name)) {
+    } else if (const v1::Tensor* tensor = given.Find(slot.name)) {
       const_cast<v1::Tensor*>(tensor)->clear_place();  // It is part of our own copy.
     }
   }

@@ -1,6 +1,5 @@
 #include "client/kernelctl/load/generator.h"
 
-#include <sched.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "client/kernelctl/text.h"
+#include "engine/core/cores.h"
 #include "engine/core/status.h"
 
 namespace kernelserve::ctl {
@@ -38,11 +38,6 @@ struct Round {
 };
 
 double ProcessorSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
-
-int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
-}
 
 }  // namespace
 

@@ -21,6 +21,7 @@ from ._results import Explanation, Timing, fallbacks_of
 from ._scalars import as_bool, refusal
 from ._stream import ExecuteStream
 from ._transfer import Transfer
+from ._view import View
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,16 +90,20 @@ class Signature:
             raise invalid(f"inputs[{name!r}] is required")
 
 
+def _require_alike(label: str, given: Array | View, verb: str, dtype: DType, shape: Shape) -> None:
+    if (given.dtype, given.shape) != (dtype, shape):
+        raise invalid(
+            f"{label} is {given.dtype} {list(given.shape)} but the program {verb} "
+            f"{dtype} {list(shape)}"
+        )
+
+
 def _set_input(
     transfer: Transfer, name: str, tensor: _wire.Message, value: Tensor, dtype: DType, shape: Shape
 ) -> None:
     label = f"inputs[{name!r}]"
     given = value._view if isinstance(value, ResidentTensor) else _as_input(label, value, dtype)
-    if (given.dtype, given.shape) != (dtype, shape):
-        raise invalid(
-            f"{label} is {given.dtype} {list(given.shape)} but the program takes "
-            f"{dtype} {list(shape)}"
-        )
+    _require_alike(label, given, "takes", dtype, shape)
     if not transfer.in_place(label, tensor, given):
         assert isinstance(given, np.ndarray)
         transfer.send(tensor, given, broadcast_axes=0)
@@ -118,11 +123,7 @@ def _set_destination(
     transfer: Transfer, label: str, tensor: _wire.Message, value: Tensor, dtype: DType, shape: Shape
 ) -> None:
     place = value._view if isinstance(value, ResidentTensor) else _arrays.as_array(label, value)
-    if (place.dtype, place.shape) != (dtype, shape):
-        raise invalid(
-            f"{label} is {place.dtype} {list(place.shape)} but the program gives "
-            f"{dtype} {list(shape)}"
-        )
+    _require_alike(label, place, "gives", dtype, shape)
     if isinstance(place, np.ndarray) and not place.flags.writeable:
         raise invalid(f"{label} is read-only, so it cannot be written")
     if not transfer.in_place(label, tensor, place):
