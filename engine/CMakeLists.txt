@@ -21,7 +21,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 target_include_directories(kernelserve_chain SYSTEM PRIVATE
   $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
 set_source_files_properties(tuning/choice_file.cc PROPERTIES COMPILE_OPTIONS -O1)
-target_link_libraries(kernelserve_chain PUBLIC kernelserve_core PRIVATE absl::cleanup)
+target_link_libraries(kernelserve_chain PUBLIC absl::flat_hash_map kernelserve_core PRIVATE absl::cleanup)
 
 add_subdirectory(cpu)
 if(KERNELSERVE_HAS_CUDA)

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <iterator>
 #include <mutex>
+#include <type_traits>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/internal/connection.h"
@@ -14,7 +15,6 @@
 namespace kernelserve::client {
 namespace {
 
-using google::protobuf::FieldDescriptor;
 using google::protobuf::RepeatedPtrField;
 
 template <typename T>
@@ -53,19 +53,19 @@ Request Filtered(const Filter& filter) {
   return request;
 }
 
-// Whether `message` names a stored program, or a tensor that is shared or resident.
-bool NamesLeasedMemory(const google::protobuf::Message& message) {
-  const auto* execute = dynamic_cast<const v1::ExecuteRequest*>(&message);
-  if (execute != nullptr && !execute->program_id().empty()) return true;
-  if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&message)) {
+bool HoldsLeasedTensor(const FieldIndex::Child& child) {
+  if (const auto* tensor = child.As<v1::Tensor>())
     return tensor->has_buffer_id() || tensor->has_resident_id();
+  return child.fields.AnyChild(child.message, HoldsLeasedTensor);
+}
+
+// Whether `request` names a stored program, or a tensor that is shared or resident.
+template <typename Request>
+bool NamesLeasedMemory(const Request& request) {
+  if constexpr (std::is_same_v<Request, v1::ExecuteRequest>) {
+    if (!request.program_id().empty()) return true;
   }
-  bool found = false;
-  FieldIndex::Of(message).ForEachChild(message, [&](const FieldDescriptor& /*field*/, int /*index*/,
-                                                    const google::protobuf::Message& child) {
-    found = found || NamesLeasedMemory(child);
-  });
-  return found;
+  return FieldIndex::Of<Request>().AnyChild(request, HoldsLeasedTensor);
 }
 
 }  // namespace
@@ -73,7 +73,8 @@ bool NamesLeasedMemory(const google::protobuf::Message& message) {
 struct Client::State {
   // The lease to send with a Kernels call. One that needs none carries none, and so still works
   // after the lease is lost.
-  CallOptions LeaseFor(const google::protobuf::Message& request) {
+  template <typename Request>
+  CallOptions LeaseFor(const Request& request) {
     if (!NamesLeasedMemory(request)) return {};
     const std::scoped_lock lock(mutex);
     return lease ? lease->call_options() : CallOptions();

@@ -36,6 +36,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Platform platform, Device
                                                         !backend->StartUpChecks().empty()));
     engine->links_.push_back({backend.get(), index, &table.backends()[index]});
   }
+  for (Link& link : engine->links_) engine->chains_[link.backend->op_name()].push_back(&link);
   return engine;
 }
 
@@ -46,17 +47,16 @@ Engine::Engine(Platform platform, DeviceTable& table, const EngineOptions& optio
   platform_.device->KeepCountsIn(table.counts);
 }
 
-absl::StatusOr<std::vector<Engine::Link*>> Engine::Candidates(const Op& op,
-                                                              absl::string_view pinned) {
-  KS_RETURN_IF_ERROR(Validate(op));
-  std::vector<Link*> chain;
-  for (Link& link : links_) {
-    if (link.backend->op_name() != Name(op)) continue;
-    if (link.backend->name() == pinned) return std::vector{&link};
-    chain.push_back(&link);
-  }
+absl::StatusOr<Engine::Chain> Engine::Candidates(const Op& op, const RunOptions& options) const {
+  if (!options.is_validated) KS_RETURN_IF_ERROR(Validate(op));
+  const auto found = chains_.find(Name(op));
+  const Chain chain = found != chains_.end() ? Chain(found->second) : Chain();
+  const std::string& pinned = options.backend;
   if (pinned.empty()) return chain;
-  return Invalid("backend is ", Quoted(pinned), ", but ", Name(op), " on ", device().info().name,
+  for (Link* const& link : chain) {
+    if (link->backend->name() == pinned) return Chain(&link, 1);
+  }
+  return Invalid("backend is ", Quoted(pinned), ", but ", Name(op), " on ", platform_.device->info().name,
                  " has only ", absl::StrJoin(chain, ", ", [](std::string* text, const Link* link) {
                    absl::StrAppend(text, link->backend->name());
                  }));
@@ -84,7 +84,7 @@ std::optional<Engine::Obstacle> Engine::FindObstacle(const Link& link, const Op&
 }
 
 RunReport Engine::Run(const Op& op, const RunOptions& options) {
-  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, options.backend);
+  const absl::StatusOr<Chain> chain = Candidates(op, options);
   if (!chain.ok()) return {chain.status()};
 
   RunReport report;
@@ -123,7 +123,7 @@ RunReport Engine::Run(const Op& op, const RunOptions& options) {
 }
 
 RunReport Engine::Explain(const Op& op, const RunOptions& options) {
-  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, options.backend);
+  const absl::StatusOr<Chain> chain = Candidates(op, options);
   if (!chain.ok()) return {chain.status()};
   const bool waits = options.warm_up || !options.backend.empty();
   RunReport report;
@@ -147,7 +147,7 @@ Engine::Link* Engine::Find(absl::string_view op, absl::string_view backend) {
 
 Engine::Pick Engine::Choose(const Op& op, const RunOptions& options) {
   Pick pick;
-  for (Link* link : Candidates(op, options.backend).value_or(std::vector<Link*>())) {
+  for (Link* link : Candidates(op, options).value_or(Chain())) {
     std::optional<Obstacle> obstacle = FindObstacle(*link, op, !options.backend.empty());
     pick.counters.push_back(
         &link->state->stats[obstacle ? obstacle->fallback.outcome : Outcome::kSuccess]);
@@ -181,7 +181,7 @@ void Engine::NoteChosen(const Op& op, Link& link) const {
 
 bool Engine::Ready(const Op& op, const RunOptions& options) {
   if (options.backend.empty() && !options.warm_up) return true;
-  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, options.backend);
+  const absl::StatusOr<Chain> chain = Candidates(op, options);
   if (!chain.ok()) return true;  // Run will say why.
   for (Link* link : *chain) {
     const std::optional<Obstacle> obstacle = FindObstacle(*link, op, !options.backend.empty());
@@ -195,7 +195,7 @@ bool Engine::Ready(const Op& op, const RunOptions& options) {
 }
 
 std::optional<absl::Status> Engine::SelfTest(const Op& op, absl::string_view backend) {
-  const absl::StatusOr<std::vector<Link*>> chain = Candidates(op, backend);
+  const absl::StatusOr<Chain> chain = Candidates(op, {.backend = std::string(backend)});
   if (!chain.ok()) return chain.status();
   return SelfTest(op, *chain->front());
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "engine/chain/backend.h"
 #include "engine/chain/device_table.h"
@@ -23,6 +24,7 @@ struct RunOptions {
   std::string backend;   // Use only this one; empty walks the chain.
   bool warm_up = false;  // Makes Ready wait for the first backend that would accept.
   int counts_as = 1;     // The callers' ops that it stands for.
+  bool is_validated = false;  // The caller has done so, for this op or the one it copies.
 
   bool operator==(const RunOptions&) const = default;
 };
@@ -115,7 +117,8 @@ class Engine {
   Engine(Platform platform, DeviceTable& table, const EngineOptions& options);
 
   // The links that may run a valid op: its whole chain, or the one that is pinned.
-  absl::StatusOr<std::vector<Link*>> Candidates(const Op& op, absl::string_view pinned);
+  using Chain = std::span<Link* const>;
+  absl::StatusOr<Chain> Candidates(const Op& op, const RunOptions& options) const;
 
   // Why `link` would not run the op now, or nothing if it would.
   struct Obstacle {
@@ -134,6 +137,7 @@ class Engine {
   EngineOptions options_;
   Runner runner_;
   std::vector<Link> links_;
+  absl::flat_hash_map<absl::string_view, std::vector<Link*>> chains_;  // By op.
 };
 
 }  // namespace kernelserve

@@ -133,6 +133,7 @@ RunReport Merger::Run(std::span<const Op* const> ops, RunOptions options) {
   }
 
   options.counts_as = static_cast<int>(ops.size());
+  options.is_validated = false;
   RunReport report{device.CopyAll(together)};
   if (report.status.ok()) report = engine_.Run(merged, options);
   if (report.status.ok()) report.status = device.CopyAll(apart);

@@ -25,14 +25,15 @@ absl::Status CopyAndWait(Device& device, const std::vector<TensorCopy>& copies) 
 
 }  // namespace
 
-StagedOp::StagedOp(const Op& original, Place place) : staged_(original) {
+StagedOp::StagedOp(const Op& original, Place place) : original_(original) {
   const OperandList originals = Operands(original);
-  const OperandList staged = Operands(staged_);
+  OperandList staged;
   for (size_t i = 0; i < originals.size(); ++i) {
     const absl::string_view overlapped = InputUnder(originals[i], originals);
     const Tensor& tensor = *originals[i].tensor;
     const bool could_change = originals[i].is_index && tensor.place == Place::kHost;
     if (tensor.place == place && overlapped.empty() && !could_change) continue;
+    if (!staged_) staged = Operands(staged_.emplace(original));
     *staged[i].tensor = Compacted(tensor, place);
     stand_ins_.push_back({originals[i], staged[i].tensor, overlapped});
   }

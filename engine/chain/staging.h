@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "absl/status/status.h"
 #include "engine/chain/device_table.h"
 #include "engine/core/arena.h"
@@ -18,7 +20,7 @@ class StagedOp {
   StagedOp(const StagedOp&) = delete;
   StagedOp& operator=(const StagedOp&) = delete;
 
-  const Op& op() const { return staged_; }
+  const Op& op() const { return staged_ ? *staged_ : original_; }
   bool has_stand_ins() const { return !stand_ins_.empty(); }
 
   // Allocates the stand-ins from `scratch`, which is in the planned place, and copies inputs in.
@@ -34,7 +36,8 @@ class StagedOp {
     absl::string_view overlapped_input;
   };
 
-  Op staged_;
+  const Op& original_;
+  std::optional<Op> staged_;  // Only if there are stand-ins.
   absl::InlinedVector<StandIn, 8> stand_ins_;
 };
 

@@ -1,5 +1,6 @@
 // The GEMM chain on a GPU.
 #include <algorithm>
+#include <type_traits>
 
 #include "engine/core/status.h"
 #include "engine/cuda/backends.h"
@@ -59,8 +60,8 @@ class QuantizedGemm final : public PassBackend<Gemm> {
   }
 
   absl::Status Walk(const Gemm& op, Pass& pass, ErrorRecord* /*errors*/) const override {
+    if (!op.packed) return Invalid("needs a packed weight");
     GemmParams p = op.Params();
-    if (!p.packed.present()) return Invalid("needs a packed weight");
     if (p.a_scale.present()) return Invalid("takes no a_scale");
     KS_RETURN_IF_ERROR(CheckOwnGemm(p, p.a.dtype, device().info()));
     const Recipe recipe = Pick(Recipes(p), device().choices().Find(ClassOf(p, 0)));
@@ -89,7 +90,8 @@ Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   return Accept();
 }
 
-// For a few rows by a 16-bit weight, alone or fused.
+// For a few rows by a 16-bit weight, alone or fused. It also takes tiny products in any float dtype,
+// on which the library spends longer than a launch.
 template <typename OpType>
 class SkinnyGemm final : public CudaBackend<OpType> {
  public:
@@ -97,9 +99,12 @@ class SkinnyGemm final : public CudaBackend<OpType> {
   absl::string_view name() const override { return "skinny"; }
 
  private:
+  static constexpr bool IsAlone() { return std::is_same_v<OpType, Gemm>; }
+
   Verdict CheckOp(const OpType& op, const CheckContext& context) const override {
     const FusedGemmParams fused{op.Params()};
     const GemmParams& p = fused.gemm;
+    if (IsAlone() && IsTiny(p)) return Accept();
     if (Verdict verdict = CheckSkinny(p, context); !verdict.accepted() || !fused.normalizes)
       return verdict;
     // Every block repeats the norm.
@@ -114,6 +119,8 @@ class SkinnyGemm final : public CudaBackend<OpType> {
 
   absl::Status RunOp(const OpType& op, const RunContext& /*context*/) override {
     const FusedGemmParams fused{op.Params()};
+    if (IsAlone() && IsTiny(fused.gemm))
+      return ToStatus(LaunchTinyGemm(fused.gemm, this->stream()));
     if (this->device().info().sm == 90)
       return ToStatus(LaunchHopperSkinnyGemm(fused, this->launch_context()));
     return ToStatus(LaunchStreamingGemm(

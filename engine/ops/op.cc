@@ -65,11 +65,11 @@ OperandList OperandSlots(Op& op) {
 }
 
 OperandList Operands(const Op& op) {
-  OperandList present;
-  for (const Operand& operand : OperandSlots(const_cast<Op&>(op))) {
-    if (operand.tensor->present()) present.push_back(operand);
-  }
-  return present;
+  OperandList operands = OperandSlots(const_cast<Op&>(op));
+  const auto absent = std::ranges::remove_if(
+      operands, [](const Operand& operand) { return !operand.tensor->present(); });
+  operands.erase(absent.begin(), absent.end());
+  return operands;
 }
 
 Tensor* FindOperand(Op& op, absl::string_view name) {
@@ -100,6 +100,10 @@ absl::StatusOr<OutputSpecs> Describe(const Op& op) {
 
 absl::Status Validate(const Op& op) {
   KS_ASSIGN_OR_RETURN(const OutputSpecs specs, Describe(op));
+  return ValidateOutputs(op, specs);
+}
+
+absl::Status ValidateOutputs(const Op& op, const OutputSpecs& specs) {
   OperandList outputs;
   for (const Operand& operand : OperandSlots(const_cast<Op&>(op))) {
     if (operand.role == Role::kInput) continue;

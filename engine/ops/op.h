@@ -48,6 +48,7 @@ absl::StatusOr<OutputSpecs> Describe(const Op& op);
 
 // Describe, and then that the op holds exactly those outputs, each fit to be written.
 absl::Status Validate(const Op& op);
+absl::Status ValidateOutputs(const Op& op, const OutputSpecs& specs);  // The second half alone.
 
 // The op must be valid.
 double Flops(const Op& op);

@@ -167,7 +167,7 @@ absl::Status Planner::Route(const link::Step& step, StepPlan& plan) {
     }
     home = block->device;
   }
-  const std::string asked = RoutingOf(step.op()).device;
+  const absl::string_view asked = RoutingOf(step.op()).device;
   plan.device_is_given = !asked.empty() || !home.empty();
   if (!plan.device_is_given) {
     if (least_busy_ == nullptr) least_busy_ = LeastBusy(fleet_);

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
+#include "absl/strings/match.h"
 #include "engine/core/status.h"
-#include "proto/fields.h"
 #include "server/wire/options.h"
 
 namespace kernelserve {
@@ -26,14 +27,32 @@ const FieldDescriptor* Field(const Message& message, absl::string_view name) {
   return message.GetDescriptor()->FindFieldByName(std::string(FieldName(name)));
 }
 
-const FieldDescriptor* KindField(const v1::Op& message) {
-  static const google::protobuf::Descriptor& kinds = *v1::Op::GetDescriptor();
-  return kinds.FindFieldByNumber(message.kind_case());
+// What reflection would otherwise look up for each op.
+struct Kind {
+  const FieldDescriptor *field, *backend, *device, *warm_up;
+  const FieldIndex* fields;
+};
+
+const Kind& KindOf(const v1::Op& message) {
+  static const std::vector<Kind>& by_number = *[] {
+    auto* const kinds = new std::vector<Kind>;  // Never freed, since threads may outlive statics.
+    for (int i = 0; i < v1::Op::GetDescriptor()->field_count(); ++i) {
+      const FieldDescriptor& field = *v1::Op::GetDescriptor()->field(i);
+      const google::protobuf::Descriptor& type = *field.message_type();
+      kinds->resize(std::max<size_t>(kinds->size(), field.number() + 1));
+      (*kinds)[field.number()] = {&field, type.FindFieldByName("backend"),
+                                  type.FindFieldByName("device"), type.FindFieldByName("warm_up"),
+                                  &FieldIndex::Of<v1::Op>().Inside(field)};
+    }
+    return kinds;
+  }();
+  return by_number[message.kind_case()];
 }
 
+const FieldDescriptor* KindField(const v1::Op& message) { return KindOf(message).field; }
+
 const Message& Fields(const v1::Op& message) {
-  static const google::protobuf::Reflection& reflection = *v1::Op::GetReflection();
-  return reflection.GetMessage(message, KindField(message));
+  return FieldIndex::Of<v1::Op>().reflection().GetMessage(message, KindField(message));
 }
 
 OperandList SlotsOf(Transfer& transfer) {
@@ -84,21 +103,27 @@ absl::Status BindWeight(const link::Step& step, const v1::Tensor& message, Stora
 }  // namespace
 
 GivenTensors::GivenTensors(const v1::Op& message) {
-  if (message.kind_case() != v1::Op::KIND_NOT_SET) Collect(Fields(message));
+  if (message.kind_case() != v1::Op::KIND_NOT_SET) Collect(Fields(message), *KindOf(message).fields);
 }
 
-void GivenTensors::Collect(const Message& fields) {
-  FieldIndex::Of(fields).ForEachChild(
-      fields, [&](const FieldDescriptor& field, int index, const Message& child) {
-        if (index > kMaxMergeParts) return;  // No operand lies further along a list.
-        if (const auto* tensor = dynamic_cast<const v1::Tensor*>(&child))
-          entries_.push_back({field.name(), index, tensor});
-      });
+GivenTensors::GivenTensors(const link::Transfer& message) {
+  Collect(message, FieldIndex::Of<link::Transfer>());
+}
+
+void GivenTensors::Collect(const Message& message, const FieldIndex& fields) {
+  fields.AnyChild(message, [&](const FieldIndex::Child& child) {
+    const auto* tensor = child.As<v1::Tensor>();
+    // No operand lies further along a list.
+    if (tensor != nullptr && child.place_in_list <= kMaxMergeParts)
+      entries_.push_back({child.field.name(), child.place_in_list, tensor});
+    return false;
+  });
 }
 
 const v1::Tensor* GivenTensors::Find(absl::string_view operand) const {
-  const absl::string_view field = FieldName(operand);
-  const int index = ListIndex(operand);
+  const bool in_list = absl::EndsWith(operand, "]");
+  const absl::string_view field = in_list ? FieldName(operand) : operand;
+  const int index = in_list ? ListIndex(operand) : 0;
   for (const Entry& entry : entries_) {
     if (entry.index == index && entry.field == field) return entry.tensor;
   }
@@ -129,7 +154,7 @@ absl::StatusOr<BoundStep> BoundStep::BindOp(const link::Step& step, StorageLooku
     Tensor& output = *FindOperand(op, spec.name);
     if (!output.present()) output = Tensor::Dense(spec.dtype, spec.shape);
   }
-  KS_RETURN_IF_ERROR(Validate(op));
+  KS_RETURN_IF_ERROR(ValidateOutputs(op, specs));
   return BoundStep(std::move(op), std::move(given));
 }
 
@@ -158,10 +183,12 @@ OperandList BoundStep::Operands() const {
 Routing RoutingOf(const v1::Op& message) {
   if (message.kind_case() == v1::Op::KIND_NOT_SET) return {};
   const Message& fields = Fields(message);
-  const google::protobuf::Reflection& reflection = *fields.GetReflection();
-  return {.backend = reflection.GetString(fields, Field(fields, "backend")),
-          .device = reflection.GetString(fields, Field(fields, "device")),
-          .warm_up = reflection.GetBool(fields, Field(fields, "warm_up"))};
+  const Kind& kind = KindOf(message);
+  const google::protobuf::Reflection& reflection = kind.fields->reflection();
+  // Generated messages hold plain strings, and so need no scratch.
+  return {.backend = reflection.GetStringReference(fields, kind.backend, nullptr),
+          .device = reflection.GetStringReference(fields, kind.device, nullptr),
+          .warm_up = reflection.GetBool(fields, kind.warm_up)};
 }
 
 absl::string_view KindName(const v1::Op& message) {

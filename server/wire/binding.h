@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "engine/ops/op.h"
 #include "kernelserve/link/link.pb.h"
+#include "proto/fields.h"
 #include "server/wire/tensor.h"
 
 namespace kernelserve {
@@ -22,7 +23,7 @@ struct Transfer {
 class GivenTensors {
  public:
   explicit GivenTensors(const v1::Op& message);
-  explicit GivenTensors(const link::Transfer& message) { Collect(message); }
+  explicit GivenTensors(const link::Transfer& message);
 
   // Null if it is not set.
   const v1::Tensor* Find(absl::string_view operand) const;
@@ -35,7 +36,7 @@ class GivenTensors {
     const v1::Tensor* tensor;
   };
 
-  void Collect(const google::protobuf::Message& fields);
+  void Collect(const google::protobuf::Message& message, const FieldIndex& fields);
 
   absl::InlinedVector<Entry, 8> entries_;
 };
@@ -71,8 +72,7 @@ class BoundStep {
 
 // The fields that every op has; empty if the kind is not set.
 struct Routing {
-  std::string backend;
-  std::string device;
+  absl::string_view backend, device;  // In the message.
   bool warm_up = false;
 };
 Routing RoutingOf(const v1::Op& message);

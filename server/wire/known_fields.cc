@@ -12,8 +12,8 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-absl::Status Check(const Message& message, const FieldDescriptor* held_in) {
-  const FieldIndex& fields = FieldIndex::Of(message);
+absl::Status Check(const Message& message, const FieldIndex& fields,
+                   const FieldDescriptor* held_in) {
   const google::protobuf::Reflection& reflection = fields.reflection();
   if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
     return Invalid(held_in != nullptr ? held_in->name() : message.GetDescriptor()->name(),
@@ -27,15 +27,15 @@ absl::Status Check(const Message& message, const FieldDescriptor* held_in) {
                    ", which is not a ", field->enum_type()->name(), " that this server knows");
   }
   absl::Status status;
-  fields.ForEachChild(message,
-                      [&](const FieldDescriptor& field, int /*index*/, const Message& child) {
-                        if (status.ok()) status = Check(child, &field);
-                      });
+  fields.AnyChild(message, [&](const FieldIndex::Child& child) {
+    status = Check(child.message, child.fields, &child.field);
+    return !status.ok();
+  });
   return status;
 }
 
 }  // namespace
 
-absl::Status CheckKnownFields(const Message& message) { return Check(message, nullptr); }
+absl::Status CheckKnownFields(const Message& message) { return Check(message, FieldIndex::Of(message), nullptr); }
 
 }  // namespace kernelserve

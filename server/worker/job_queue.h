@@ -14,10 +14,11 @@ namespace kernelserve {
 struct Task {
   std::optional<absl::StatusOr<BoundStep>> bound;
   RunOptions options;
-  int64_t mergeable_rows = 0;
+  std::optional<int64_t> mergeable_rows;  // Worked out once it has company.
   Ferry* ferry = nullptr;
   bool unloading = false;  // It has run, and its outputs are on their way.
   link::StepDone done;
+  link::FromWorker sent;  // Kept so that freeing it does not delay it.
   UniqueFd slab;
 };
 

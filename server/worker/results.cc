@@ -35,8 +35,8 @@ void Record(const RunReport& report, v1::Result& result) {
 }
 
 RunOptions RunOptionsOf(const v1::Op& message) {
-  Routing routing = RoutingOf(message);
-  return {std::move(routing.backend), routing.warm_up};
+  const Routing routing = RoutingOf(message);
+  return {.backend = std::string(routing.backend), .warm_up = routing.warm_up};
 }
 
 }  // namespace kernelserve

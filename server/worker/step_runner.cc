@@ -55,8 +55,7 @@ const absl::StatusOr<BoundStep>& StepRunner::Bind(QueuedJob& queued) {
         return regions_.Find(queued.job.placements().at(StorageId(tensor)));
       }));
   task.options = RunOptionsOf(queued.step().op());
-  if (bound.ok() && bound->op() != nullptr && max_batch_ > 1)
-    task.mergeable_rows = Merger::RowsOf(*bound->op());
+  task.options.is_validated = true;
   return bound;
 }
 
@@ -113,7 +112,7 @@ std::vector<QueuedJob*> StepRunner::Run(QueuedJob& queued, std::list<QueuedJob>&
   NoteStart(queued);
   absl::StatusOr<bool> ran = true;
   try {
-    if (others.size() > 1) {
+    if (others.size() > 1 && max_batch_ > 1) {
       if (std::vector<QueuedJob*> merged = RunMerged(queued, others); !merged.empty())
         return merged;
     }
@@ -128,14 +127,15 @@ std::vector<QueuedJob*> StepRunner::Run(QueuedJob& queued, std::list<QueuedJob>&
 
 std::vector<QueuedJob*> StepRunner::RunMerged(QueuedJob& first, std::list<QueuedJob>& others) {
   const auto op_of = [&](QueuedJob& queued) -> const Op* {
-    const bool merges = IsSociable(queued) && queued.task.ferry == nullptr && Bind(queued).ok() &&
-                        queued.task.mergeable_rows > 0;
-    return merges ? Bind(queued)->op() : nullptr;
+    Task& task = queued.task;
+    if (!IsSociable(queued) || task.ferry != nullptr || !Bind(queued).ok()) return nullptr;
+    if (!task.mergeable_rows) task.mergeable_rows = Merger::RowsOf(*Bind(queued)->op());
+    return task.mergeable_rows > 0 ? Bind(queued)->op() : nullptr;
   };
   std::vector<const Op*> ops = {op_of(first)};
   if (ops[0] == nullptr || !engine_.Ready(*ops[0], first.task.options)) return {};
   std::vector<QueuedJob*> members = {&first};
-  int64_t rows = first.task.mergeable_rows;
+  int64_t rows = first.task.mergeable_rows.value_or(0);
   const Time now = Clock::now();
   for (QueuedJob& other : others) {
     if (std::ssize(members) == max_batch_) break;
@@ -143,10 +143,11 @@ std::vector<QueuedJob*> StepRunner::RunMerged(QueuedJob& first, std::list<Queued
         other.step().op().kind_case() != first.step().op().kind_case())
       continue;
     const Op* op = op_of(other);
-    if (op == nullptr || rows + other.task.mergeable_rows > Merger::kMostRows ||
+    const int64_t more_rows = other.task.mergeable_rows.value_or(0);
+    if (op == nullptr || rows + more_rows > Merger::kMostRows ||
         other.task.options != first.task.options || !Merger::Alike(*ops[0], *op))
       continue;
-    rows += other.task.mergeable_rows;
+    rows += more_rows;
     ops.push_back(op);
     members.push_back(&other);
   }

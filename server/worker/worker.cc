@@ -193,15 +193,19 @@ class Worker {
     }
     last_work_ = Clock::now();
     for (QueuedJob* member : ran) {
+      if (!member->task.unloading) KS_RETURN_IF_ERROR(QueueResult(*member));
+    }
+    KS_RETURN_IF_ERROR(Flush());
+    for (QueuedJob* member : ran) {
       queue_.Charge(*member, (last_work_ - start) / std::ssize(ran),
                     member == ran.front() && !member->cancelled);
       if (member->task.unloading) {
         ++unloading_;
       } else {
-        KS_RETURN_IF_ERROR(Report(*member));
+        MoveOn(*member);
       }
     }
-    return Flush();
+    return absl::OkStatus();
   }
 
   absl::Status ReportUnloaded() {
@@ -210,24 +214,28 @@ class Worker {
       if (queued.running || !queued.task.unloading || !steps_.Unloaded(queued.task)) continue;
       --unloading_;
       looked_ahead_ = false;
-      KS_RETURN_IF_ERROR(Report(queued));
+      KS_RETURN_IF_ERROR(QueueResult(queued));
+      KS_RETURN_IF_ERROR(Flush());
+      MoveOn(queued);
     }
     return Flush();
   }
 
-  // Moves the job on to its next step, or out of the queue.
-  absl::Status Report(QueuedJob& queued) {
+  absl::Status QueueResult(QueuedJob& queued) {
     absl::Status status = FromWire(queued.task.done.result().status());
     if (IsDeviceLost(status)) return status;  // The next worker replays the step.
     if (!status.ok()) queued.failed.insert(queued.step().index());
-    link::FromWorker message;
+    link::FromWorker& message = queued.task.sent;
     message.mutable_step_done()->Swap(&queued.task.done);
     message.mutable_step_done()->set_job(queued.job.id());
     writer_.Queue(message, queued.task.slab.get());
-    KS_RETURN_IF_ERROR(Flush());
+    return absl::OkStatus();
+  }
+
+  // To its next step, or out of the queue. Its result has been flushed, so the slab may close.
+  void MoveOn(QueuedJob& queued) {
     queued.task = {};
     if (++queued.next_step == queued.job.steps_size()) queue_.Remove(queued);
-    return absl::OkStatus();
   }
 
   Engine& engine_;

@@ -129,6 +129,7 @@ INSTANTIATE_TEST_SUITE_P(, GemmTest,
 
 using FewRowsTest = Conformance;
 TEST_P(FewRowsTest, RandomOptions) { ExpectOfRandomCases(RandomFewRowsCase); }
+TEST_P(FewRowsTest, Tiny) { ExpectOfRandomCases(RandomTinyGemmCase); }
 INSTANTIATE_TEST_SUITE_P(, FewRowsTest, testing::ValuesIn(SubjectsBut(Gemm::kName, {"quantized"})),
                          testing::PrintToStringParamName());
 

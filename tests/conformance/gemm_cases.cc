@@ -305,6 +305,25 @@ Case RandomFewRowsCase(uint64_t seed) {
   return Build(spec, draw.Pick({DType::kFloat16, DType::kBFloat16}));
 }
 
+Case RandomTinyGemmCase(uint64_t seed) {
+  Draw draw(seed);
+  Spec spec = {.why = absl::StrCat("draw ", seed),
+               .m = draw.Between(1, 16),
+               .n = draw.Between(9, 40),
+               .trans_a = draw.OneIn(2),
+               .trans_b = draw.OneIn(2),
+               .alpha = draw.Pick({1.0F, -0.5F}),
+               .with_bias = draw.OneIn(2),
+               .activation = kActivations[draw.OneIn(2) ? 0 : draw.Between(1, 4)],
+               .out_dtype = draw.OneIn(2) ? DType::kNone : draw.FloatDType(),
+               .a = draw.Anyhow(2, Role::kInput),
+               .b = draw.Anyhow(2, Role::kOutput),  // Not broadcast, to leave no lone sum.
+               .out = draw.Anyhow(2, Role::kOutput)};
+  spec.k = draw.Between(1, std::min<int64_t>(256, (1 << 14) / spec.m / spec.n));
+  if (draw.OneIn(2)) spec.c_shape = Dims{spec.m, spec.n};
+  return Build(spec, draw.FloatDType());
+}
+
 Case RandomGemmCase(uint64_t seed) {
   Draw draw(seed);
   const bool usual = draw.OneIn(2);  // Such as the tensor-core backends take.

@@ -15,4 +15,7 @@ Case RandomGemmCase(uint64_t seed);
 // A few rows by a weight, as in a step of decoding.
 Case RandomFewRowsCase(uint64_t seed);
 
+// A few thousand products at most, stored anyhow.
+Case RandomTinyGemmCase(uint64_t seed);
+
 }  // namespace kernelserve

@@ -281,7 +281,7 @@ TEST_P(OnImpatientDevice, ABreakerClosesOnlyOnceItsSelfTestPasses) {
 
 const auto kDevices =
     testing::Values(DeviceUnderTest{"cpu", "cpu", "reference", "cpu", "reference", "cpu"},
-                    DeviceUnderTest{"cuda", "cublaslt", "generic", "decode", "hopper", "fused", 2});
+                    DeviceUnderTest{"cuda", "skinny", "cublaslt", "decode", "hopper", "fused", 1});
 std::string KindOf(const testing::TestParamInfo<DeviceUnderTest>& info) { return info.param.kind; }
 
 INSTANTIATE_TEST_SUITE_P(, OnDevice, kDevices, KindOf);
