@@ -88,7 +88,7 @@ struct Client::State {
   }
 
   template <typename Request, typename Response, typename Item>
-  absl::StatusOr<std::vector<v1::Result>> Batch(Rpc<v1::Kernels::Stub, Request, Response> rpc,
+  absl::StatusOr<std::vector<v1::Result>> Batch(AsyncRpc<v1::Kernels::Stub, Request, Response> rpc,
                                                 RepeatedPtrField<Item>* (Request::*list)(),
                                                 std::vector<Item> items) {
     Request request;
@@ -157,27 +157,29 @@ absl::StatusOr<Client> Client::Connect(const std::string& address, const Options
 
 absl::StatusOr<std::vector<v1::Result>> Client::Attention(
     std::vector<v1::AttentionOp> items) const {
-  return state_->Batch(&v1::Kernels::Stub::Attention, &v1::AttentionRequest::mutable_items,
+  return state_->Batch(&v1::Kernels::Stub::AsyncAttention, &v1::AttentionRequest::mutable_items,
                        std::move(items));
 }
 
 absl::StatusOr<std::vector<v1::Result>> Client::Gemm(std::vector<v1::GemmOp> items) const {
-  return state_->Batch(&v1::Kernels::Stub::Gemm, &v1::GemmRequest::mutable_items, std::move(items));
+  return state_->Batch(&v1::Kernels::Stub::AsyncGemm, &v1::GemmRequest::mutable_items,
+                       std::move(items));
 }
 
 absl::StatusOr<std::vector<v1::Result>> Client::Sample(std::vector<v1::SampleOp> items) const {
-  return state_->Batch(&v1::Kernels::Stub::Sample, &v1::SampleRequest::mutable_items,
+  return state_->Batch(&v1::Kernels::Stub::AsyncSample, &v1::SampleRequest::mutable_items,
                        std::move(items));
 }
 
 absl::StatusOr<std::vector<v1::Result>> Client::Execute(std::vector<v1::Op> ops) const {
-  return state_->Batch(&v1::Kernels::Stub::Execute, &v1::ExecuteRequest::mutable_ops,
+  return state_->Batch(&v1::Kernels::Stub::AsyncExecute, &v1::ExecuteRequest::mutable_ops,
                        std::move(ops));
 }
 
 absl::StatusOr<v1::ExecuteResponse> Client::ExecuteProgram(
     const v1::ExecuteRequest& request) const {
-  return state_->connection->Call(&v1::Kernels::Stub::Execute, request, state_->LeaseFor(request));
+  return state_->connection->Call(&v1::Kernels::Stub::AsyncExecute, request,
+                                  state_->LeaseFor(request));
 }
 
 absl::StatusOr<v1::Result> Client::Run(v1::AttentionOp op) const {

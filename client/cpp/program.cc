@@ -1,7 +1,5 @@
 #include "client/cpp/program.h"
 
-#include <chrono>
-#include <thread>
 #include <utility>
 
 #include "client/cpp/internal/lease.h"
@@ -15,51 +13,29 @@ v1::Tensor Named(const std::string& name) {
 }
 
 struct Program::Stream::State {
-  explicit State(Program of) : program(std::move(of)) {}
+  explicit State(Program of)
+      : program(std::move(of)), events(program.lease_->connection().longest_spin()) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
     if (ended.ok()) {
       stream->WritesDone(this);
-      Await(1);
+      events.Await(1);
       Finish();
     }
-    events.Shutdown();
-    Await(1);
-  }
-
-  // Whether the next `count` operations all succeeded. Waking a thread can take a tenth of a decode
-  // step, so with cores to spare it polls for a while first.
-  bool Await(int count) {
-    static const bool polls = std::thread::hardware_concurrency() >= 4;
-    constexpr std::chrono::milliseconds kLongestPoll(3);
-    const auto stop_polling = std::chrono::steady_clock::now() + kLongestPoll;
-    bool all_ok = true;
-    while (count > 0) {
-      void* tag = nullptr;
-      bool ok = false;
-      const bool polling = polls && std::chrono::steady_clock::now() < stop_polling;
-      const auto next = events.AsyncNext(
-          &tag, &ok,
-          polling ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : gpr_inf_future(GPR_CLOCK_MONOTONIC));
-      if (next == grpc::CompletionQueue::TIMEOUT) continue;
-      all_ok &= next == grpc::CompletionQueue::GOT_EVENT && ok;
-      --count;
-    }
-    return all_ok;
   }
 
   void Finish() {
     grpc::Status status;
     stream->Finish(&status, this);
-    Await(1);
+    events.Await(1);
     ended = status.ok() ? absl::UnavailableError("the server closed the stream")
                         : absl::Status(static_cast<absl::StatusCode>(status.error_code()),
                                        status.error_message());
   }
 
   Program program;
-  grpc::CompletionQueue events;
+  Events events;
   grpc::ClientContext context;
   std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::ExecuteRequest, v1::ExecuteResponse>> stream;
   absl::Status ended;
@@ -83,7 +59,9 @@ v1::ExecuteRequest Program::RequestFor(const TensorsByName& inputs,
 
 absl::StatusOr<v1::Result> Program::Run(const TensorsByName& inputs,
                                         const TensorsByName& destinations) const {
-  auto response = lease_->Call(&v1::Kernels::Stub::Execute, RequestFor(inputs, destinations));
+  if (lease_->ended()) return Lease::EndedError();
+  auto response = lease_->connection().Call(
+      &v1::Kernels::Stub::AsyncExecute, RequestFor(inputs, destinations), lease_->call_options());
   if (!response.ok()) return response.status();
   return std::move(*response->mutable_program());
 }
@@ -96,8 +74,8 @@ Program::Stream Program::OpenStream() const {
   } else {
     lease_->connection().AddMetadata(call, state->context);
     state->stream = call.server->stub<v1::Kernels::Stub>().AsyncExecuteStream(
-        &state->context, &state->events, state.get());
-    if (!state->Await(1)) state->Finish();
+        &state->context, state->events.queue(), state.get());
+    if (!state->events.Await(1)) state->Finish();
   }
   return Stream(std::move(state));
 }
@@ -113,7 +91,7 @@ absl::StatusOr<v1::Result> Program::Stream::Run(const TensorsByName& inputs,
   v1::ExecuteResponse response;
   state_->stream->Write(state_->program.RequestFor(inputs, destinations), state_.get());
   state_->stream->Read(&response, state_.get());
-  if (state_->Await(2)) return std::move(*response.mutable_program());
+  if (state_->events.Await(2)) return std::move(*response.mutable_program());
   state_->Finish();
   return state_->ended;
 }

@@ -56,8 +56,9 @@ absl::StatusOr<Engine::Chain> Engine::Candidates(const Op& op, const RunOptions&
   for (Link* const& link : chain) {
     if (link->backend->name() == pinned) return Chain(&link, 1);
   }
-  return Invalid("backend is ", Quoted(pinned), ", but ", Name(op), " on ", platform_.device->info().name,
-                 " has only ", absl::StrJoin(chain, ", ", [](std::string* text, const Link* link) {
+  return Invalid("backend is ", Quoted(pinned), ", but ", Name(op), " on ",
+                 platform_.device->info().name, " has only ",
+                 absl::StrJoin(chain, ", ", [](std::string* text, const Link* link) {
                    absl::StrAppend(text, link->backend->name());
                  }));
 }

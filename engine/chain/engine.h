@@ -21,9 +21,9 @@ struct EngineOptions {
 };
 
 struct RunOptions {
-  std::string backend;   // Use only this one; empty walks the chain.
-  bool warm_up = false;  // Makes Ready wait for the first backend that would accept.
-  int counts_as = 1;     // The callers' ops that it stands for.
+  std::string backend;        // Use only this one; empty walks the chain.
+  bool warm_up = false;       // Makes Ready wait for the first backend that would accept.
+  int counts_as = 1;          // The callers' ops that it stands for.
   bool is_validated = false;  // The caller has done so, for this op or the one it copies.
 
   bool operator==(const RunOptions&) const = default;

@@ -90,8 +90,8 @@ Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   return Accept();
 }
 
-// For a few rows by a 16-bit weight, alone or fused. It also takes tiny products in any float dtype,
-// on which the library spends longer than a launch.
+// For a few rows by a 16-bit weight, alone or fused. It also takes tiny products in any float
+// dtype, on which the library spends longer than a launch.
 template <typename OpType>
 class SkinnyGemm final : public CudaBackend<OpType> {
  public:

@@ -63,6 +63,11 @@ int64_t TurnBytes(const Attention& op) {
   return RoundUp(op.batch() * int64_t{sizeof(hopper::Turn)}, kAllocationAlignment);
 }
 
+int64_t CounterBytes(const Attention& op) {
+  const int64_t counters = IsQuantized(op.v.dtype) ? op.batch() * op.Params().kv_heads + 1 : 0;
+  return RoundUp(counters * int64_t{sizeof(unsigned)}, kAllocationAlignment);
+}
+
 class HopperAttention final : public CudaBackend<Attention> {
  public:
   using CudaBackend::CudaBackend;
@@ -79,14 +84,16 @@ class HopperAttention final : public CudaBackend<Attention> {
   }
 
   int64_t WorkspaceFor(const Attention& op) const override {
-    return SequenceBytes(op) + TurnBytes(op) + (IsQuantized(op.v.dtype) ? 2 * op.v.elements() : 0);
+    return SequenceBytes(op) + TurnBytes(op) + CounterBytes(op) +
+           (IsQuantized(op.v.dtype) ? 2 * op.v.elements() : 0);
   }
 
   absl::Status RunOp(const Attention& op, const RunContext& context) override {
     const AttentionParams p = op.Params();
     std::byte* const rest = static_cast<std::byte*>(context.workspace) + SequenceBytes(op);
     HopperScratch scratch{.turns = reinterpret_cast<hopper::Turn*>(rest),
-                          .widened_values = rest + TurnBytes(op)};
+                          .widened_values = rest + TurnBytes(op) + CounterBytes(op),
+                          .widening_counters = reinterpret_cast<unsigned*>(rest + TurnBytes(op))};
     if (!p.IsDense()) {
       KS_ASSIGN_OR_RETURN(scratch.sequences, PlanSequences(p, context, stream()));
     }

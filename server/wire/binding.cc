@@ -103,7 +103,8 @@ absl::Status BindWeight(const link::Step& step, const v1::Tensor& message, Stora
 }  // namespace
 
 GivenTensors::GivenTensors(const v1::Op& message) {
-  if (message.kind_case() != v1::Op::KIND_NOT_SET) Collect(Fields(message), *KindOf(message).fields);
+  if (message.kind_case() != v1::Op::KIND_NOT_SET)
+    Collect(Fields(message), *KindOf(message).fields);
 }
 
 GivenTensors::GivenTensors(const link::Transfer& message) {

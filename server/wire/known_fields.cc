@@ -36,6 +36,8 @@ absl::Status Check(const Message& message, const FieldIndex& fields,
 
 }  // namespace
 
-absl::Status CheckKnownFields(const Message& message) { return Check(message, FieldIndex::Of(message), nullptr); }
+absl::Status CheckKnownFields(const Message& message) {
+  return Check(message, FieldIndex::Of(message), nullptr);
+}
 
 }  // namespace kernelserve

@@ -52,6 +52,17 @@ AttentionSpecs PrefillSpecs() {
          .cache_dtype = kE4M3,
          .quantized_q = true,
          .scales = CacheScales::kPerHead});
+    for (const bool causal : {false, true}) {
+      add({.why = causal ? "float8 with many lanes, causal" : "float8 with many lanes",
+           .q_len = 600,
+           .kv_len = 1001,
+           .batch = 8,
+           .causal = causal,
+           .magnitude = causal ? 5.0F : 1.0F,
+           .cache_dtype = kE4M3,
+           .quantized_q = true,
+           .scales = CacheScales::kScalar});
+    }
   }
   return specs;
 }

@@ -116,8 +116,8 @@ bool SuitsSkinny(const Op& any) {
   if (!op.Params().IsPlain() || op.out.rank() != 2 || op.out.shape[0] > 16) return false;
   if (op.depth() <= 256 && op.out.elements() * std::max<int64_t>(op.depth(), 1) <= 1 << 14)
     return true;
-  return op.a.dtype != DType::kFloat32 && !op.trans_a && op.trans_b &&
-         op.depth() % 8 == 0 && op.out.elements() * op.depth() > 0 &&
+  return op.a.dtype != DType::kFloat32 && !op.trans_a && op.trans_b && op.depth() % 8 == 0 &&
+         op.out.elements() * op.depth() > 0 &&
          std::ranges::all_of(std::array{op.a, op.b}, [&](const Tensor& matrix) {
            return HasAlignedRows(matrix) && matrix.strides[0] >= op.depth();
          });

@@ -45,6 +45,7 @@ ChaosClient::ChaosClient(const std::string& address, uint64_t seed, std::chrono:
       client_(Must(client::Client::Connect(address, {.timeout = std::chrono::minutes(1),
                                                      .connect_timeout = std::chrono::minutes(1),
                                                      .lease_ttl = lease_ttl,
+                                                     .spin = seed % 2 == 0,
                                                      .retries = 0}))),
       buffer_(Must(client_.CreateBuffer(1 << 16))),
       weight_values_(SmallIntegers(kWidth * kWidth)),

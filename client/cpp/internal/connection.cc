@@ -121,7 +121,9 @@ size_t Connection::NextServer() const {
   return index;
 }
 
-absl::Status Connection::Persist(const CallOptions& call, Attempt attempt) const {
+absl::Status Connection::Persist(const google::protobuf::Message& request, const CallOptions& call,
+                                 Attempt attempt) const {
+  if (absl::Status size = CheckSize(request.ByteSizeLong()); !size.ok()) return size;
   const system_clock::time_point deadline =
       DeadlineAfter(call.timeout ? call.timeout : options_.timeout);
   const bool stateless = call.server == nullptr;

@@ -13,6 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "client/cpp/internal/events.h"
 #include "client/cpp/internal/settings.h"
 #include "client/cpp/options.h"
 #include "kernelserve/v1/admin.grpc.pb.h"
@@ -23,6 +24,11 @@ namespace kernelserve::client {
 
 template <typename Stub, typename Request, typename Response>
 using Rpc = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+
+// For calls that are worth spinning for.
+template <typename Stub, typename Request, typename Response>
+using AsyncRpc = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
+    grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
 // The channel to one address.
 class Server {
@@ -73,19 +79,37 @@ class Connection {
 
   const Options& options() const { return options_; }
   size_t max_message_bytes() const { return max_message_bytes_; }
+  std::chrono::milliseconds longest_spin() const { return settings_.longest_spin; }
   bool has_several_servers() const { return servers_.size() > 1; }
 
   // Admin calls go to the server that answered Open.
   template <typename Stub, typename Request, typename Response>
   absl::StatusOr<Response> Call(Rpc<Stub, Request, Response> rpc, const Request& request,
                                 CallOptions call = {}, const Server** answerer = nullptr) const {
-    if (absl::Status size = CheckSize(request.ByteSizeLong()); !size.ok()) return size;
     if (std::is_same_v<Stub, v1::Admin::Stub>) call.server = home_;
     Response response;
-    absl::Status status = Persist(call, [&](const Server& server, grpc::ClientContext& context) {
-      if (answerer != nullptr) *answerer = &server;
-      return (server.stub<Stub>().*rpc)(&context, request, &response);
-    });
+    absl::Status status =
+        Persist(request, call, [&](const Server& server, grpc::ClientContext& context) {
+          if (answerer != nullptr) *answerer = &server;
+          return (server.stub<Stub>().*rpc)(&context, request, &response);
+        });
+    if (!status.ok()) return status;
+    return response;
+  }
+
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Call(AsyncRpc<Stub, Request, Response> rpc, const Request& request,
+                                const CallOptions& call) const {
+    Response response;
+    Events events(longest_spin());
+    absl::Status status =
+        Persist(request, call, [&](const Server& server, grpc::ClientContext& context) {
+          grpc::Status reply;
+          const auto reader = (server.stub<Stub>().*rpc)(&context, request, events.queue());
+          reader->Finish(&response, &reply, &events);
+          events.Await(1);
+          return reply;
+        });
     if (!status.ok()) return status;
     return response;
   }
@@ -102,7 +126,8 @@ class Connection {
   size_t NextServer() const;
 
   // Makes attempts until one ends for good, or the retries or the time run out.
-  absl::Status Persist(const CallOptions& call, Attempt attempt) const;
+  absl::Status Persist(const google::protobuf::Message& request, const CallOptions& call,
+                       Attempt attempt) const;
 
   Options options_;
   Settings settings_;

@@ -17,11 +17,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "engine/core/cores.h"
 
 namespace kernelserve::client {
 namespace {
 
 constexpr int kDefaultRetries = 4;
+constexpr std::chrono::milliseconds kLongestSpin(3);  // Covers a small model's decode step.
 
 // An option's value, and the name of the option or variable that gave it.
 struct Setting {
@@ -132,6 +134,8 @@ absl::StatusOr<Settings> Settings::From(const Options& options) {
   for (const auto read : {ReadTls, ReadToken, ReadPriority, ReadRetries}) {
     if (absl::Status status = read(options, settings); !status.ok()) return status;
   }
+  constexpr int kCoresToSpin = 4;
+  if (options.spin.value_or(UsableCores() >= kCoresToSpin)) settings.longest_spin = kLongestSpin;
   return settings;
 }
 

@@ -3,6 +3,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <utility>
@@ -23,6 +24,7 @@ struct Settings {
   std::string tls_server_name;
   std::vector<std::pair<std::string, std::string>> metadata;  // For every call.
   int retries = 0;
+  std::chrono::milliseconds longest_spin{};
 };
 
 }  // namespace kernelserve::client

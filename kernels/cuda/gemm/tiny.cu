@@ -7,7 +7,8 @@ namespace {
 
 constexpr int kWarps = 8;
 
-__global__ void __launch_bounds__(kWarps* kWarpSize) TinyGemm(const __grid_constant__ GemmParams p) {
+__global__ void __launch_bounds__(kWarps* kWarpSize)
+    TinyGemm(const __grid_constant__ GemmParams p) {
   const int lane = threadIdx.x % kWarpSize;
   const int row = blockIdx.y, column = blockIdx.x * kWarps + threadIdx.x / kWarpSize;
   if (column >= p.n) return;

@@ -7,6 +7,16 @@
 
 namespace kernelserve::hopper {
 
+// Until `done` says so. It traps after some seconds, so that a bug cannot hold the card.
+template <typename Done>
+__device__ __forceinline__ void RepeatOrTrap(Done done) {
+  constexpr long long kMostCycles = 1LL << 33;
+  if (done()) return;
+  for (const long long start = clock64(); !done();) {
+    if (clock64() - start > kMostCycles) __trap();
+  }
+}
+
 // An mbarrier. A phase ends when its arrivals, and the bytes that they announced, are all in.
 struct Barrier {
   uint32_t address;
@@ -34,13 +44,20 @@ struct Barrier {
     return ended != 0;
   }
 
-  // Traps after some seconds, so that a bug cannot hold the card.
+  // The same, but it never sleeps.
+  __device__ __forceinline__ bool HasEndedAlready(uint32_t parity) const {
+    uint32_t ended;
+    asm volatile(
+        "{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
+        "p;}"
+        : "=r"(ended)
+        : "r"(address), "r"(parity)
+        : "memory");
+    return ended != 0;
+  }
+
   __device__ __forceinline__ void WaitOrTrap(uint32_t parity) const {
-    constexpr long long kMostCycles = 1LL << 33;
-    if (HasEnded(parity)) return;
-    for (const long long start = clock64(); !HasEnded(parity);) {
-      if (clock64() - start > kMostCycles) __trap();
-    }
+    RepeatOrTrap([&] { return HasEnded(parity); });
   }
 
   // For threads that have no registers to spare, and that one in WaitOrTrap is waiting for.

@@ -16,14 +16,18 @@ class Consumer {
     if (!AwaitQueries()) return;
     Advance<Place::kVeryFirst>();
     while (true) {
-      while ((flags_ & Step::kLast) == 0) Advance<Place::kWithinTile>();
+      while ((flags_ & Step::kLast) == 0) {
+        // A wider output leaves no registers for a second loop, and its products hide the time.
+        if constexpr (L::kTuning.value_dim <= 128) TakePlainSteps(flags_ >> Step::kPlainShift);
+        Advance<Place::kWithinTile>();
+      }
       ++works_;
       if (!AwaitQueries()) break;
       Advance<Place::kFirstOfTile>();
     }
     L::OfValues(Values().stage()).filled.Wait(Values().parity());
     ZeroStaleValues();
-    StartValues();
+    StartValues(weights_);
     FinishValues();
     StorePreviousTile({softmax_.Partial(0), softmax_.Partial(1)});
   }
@@ -33,6 +37,8 @@ class Consumer {
   using Out = typename Epilogue<L>::Out;
   static constexpr bool kQueriesInRegisters = L::kTuning.queries_in_registers;
   static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kKeys / 16;
+
+  using Weights = Fragment[kKeySlices];
 
   enum class Place { kVeryFirst, kFirstOfTile, kWithinTile };
 
@@ -67,7 +73,7 @@ class Consumer {
     AwaitTurn();
     Scores scores;
     StartScores(scores);
-    if constexpr (kHasValues) StartValues();
+    if constexpr (kHasValues) StartValues(weights_);
     PassTurn();
     step.flags = FromElected(step.flags);
 
@@ -76,7 +82,7 @@ class Consumer {
     if constexpr (kHasValues) FinishValues();
     CountStep();
     if constexpr (kPlace == Place::kWithinTile) {
-      softmax_.Continue(scores, weights_, out_);
+      softmax_.Continue(scores, weights_, [&](const float(&decay)[2]) { Rescale(decay); });
     } else {
       const RowSoFar finished[2] = {softmax_.Partial(0), softmax_.Partial(1)};
       softmax_.Begin(L::WorkAt(works_).scale, scores, weights_);
@@ -84,6 +90,58 @@ class Consumer {
       out_.ForEach([](float& value, int, int) { value = 0; });
       if constexpr (kQueriesInRegisters) FreeQueriesAfterWrites();
     }
+  }
+
+  // A warp runs one instruction at a time and pays dearly for a branch, so the bookkeeping in
+  // Advance takes half as long as the softmax. Most steps need none. This may leave one out.
+  __device__ __forceinline__ void TakePlainSteps(int count) {
+    bool landed = false;
+    if constexpr (L::kTuning.spare_weights) {
+#pragma unroll 1
+      for (Weights spare; count >= 2; count -= 2) {
+        AdvancePlainly(weights_, spare, landed);
+        AdvancePlainly(spare, weights_, landed);
+      }
+    } else {
+#pragma unroll 1
+      for (; count > 0; --count) AdvancePlainly(weights_, weights_, landed);
+    }
+  }
+
+  // `landed` says whether the step's tiles are known to be there, and then the same of the next's.
+  __device__ __forceinline__ void AdvancePlainly(const Weights& earlier, Weights& weights,
+                                                 bool& landed) {
+    constexpr bool kOverlaps = L::kTuning.spare_weights;
+    if (!landed) {
+      WaitForBoth(L::OfKeys(Keys().stage()).filled, Keys().parity(),
+                  L::OfValues(Values().stage()).filled, Values().parity());
+    }
+    AwaitTurn();
+    Scores scores;
+    StartScores(scores);
+    StartValues(earlier);
+    PassTurn();
+    WaitForProducts<1>();
+    scores.Pin();
+    Free(L::OfKeys(Keys().stage()));
+    if constexpr (!kOverlaps) FinishValues();
+    const Slot<L::kStages> next{steps_ + 1};
+    const bool keys_landed = L::OfKeys(next.stage()).filled.HasEndedAlready(next.parity());
+    const bool values_landed = L::OfValues(Keys().stage()).filled.HasEndedAlready(Keys().parity());
+    landed = __all_sync(kWholeWarp, keys_landed && values_landed);
+    softmax_.Continue(scores, weights, [&](const float(&decay)[2]) {
+      if constexpr (kOverlaps) {
+        WaitForProducts<0>();
+        out_.Pin();
+      }
+      Rescale(decay);
+    });
+    if constexpr (kOverlaps) FinishValues();
+    CountStep();
+  }
+
+  __device__ __forceinline__ void Rescale(const float (&decay)[2]) {
+    out_.ForEach([&](float& value, int row, int) { value *= decay[row]; });
   }
 
   __device__ __forceinline__ void FinishScores(Scores& scores, Step step) {
@@ -154,7 +212,7 @@ class Consumer {
 
   // A weight of 0 does not hide a NaN, so rows past the sequence's end are zeroed first.
   __device__ __forceinline__ void ZeroStaleValues() const {
-    const int stale_bytes = (flags_ >> Step::kStaleShift) * kRowBytes;
+    const int stale_bytes = (flags_ >> Step::kStaleShift & Step::kMostStale) * kRowBytes;
     if (stale_bytes == 0) return;
 #pragma unroll 1
     for (int back = (warp_ % kGroupWarps * kWarpSize + Lane() + 1) * 16; back <= stale_bytes;
@@ -167,13 +225,13 @@ class Consumer {
     SyncThreads(L::kFirstOwnBarrier + Index(), kGroupThreads);
   }
 
-  __device__ __forceinline__ void StartValues() {
+  __device__ __forceinline__ void StartValues(const Weights& weights) {
     const Descriptor values = Descriptor::Of(L::Values(Values().stage()), L::kKeyPanelBytes);
     out_.Pin();
     BeginProducts();
 #pragma unroll
     for (int slice = 0; slice < kKeySlices; ++slice) {
-      Multiply<typename L::Weight, true, true>(out_, weights_[slice],
+      Multiply<typename L::Weight, true, true>(out_, weights[slice],
                                                values.Plus(slice * 16 * kRowBytes));
     }
     CommitProducts();
@@ -234,8 +292,8 @@ class Consumer {
   unsigned steps_ = 0;
   int flags_ = 0;  // Of the latest scores.
   Fragment queries_[kQueriesInRegisters ? kDotSlices : 1];
-  Fragment weights_[kKeySlices];
-  Softmax<typename L::Weight, L::kKeys> softmax_;
+  Weights weights_;
+  Softmax<typename L::Weight, L::kKeys, L::kIsFloat8> softmax_;
   Out out_;
 };
 

@@ -1,5 +1,4 @@
 #include "kernels/cuda/hopper/forward.cuh"
-#include "kernels/cuda/hopper/widen.h"
 
 namespace kernelserve {
 namespace hopper {
@@ -12,7 +11,7 @@ constexpr Tuning k64Tall{.head_dim = 64, .value_dim = 64, .keys = 128, .consumer
 constexpr Tuning k128{
     .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 3, .queries_in_registers = true};
 constexpr Tuning k128Float8{
-    .head_dim = 128, .value_dim = 128, .keys = 80, .consumers = 3, .stages = 4};
+    .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 4, .spare_weights = true};
 constexpr Tuning k192And128{.head_dim = 192, .value_dim = 128, .keys = 128};
 constexpr Tuning k256{.head_dim = 256, .value_dim = 256, .keys = 64};
 
@@ -39,22 +38,15 @@ cudaError_t LaunchForHeadSize(const AttentionParams& p, const HopperScratch& scr
   return LaunchForward<Layout<T, T, k256>>(p, scratch, context);
 }
 
-cudaError_t LaunchFloat8(AttentionParams p, const HopperScratch& scratch,
-                         const LaunchContext& context) {
-  if (const cudaError_t error =
-          LaunchWiden(p.v, ExtentsOfKeys(p, p.value_dim), scratch.widened_values, context.stream))
-    return error;
-  if (p.block_mask.present())
-    return LaunchForward<Layout<__nv_fp8_e4m3, __half, k128>>(p, scratch, context);
-  return LaunchForward<Layout<__nv_fp8_e4m3, __half, k128Float8>>(p, scratch, context);
-}
-
 }  // namespace
 }  // namespace hopper
 
 cudaError_t LaunchHopperAttention(const AttentionParams& params, const HopperScratch& scratch,
                                   const LaunchContext& context) {
-  if (params.q.dtype == DType::kFloat8E4M3) return hopper::LaunchFloat8(params, scratch, context);
+  if (params.q.dtype == DType::kFloat8E4M3) {
+    using L = hopper::Layout<__nv_fp8_e4m3, __half, hopper::k128Float8>;
+    return hopper::LaunchForward<L>(params, scratch, context);
+  }
   return params.q.dtype == DType::kFloat16
              ? hopper::LaunchForHeadSize<__half>(params, scratch, context)
              : hopper::LaunchForHeadSize<__nv_bfloat16>(params, scratch, context);

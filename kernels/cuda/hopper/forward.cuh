@@ -5,7 +5,7 @@
 // Tiles    q, k and v arrive by TMA; k and v each through a ring. Tiles that the band or the block
 //          mask hides are never loaded.
 // Warps    0      the producer, which does all the scheduling.
-//          1 to 3 give up their registers, and help to load small pages.
+//          1 to 3 give up their registers, and help to load small pages, or widen a float8 v.
 //          4 on   consumer warpgroups: 64 queries each, with scores and output in float32.
 // Sync     Each buffer has a barrier for "filled" and one for "freed". A consumer's softmax runs
 //          beside the other consumers' products, and the pipeline does not drain between tiles of
@@ -35,7 +35,11 @@ __global__ void __launch_bounds__(L::kThreads, 1) Forward(const __grid_constant_
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
   if (warp < kGroupWarps) {
     GiveUpRegistersTo<L::kConsumers == 2 ? 40 : 32>();
-    if (warp < a.producers) Producer<L>(a, warp).Run();
+    if (warp < a.producers) {
+      Producer<L>(a, warp).Run();
+    } else if constexpr (L::kIsFloat8) {
+      WidenLaterLanes(a.widening);
+    }
   } else {
     TakeRegistersUpTo<L::kConsumers == 2 ? 232 : 160>();
     Consumer<L>(a.p, warp - kGroupWarps).Run();
@@ -56,6 +60,18 @@ inline cudaError_t EncodeTensorMaps(Arguments& a) {
   return EncodeTensorMap(a.v, p.v, ExtentsOfKeys(p, p.value_dim), a.box_rows);
 }
 
+// The lanes of v that the blocks' first tiles read. The spare warps can keep ahead of the rest if
+// each value serves many queries.
+inline int LanesToWidenFirst(const Arguments& a, int blocks) {
+  constexpr int64_t kFewestQueries = 2048;
+  const int sharing = a.p.q_heads / a.p.kv_heads;
+  if (!a.p.IsDense() || int64_t{a.p.q_len} * sharing < kFewestQueries) return a.widening.lanes();
+  int last = 0;
+  for (int block = 0; block < blocks; ++block)
+    last = std::max(last, a.dense_order.Pick(block).lane);
+  return last / sharing + 1;
+}
+
 template <typename L>
 cudaError_t LaunchForward(const AttentionParams& p, const HopperScratch& scratch,
                           const LaunchContext& context) {
@@ -63,7 +79,6 @@ cudaError_t LaunchForward(const AttentionParams& p, const HopperScratch& scratch
               .box_rows = p.paging.present() ? std::gcd(p.paging.page_size, L::kKeys) : L::kKeys,
               .tiles_taken = context.counters};
   a.producers = std::min(L::kKeys / a.box_rows, kGroupWarps);
-  if (const cudaError_t error = EncodeTensorMaps(a)) return error;
   int blocks = context.multiprocessors;
   if (p.IsDense()) {
     a.dense_sequence = {.q = {0, p.q_len, p.q_len}, .kv = {0, p.kv_len, p.kv_len}, .band = p.band};
@@ -76,6 +91,14 @@ cudaError_t LaunchForward(const AttentionParams& p, const HopperScratch& scratch
             LaunchPlanTurns(p, scratch.sequences, L::kQueries, scratch.turns, context.stream))
       return error;
   }
+  if constexpr (L::kIsFloat8) {
+    a.widening = Widening::Of(p.v, ExtentsOfKeys(p, p.value_dim), scratch.widened_values,
+                              scratch.widening_counters);
+    a.widening.first_lanes = LanesToWidenFirst(a, blocks);
+    a.p.v = a.widening.to;
+    if (const cudaError_t error = LaunchWiden(a.widening, context.stream)) return error;
+  }
+  if (const cudaError_t error = EncodeTensorMaps(a)) return error;
   if (const cudaError_t error = cudaFuncSetAttribute(
           Forward<L>, cudaFuncAttributeMaxDynamicSharedMemorySize, L::kSharedBytes))
     return error;

@@ -18,7 +18,9 @@ struct HopperScratch {
   const Sequence* sequences = nullptr;
   hopper::Turn* turns = nullptr;
 
-  void* widened_values = nullptr;  // If v is float8: room for it in float16.
+  // If v is float8: room for it in float16, and for batch * kv_heads + 1 counters.
+  void* widened_values = nullptr;
+  unsigned* widening_counters = nullptr;
 };
 
 // Attention on sm_90. q, k and v are all float16, all bfloat16, or all float8_e4m3 without pages.

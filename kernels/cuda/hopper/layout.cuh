@@ -6,6 +6,7 @@
 #include "kernels/cuda/flash/mma.cuh"
 #include "kernels/cuda/hopper/async.cuh"
 #include "kernels/cuda/hopper/schedule.h"
+#include "kernels/cuda/hopper/widen.h"
 #include "kernels/cuda/warp.cuh"
 
 namespace kernelserve::hopper {
@@ -19,6 +20,7 @@ struct Tuning {
   int consumers = 2;        // Warpgroups, of 64 queries each.
   int stages = 2;
   bool queries_in_registers = false;
+  bool spare_weights = false;  // Registers that let a softmax start before the last product ends.
 };
 
 struct Arguments {
@@ -33,6 +35,8 @@ struct Arguments {
   const Sequence* sequences;
   const Turn* turns;
   unsigned* tiles_taken;
+
+  Widening widening;  // Only in float8.
 };
 
 // A tile of queries, as the producer describes it. Rows count from the tile's first.
@@ -53,7 +57,10 @@ struct alignas(8) Step {
   static constexpr int kLast = 1;     // For this tile of queries.
   static constexpr int kRescore = 2;  // There is a softcap, or a scale that cannot be fused.
   static constexpr int kCrossesBegin = 4, kCrossesEnd = 8;  // Of some query's keys.
-  static constexpr int kStaleShift = 8;  // Above it: the rows at the end of v that may hold NaN.
+
+  // Two counts lie above the flags: the rows at the end of v that may hold NaN, and the steps
+  // straight after this one that are plain, having neither flags nor such rows.
+  static constexpr int kStaleShift = 8, kMostStale = 0xFF, kPlainShift = 16, kMostPlain = 0x7FFF;
 
   int first_key, flags;
 };
@@ -64,6 +71,7 @@ struct Layout {
   using Dot = DotType;
   using Weight = WeightType;
   static constexpr Tuning kTuning = kTuningValue;
+  static constexpr bool kIsFloat8 = sizeof(Dot) == 1;
   static constexpr int kConsumers = kTuning.consumers, kStages = kTuning.stages;
   static constexpr int kQueries = kConsumers * kGroupRows, kKeys = kTuning.keys;
   static constexpr int kThreads = (1 + kConsumers) * kGroupThreads;
@@ -91,7 +99,7 @@ struct Layout {
   static constexpr int kBarriersAt = kClaimsAt + 2 * sizeof(int);
   static constexpr int kSharedBytes = kBarriersAt + (4 * kStages + 2 * kConsumers) * 8;
   static_assert(kSharedBytes <= 227 << 10);
-  static_assert(kKeys % 16 == 0);
+  static_assert(kKeys % 16 == 0 && kKeys <= Step::kMostStale);
 
   static __device__ __forceinline__ uint32_t Base() {
     extern __shared__ __align__(1024) std::byte swizzled_shared[];

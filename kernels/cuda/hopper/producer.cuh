@@ -4,6 +4,7 @@
 // warp cannot start the copies of small pages fast enough, so then others follow it and load a
 // share.
 #include "kernels/cuda/hopper/layout.cuh"
+#include "kernels/cuda/hopper/widen.cuh"
 
 namespace kernelserve::hopper {
 
@@ -125,6 +126,7 @@ class Producer {
     const Sequence s = SequenceOf(tile.batch);
     const int kv_head = p_.KvHead(tile.head);
     const int tile_flags = Describe(tile, kv_head, s);
+    if constexpr (L::kIsFloat8) AwaitWidened(a_.widening, tile.batch, kv_head);
 
     const int last_query = min(tile.first_query + L::kQueries, s.q.length) - 1;
     const int end = last_query < tile.first_query ? 0 : s.KeyEnd(last_query);
@@ -141,10 +143,14 @@ class Producer {
       const int next = NextOn(blocks, key + L::kKeys, end);
       last = next >= end;
       const int stale = IsDense() ? 0 : max(key + L::kKeys - s.kv.length, 0);
+      const bool runs_on = tile_flags == 0 && !p_.block_mask.present() && next >= all_see_from;
+      const int plain =
+          runs_on ? min(max(min(all_see_to, end - 1) - next, 0) / L::kKeys, +Step::kMostPlain) : 0;
       const Step step{key, tile_flags | (last ? Step::kLast : 0) |
                                (key < all_see_from ? Step::kCrossesBegin : 0) |
                                (key + L::kKeys > all_see_to ? Step::kCrossesEnd : 0) |
-                               min(stale, L::kKeys) << Step::kStaleShift};
+                               min(stale, L::kKeys) << Step::kStaleShift |
+                               plain << Step::kPlainShift};
       const Corner keys = CornerOfKeys(tile.batch, kv_head, s.kv, key);
       LoadKeys(step, keys);
       if (steps_ > 0) LoadValues();
@@ -152,6 +158,11 @@ class Producer {
       values_ = keys;
       key = next;
       ++steps_;
+      if (!p_.paging.present()) {
+#pragma unroll 1
+        for (int left = plain - 1; left >= kStepsAhead; --left, key += L::kKeys)
+          LoadPlainly({key, left << Step::kPlainShift});
+      }
       if (!claimed && key + kStepsAhead * L::kKeys >= end) {
         following = Claim();
         claimed = true;
@@ -181,17 +192,19 @@ class Producer {
   }
 
   template <int kPanels, typename T>
+  static __device__ __forceinline__ void CopyPanels(uint32_t box, const CUtensorMap& map,
+                                                    Corner corner, Barrier landed) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel)
+      CopyBox(box + panel * L::kKeyPanelBytes, map, panel * kRowBytes / sizeof(T), corner, landed);
+  }
+
+  template <int kPanels, typename T>
   __device__ __forceinline__ void CopyTile(uint32_t to, const CUtensorMap& map, Corner corner,
                                            Barrier landed) const {
-    const auto copy = [&](uint32_t box) {
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel)
-        CopyBox(box + panel * L::kKeyPanelBytes, map, panel * kRowBytes / sizeof(T), corner,
-                landed);
-    };
     if (Leads() && Lane() == 0) landed.ArriveExpecting(kPanels * L::kKeyPanelBytes);
     __syncwarp();
-    if (BoxRow() < L::kKeys) copy(to + BoxRow() * kRowBytes);
+    if (BoxRow() < L::kKeys) CopyPanels<kPanels, T>(to + BoxRow() * kRowBytes, map, corner, landed);
     __syncwarp();
   }
 
@@ -208,6 +221,27 @@ class Producer {
     handover.freed.WaitOrTrap(Values().parity() ^ 1);
     CopyTile<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), a_.v, values_,
                                                   handover.filled);
+  }
+
+  // A plain step without pages, in far fewer instructions.
+  __device__ __forceinline__ void LoadPlainly(Step step) {
+    const auto of_keys = L::OfKeys(Keys().stage()), of_values = L::OfValues(Values().stage());
+    const Corner keys{values_.token + L::kKeys, values_.head, values_.batch};
+    of_keys.freed.WaitOrTrap(Keys().parity() ^ 1);
+    if (IsElected()) {
+      L::StepAt(Keys().stage()) = step;
+      of_keys.filled.ArriveExpecting(L::kKeyBytes);
+      CopyPanels<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), a_.k, keys,
+                                                 of_keys.filled);
+    }
+    of_values.freed.WaitOrTrap(Values().parity() ^ 1);
+    if (IsElected()) {
+      of_values.filled.ArriveExpecting(L::kValueBytes);
+      CopyPanels<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), a_.v, values_,
+                                                      of_values.filled);
+    }
+    values_ = keys;
+    ++steps_;
   }
 
   static constexpr int kDotPanelChannels = kRowBytes / sizeof(typename L::Dot);

@@ -17,7 +17,10 @@ struct RowSoFar {
 // Online softmax of a lane's two rows, in base 2. It first weighs a tile against the reference
 // points that it has, and looks for a row's maximum only if those weights come out too large. What
 // a row gets never depends on its neighbours, which may belong to another sequence.
-template <typename Weight, int kKeys>
+//
+// kSumsInHalves adds up a lane's share of a tile in float16, two weights at a time. That is off by
+// 0.4% at the very worst, which only float8's tolerance has room for.
+template <typename Weight, int kKeys, bool kSumsInHalves>
 class Softmax {
  public:
   using Scores = Sums<kKeys>;
@@ -31,17 +34,15 @@ class Softmax {
     MoveAndWeigh({true, true}, scores, weights, [](const float(&)[2]) {});
   }
 
-  // For its others. `out` holds what the earlier ones gave.
-  template <typename Out>
-  __device__ __forceinline__ void Continue(Scores& scores, Weights& weights, Out& out) {
+  // For its others. `rescale(decay)` is to multiply what the earlier ones gave, row by row.
+  template <typename Rescale>
+  __device__ __forceinline__ void Continue(Scores& scores, Weights& weights, Rescale rescale) {
     const float2 sums = Weigh(scores, shift_, weights);
     const bool outgrown[2] = {!(sums.x <= kLargestSum), !(sums.y <= kLargestSum)};
     if (!__any_sync(kWholeWarp, outgrown[0] || outgrown[1])) return Add(sums);
     scores.Pin();
     MoveAndWeigh({InAnyLaneOfRow(outgrown[0]), InAnyLaneOfRow(outgrown[1])}, scores, weights,
-                 [&](const float(&decay)[2]) {
-                   out.ForEach([&](float& value, int row, int) { value *= decay[row]; });
-                 });
+                 rescale);
   }
 
   __device__ __forceinline__ RowSoFar Partial(int row) const { return rows_[row]; }
@@ -61,13 +62,26 @@ class Softmax {
   __device__ __forceinline__ float2 Weigh(const Scores& scores, const float (&shift)[2],
                                           Weights& weights) const {
     float sums[2];
+    __half2 parts[4];  // Two for each row, which keeps the chains of roundings short.
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
-      const int row = pair % 2;
+      const int row = pair % 2, word = pair % 4;
       const float low = FastExp2(fmaf(scores.values[2 * pair], to_log2_, shift[row]));
       const float high = FastExp2(fmaf(scores.values[2 * pair + 1], to_log2_, shift[row]));
-      sums[row] = (pair < 2 ? low : sums[row] + low) + high;
-      weights[pair / 4].words[pair % 4] = Pack<Weight>(low, high);
+      weights[pair / 4].words[word] = Pack<Weight>(low, high);
+      if constexpr (kSumsInHalves) {
+        const auto& both = reinterpret_cast<const __half2&>(weights[pair / 4].words[word]);
+        parts[word] = pair < 4 ? both : __hadd2(parts[word], both);
+      } else {
+        sums[row] = (pair < 2 ? low : sums[row] + low) + high;
+      }
+    }
+    if constexpr (kSumsInHalves) {
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const __half2 both = __hadd2(parts[row], parts[row + 2]);
+        sums[row] = __low2float(both) + __high2float(both);
+      }
     }
     return {sums[0], sums[1]};
   }
