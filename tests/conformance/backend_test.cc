@@ -133,6 +133,14 @@ TEST_P(FewRowsTest, Tiny) { ExpectOfRandomCases(RandomTinyGemmCase); }
 INSTANTIATE_TEST_SUITE_P(, FewRowsTest, testing::ValuesIn(SubjectsBut(Gemm::kName, {"quantized"})),
                          testing::PrintToStringParamName());
 
+using StreamedWeightTest = Conformance;
+TEST_P(StreamedWeightTest, EachRepeatGivesTheSameBits) {
+  ExpectRepeatsToAgree(StreamedWeightCases());
+}
+INSTANTIATE_TEST_SUITE_P(, StreamedWeightTest,
+                         testing::ValuesIn(SubjectsOnly(Gemm::kName, {"skinny"})),
+                         testing::PrintToStringParamName());
+
 TEST(PhiloxTest, GivesThePublishedWords) {
   EXPECT_EQ(Philox(0, {}), (PhiloxWords{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}));
 }

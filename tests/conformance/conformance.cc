@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <iostream>
 #include <map>
 #include <string>
@@ -206,6 +207,32 @@ void Conformance::ExpectSelfTestsToPass(const Cases& cases) {
   ASSERT_NE(backend(), nullptr);
   for (const Case& test : cases)
     Report(test, SelfTest(opened().runner, *backend(), GetParam(), test.op));
+}
+
+bool HaveTheSameBits(const Tensor& left, const Tensor& right) {
+  const HostTensor dense_left(left.dtype, left.shape);
+  const HostTensor dense_right(right.dtype, right.shape);
+  CopyOnHost(left, dense_left.view());
+  CopyOnHost(right, dense_right.view());
+  return std::memcmp(dense_left.view().data, dense_right.view().data, left.bytes()) == 0;
+}
+
+void Conformance::ExpectRepeatsToAgree(const Cases& cases) {
+  const int64_t repeats = Setting("KERNELSERVE_REPEATS", GetParam().device == "cuda" ? 1000 : 3);
+  for (PlacedCase& placed : Expect(cases)) {
+    SCOPED_TRACE(placed.test().why);
+    Op result = placed.Result();
+    Op op = placed.op();
+    const Tensor& first = *FindOperand(result, "out");
+    const Tensor& out = *FindOperand(op, "out");
+    const HostTensor latest(out.dtype, out.shape);
+    for (int64_t repeat = 0; repeat < repeats; ++repeat) {
+      ASSERT_EQ(device().Zero(out.data, out.bytes()), absl::OkStatus());
+      ASSERT_EQ(opened().runner.Run(*backend(), op).status, absl::OkStatus());
+      ASSERT_EQ(opened().runner.Copy(out, latest.view()), absl::OkStatus());
+      ASSERT_TRUE(HaveTheSameBits(latest.view(), first)) << "repeat " << repeat;
+    }
+  }
 }
 
 void Conformance::ExpectInEachDType(absl::FunctionRef<Cases(DType)> table) {

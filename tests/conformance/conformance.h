@@ -20,6 +20,8 @@
 //   KERNELSERVE_VERIFY_FLOPS   how much of each case is recomputed in float64
 namespace kernelserve {
 
+bool HaveTheSameBits(const Tensor& left, const Tensor& right);
+
 class Conformance : public DeviceFixture, public testing::WithParamInterface<Subject> {
  protected:
   void SetUp() override { Open(GetParam().device); }
@@ -38,6 +40,9 @@ class Conformance : public DeviceFixture, public testing::WithParamInterface<Sub
 
   // Runs each case's shapes and options on made-up data, as the engine's self-test does.
   void ExpectSelfTestsToPass(const Cases& cases);
+
+  // Expect, and then that many more runs give `out` the same bits. It is dense.
+  void ExpectRepeatsToAgree(const Cases& cases);
 
   // Null if the device lacks it.
   AnyBackend* backend() const;

@@ -112,14 +112,24 @@ using CrowdedTest = Conformance;
 TEST_P(CrowdedTest, Prefill) { Expect(BuildForward(PrefillSpecs(), DType::kBFloat16)); }
 TEST_P(CrowdedTest, Decode) { Expect(BuildForward(DecodeSpecs(), DType::kFloat16)); }
 
-std::vector<Subject> TensorCoreSubjects() {
-  std::vector<Subject> subjects = SubjectsFor(Attention::kName);
-  std::erase_if(subjects, [](const Subject& subject) {
-    return subject.backend != "decode" && subject.backend != "hopper" && subject.backend != "flash";
-  });
-  return subjects;
+TEST_P(CrowdedTest, EachRepeatGivesTheSameBits) {
+  const AttentionSpec long_rows = {.why = "long rows",
+                                   .q_len = 130,
+                                   .kv_len = 1500,
+                                   .head_dim = 128,
+                                   .batch = 8,
+                                   .heads = 16,
+                                   .kv_heads = 1};
+  AttentionSpec float8 = long_rows;
+  float8.why = "float8";
+  float8.cache_dtype = kE4M3;
+  float8.quantized_q = true;
+  ExpectRepeatsToAgree(BuildForward({long_rows, float8}, DType::kBFloat16));
 }
-INSTANTIATE_TEST_SUITE_P(, CrowdedTest, testing::ValuesIn(TensorCoreSubjects()),
+
+INSTANTIATE_TEST_SUITE_P(, CrowdedTest,
+                         testing::ValuesIn(SubjectsOnly(Attention::kName,
+                                                        {"decode", "hopper", "flash"})),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -1,7 +1,6 @@
 // Results that must be the same bit for bit: on each repeat, and alone or in a batch.
 #include <gtest/gtest.h>
 
-#include <cstring>
 #include <vector>
 
 #include "tests/conformance/attention_cases.h"
@@ -9,14 +8,6 @@
 
 namespace kernelserve {
 namespace {
-
-bool HaveTheSameBits(const Tensor& left, const Tensor& right) {
-  const HostTensor dense_left(left.dtype, left.shape);
-  const HostTensor dense_right(right.dtype, right.shape);
-  CopyOnHost(left, dense_left.view());
-  CopyOnHost(right, dense_right.view());
-  return std::memcmp(dense_left.view().data, dense_right.view().data, left.bytes()) == 0;
-}
 
 // The entries from `first` on along `axis`.
 void Narrow(Tensor& tensor, int axis, int64_t first, int64_t count) {
@@ -49,8 +40,6 @@ Attention Alone(Attention op, int64_t batch, Lengths lengths) {
 
 class DeterminismTest : public Conformance {
  protected:
-  bool on_gpu() const { return GetParam().device == "cuda"; }
-
   // Runs `placed`, and returns its results.
   Attention Run(PlacedCase& placed, const Op& op) {
     EXPECT_EQ(opened().runner.Run(*backend(), op).status, absl::OkStatus());
@@ -65,7 +54,6 @@ class DeterminismTest : public Conformance {
 };
 
 TEST_P(DeterminismTest, EachRepeatGivesTheSameBits) {
-  const int64_t repeats = Setting("KERNELSERVE_REPEATS", on_gpu() ? 1000 : 3);
   const Cases cases = BuildForward(
       {{.why = "more tiles than blocks", .q_len = 300, .kv_len = 300, .heads = 48, .causal = true},
        {.why = "keys that blocks share",
@@ -75,18 +63,7 @@ TEST_P(DeterminismTest, EachRepeatGivesTheSameBits) {
         .sequences = {{1, 5000}, {4, 40}, {2, 900}},
         .page_size = 16}},
       DType::kFloat16);
-  for (PlacedCase& placed : Expect(cases)) {
-    SCOPED_TRACE(placed.test().why);
-    const auto first = std::get<Attention>(placed.Result());
-    const auto& op = std::get<Attention>(placed.op());
-    const HostTensor out(op.out.dtype, op.out.shape);
-    for (int64_t repeat = 0; repeat < repeats; ++repeat) {
-      ASSERT_EQ(device().Zero(op.out.data, op.out.bytes()), absl::OkStatus());
-      ASSERT_EQ(opened().runner.Run(*backend(), op).status, absl::OkStatus());
-      ASSERT_EQ(opened().runner.Copy(op.out, out.view()), absl::OkStatus());
-      ASSERT_TRUE(HaveTheSameBits(out.view(), first.out)) << "repeat " << repeat;
-    }
-  }
+  ExpectRepeatsToAgree(cases);
 }
 
 TEST_P(DeterminismTest, ABatchInvariantSequenceIsTheSameAlone) {

@@ -305,6 +305,14 @@ Case RandomFewRowsCase(uint64_t seed) {
   return Build(spec, draw.Pick({DType::kFloat16, DType::kBFloat16}));
 }
 
+Cases StreamedWeightCases() {
+  std::vector<Spec> specs;
+  for (const int64_t m : {1, 8, 16})
+    specs.push_back(
+        {.why = absl::StrCat(m, " rows"), .m = m, .n = 14336, .k = 2048, .trans_b = true});
+  return BuildAll(specs, DType::kBFloat16);
+}
+
 Case RandomTinyGemmCase(uint64_t seed) {
   Draw draw(seed);
   Spec spec = {.why = absl::StrCat("draw ", seed),

@@ -15,6 +15,9 @@ Case RandomGemmCase(uint64_t seed);
 // A few rows by a weight, as in a step of decoding.
 Case RandomFewRowsCase(uint64_t seed);
 
+// A few rows by a weight so large that a kernel reuses each of its buffers many times.
+Cases StreamedWeightCases();
+
 // A few thousand products at most, stored anyhow.
 Case RandomTinyGemmCase(uint64_t seed);
 

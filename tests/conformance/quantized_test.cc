@@ -219,6 +219,19 @@ TEST_P(QuantizedTest, EveryCandidate) {
 INSTANTIATE_TEST_SUITE_P(, QuantizedTest, testing::ValuesIn(SubjectsBut(Gemm::kName, {"skinny"})),
                          testing::PrintToStringParamName());
 
+// So large that a kernel reuses each of its buffers many times.
+using StreamedCodesTest = Conformance;
+TEST_P(StreamedCodesTest, EachRepeatGivesTheSameBits) {
+  Cases cases;
+  for (const WeightSpec& spec : EachCodec()) {
+    for (const int64_t m : {8, 64}) cases.push_back(ByWeight(spec, kBFloat16, m, 4224, 4096));
+  }
+  ExpectRepeatsToAgree(cases);
+}
+INSTANTIATE_TEST_SUITE_P(, StreamedCodesTest,
+                         testing::ValuesIn(SubjectsOnly(Gemm::kName, {"quantized"})),
+                         testing::PrintToStringParamName());
+
 using NarrowOperandTest = Conformance;
 TEST_P(NarrowOperandTest, Scales) { ExpectWithEachCandidate(OperandCases()); }
 TEST_P(NarrowOperandTest, IntegerExtremes) { Expect(IntegerExtremes()); }

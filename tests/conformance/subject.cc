@@ -231,6 +231,15 @@ std::vector<Subject> Subjects() {
 
 std::vector<Subject> SubjectsFor(absl::string_view op) { return SubjectsBut(op, {}); }
 
+std::vector<Subject> SubjectsOnly(absl::string_view op,
+                                  std::initializer_list<absl::string_view> backends) {
+  std::vector<Subject> subjects = SubjectsFor(op);
+  std::erase_if(subjects, [&](const Subject& subject) {
+    return std::ranges::count(backends, subject.backend) == 0;
+  });
+  return subjects;
+}
+
 std::vector<Subject> SubjectsBut(absl::string_view op,
                                  std::initializer_list<absl::string_view> backends) {
   std::vector<Subject> subjects = Subjects();

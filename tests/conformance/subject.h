@@ -33,6 +33,8 @@ std::vector<Subject> Subjects();
 std::vector<Subject> SubjectsFor(absl::string_view op);
 std::vector<Subject> SubjectsBut(absl::string_view op,
                                  std::initializer_list<absl::string_view> backends);
+std::vector<Subject> SubjectsOnly(absl::string_view op,
+                                  std::initializer_list<absl::string_view> backends);
 std::vector<Subject> StepOpSubjects();
 
 }  // namespace kernelserve

@@ -93,8 +93,8 @@ struct Slot {
   __device__ __forceinline__ uint32_t parity() const { return count / kStages % 2; }
 };
 
-// Orders this thread's writes to shared memory before later tensor copies and products.
-__device__ __forceinline__ void FenceSharedWrites() {
+// Orders this thread's reads and writes of shared memory before later tensor copies and products.
+__device__ __forceinline__ void FenceSharedAccesses() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

@@ -157,7 +157,7 @@ class Consumer {
   __device__ __forceinline__ void FreeQueries() const { L::OfQueries(Index()).freed.Arrive(); }
 
   __device__ __forceinline__ void FreeQueriesAfterWrites() const {
-    FenceSharedWrites();
+    FenceSharedAccesses();
     FreeQueries();
   }
 
@@ -187,7 +187,6 @@ class Consumer {
         LoadMatrices(queries_[slice].words, SwizzledChunk(panel, row, slice % 4 * 2 + Lane() / 16));
       }
     }
-    __syncwarp();
     return true;
   }
 
@@ -221,7 +220,7 @@ class Consumer {
       for (int panel = 1; panel <= L::kValuePanels; ++panel)
         SharedAt<uint4>(L::Values(Values().stage()) + panel * L::kKeyPanelBytes - back) = {};
     }
-    FenceSharedWrites();
+    FenceSharedAccesses();
     SyncThreads(L::kFirstOwnBarrier + Index(), kGroupThreads);
   }
 

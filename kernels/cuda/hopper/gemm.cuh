@@ -226,6 +226,7 @@ class Consumer {
     for (auto& sums : sums_) sums.Pin();
   }
 
+  // With no fence, so every value that was loaded from that stage must have been used by now.
   __device__ __forceinline__ void ReleaseLastStage() const {
     if (last_stage_ >= 0 && threadIdx.x % kWarpSize == 0) ring_.Empty(last_stage_).Arrive();
   }
@@ -475,7 +476,7 @@ __global__ void __launch_bounds__(S::kThreads, 1) Gemm(const __grid_constant__ J
   if (threadIdx.x < job.stages) {
     ring.Full(threadIdx.x).Initialize(1);
     ring.Empty(threadIdx.x).Initialize(kTeamWarps);
-    FenceSharedWrites();
+    FenceSharedAccesses();
   }
   if (threadIdx.x == S::kConsumerWarps * kWarpSize) {
     PrefetchMap(job.weight_map);

@@ -152,7 +152,7 @@ struct Layout {
       HandoverAt(i).filled.Initialize(1);
       HandoverAt(i).freed.Initialize(i < 2 * kStages ? kGroupWarps * kConsumers : kGroupThreads);
     }
-    FenceSharedWrites();
+    FenceSharedAccesses();
   }
 
  private:

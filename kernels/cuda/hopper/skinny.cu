@@ -3,8 +3,7 @@
 // Block   One to a multiprocessor, with a run of tiles of 16 rows. It takes a few tiles in each
 //         pass, and goes along k in the outer loop, so that it reads the tokens once for them all.
 // Warps   One thread copies stages of 16 rows by 512 columns into a ring. Eight warps take 64
-// columns of
-//         each stage, and add up their sums in a fixed order.
+//         columns of each stage, and add up their sums in a fixed order.
 // Start   A block leaves room for one of the next kernel's, and lets that start once its own last
 //         copy is on the way. Until the last kernel ends, it only asks for weights to be cached.
 #include "kernels/cuda/cache_policy.cuh"
@@ -151,6 +150,8 @@ class Pass {
         if (tile >= count_) break;
         ring.Full().Wait(ring.parity);
         Multiply(sums_[tile], ring.Stage() + offset, x);
+        // An arrival can overtake loads whose values are not used yet, and so can the next copy.
+        FenceSharedAccesses();
         __syncwarp();
         if (Lane() == 0) ring.Empty().Arrive();
         ring.Advance();
@@ -252,7 +253,7 @@ __global__ void __launch_bounds__(kConsumers + kWarpSize, 2)
 
   if (threadIdx.x < 2 * kMostStages) {
     Barrier{ring.barriers + 8 * threadIdx.x}.Initialize(threadIdx.x % 2 == 0 ? 1 : kConsumerWarps);
-    FenceSharedWrites();
+    FenceSharedAccesses();
   }
   if (copies) {
     PrefetchMap(job.weight_map);
