@@ -63,6 +63,8 @@ absl::StatusOr<v1::Result> Program::Run(const TensorsByName& inputs,
   auto response = lease_->connection().Call(
       &v1::Kernels::Stub::AsyncExecute, RequestFor(inputs, destinations), lease_->call_options());
   if (!response.ok()) return response.status();
+  if (!response->has_program())
+    return absl::InternalError("the server sent no result for the program");
   return std::move(*response->mutable_program());
 }
 

@@ -38,6 +38,7 @@ std::unique_ptr<AnyBackend> MakeGenericAttentionBackward(const CudaDevice& devic
 std::unique_ptr<AnyBackend> MakeGenericAppendKv(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericMergeAttention(const CudaDevice& device);
 
+std::unique_ptr<AnyBackend> MakeTinyGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeQuantizedGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeSkinnyGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeCublasLtGemm(const CudaDevice& device);

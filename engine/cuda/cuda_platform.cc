@@ -21,6 +21,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeGenericAttention(*device));
   list.push_back(std::make_unique<ReferenceBackend<Attention>>());
 
+  list.push_back(MakeTinyGemm(*device));
   list.push_back(MakeQuantizedGemm(*device));
   list.push_back(MakeSkinnyGemm(*device));
   list.push_back(MakeCublasLtGemm(*device));

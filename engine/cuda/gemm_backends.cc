@@ -1,6 +1,5 @@
 // The GEMM chain on a GPU.
 #include <algorithm>
-#include <type_traits>
 
 #include "engine/core/status.h"
 #include "engine/cuda/backends.h"
@@ -75,6 +74,30 @@ class QuantizedGemm final : public PassBackend<Gemm> {
   mutable LibraryGemm library_;
 };
 
+// For products on which the library would spend longer than the launch takes.
+class TinyGemm final : public CudaBackend<Gemm> {
+ public:
+  using CudaBackend::CudaBackend;
+  absl::string_view name() const override { return "tiny"; }
+
+ private:
+  Verdict CheckOp(const Gemm& op, const CheckContext& /*context*/) const override {
+    constexpr int64_t kMostDepth = 128, kMostProducts = 1 << 14;
+    if (op.depth() > kMostDepth ||
+        op.out.elements() > kMostProducts / std::max<int64_t>(op.depth(), 1)) {
+      return Decline("is for up to ", kMostProducts, " products in sums of up to ", kMostDepth,
+                     ", got ", op.out.elements(), " sums of ", op.depth());
+    }
+    const GemmParams p = op.Params();
+    if (!p.IsPlain()) return Decline("needs float operands with no scales");
+    return p.batch == 1 ? Accept() : Decline("needs one matrix, got ", p.batch);
+  }
+
+  absl::Status RunOp(const Gemm& op, const RunContext& /*context*/) override {
+    return ToStatus(LaunchTinyGemm(op.Params(), stream()));
+  }
+};
+
 Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   if (!p.IsPlain()) return Decline("needs float operands with no scales");
   if (const absl::Status status = CheckOwnGemm(p, p.a.dtype, context.device); !status.ok())
@@ -90,8 +113,7 @@ Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   return Accept();
 }
 
-// For a few rows by a 16-bit weight, alone or fused. It also takes tiny products in any float
-// dtype, on which the library spends longer than a launch.
+// For a few rows by a 16-bit weight, alone or fused.
 template <typename OpType>
 class SkinnyGemm final : public CudaBackend<OpType> {
  public:
@@ -99,12 +121,9 @@ class SkinnyGemm final : public CudaBackend<OpType> {
   absl::string_view name() const override { return "skinny"; }
 
  private:
-  static constexpr bool IsAlone() { return std::is_same_v<OpType, Gemm>; }
-
   Verdict CheckOp(const OpType& op, const CheckContext& context) const override {
     const FusedGemmParams fused{op.Params()};
     const GemmParams& p = fused.gemm;
-    if (IsAlone() && IsTiny(p)) return Accept();
     if (Verdict verdict = CheckSkinny(p, context); !verdict.accepted() || !fused.normalizes)
       return verdict;
     // Every block repeats the norm.
@@ -119,8 +138,6 @@ class SkinnyGemm final : public CudaBackend<OpType> {
 
   absl::Status RunOp(const OpType& op, const RunContext& /*context*/) override {
     const FusedGemmParams fused{op.Params()};
-    if (IsAlone() && IsTiny(fused.gemm))
-      return ToStatus(LaunchTinyGemm(fused.gemm, this->stream()));
     if (this->device().info().sm == 90)
       return ToStatus(LaunchHopperSkinnyGemm(fused, this->launch_context()));
     return ToStatus(LaunchStreamingGemm(
@@ -137,6 +154,10 @@ std::unique_ptr<AnyBackend> MakeCublasLtGemm(const CudaDevice& device) {
 
 std::unique_ptr<AnyBackend> MakeQuantizedGemm(const CudaDevice& device) {
   return std::make_unique<QuantizedGemm>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeTinyGemm(const CudaDevice& device) {
+  return std::make_unique<TinyGemm>(device);
 }
 
 std::unique_ptr<AnyBackend> MakeSkinnyGemm(const CudaDevice& device) {

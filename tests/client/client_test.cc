@@ -321,6 +321,15 @@ TEST_F(ClientTest, ABufferShorterThanPromisedMeansInline) {
   ExpectInlineOnly([](auto& buffer) { buffer.set_size_bytes(1 << 30); }, "buffer's size");
 }
 
+TEST_F(ClientTest, AReplyThatCannotBeParsedIsAnError) {
+  Start();
+  const TamperingProxy proxy(server_->address(), {.execute_response = [](auto& response) {
+                               response.add_results()->set_backend("not UTF-8: \xFF");
+                             }});
+  const auto reply = Client::Connect(proxy.address())->ExecuteProgram({});
+  EXPECT_THAT(reply.status().ToString(), AllOf(HasSubstr("INTERNAL"), HasSubstr("parsed")));
+}
+
 TEST_F(ClientTest, MissingResultsAreAnError) {
   Start();
   const TamperingProxy proxy(server_->address(),

@@ -124,13 +124,21 @@ TEST_P(GemmTest, Storage) { ExpectInEachDType(GemmStorageCases); }
 TEST_P(GemmTest, KnownAnswers) { ExpectInEachDType(GemmKnownAnswers); }
 TEST_P(GemmTest, RandomOptions) { ExpectOfRandomCases(RandomGemmCase); }
 INSTANTIATE_TEST_SUITE_P(, GemmTest,
-                         testing::ValuesIn(SubjectsBut(Gemm::kName, {"quantized", "skinny"})),
+                         testing::ValuesIn(SubjectsBut(Gemm::kName,
+                                                       {"tiny", "quantized", "skinny"})),
                          testing::PrintToStringParamName());
 
 using FewRowsTest = Conformance;
 TEST_P(FewRowsTest, RandomOptions) { ExpectOfRandomCases(RandomFewRowsCase); }
-TEST_P(FewRowsTest, Tiny) { ExpectOfRandomCases(RandomTinyGemmCase); }
-INSTANTIATE_TEST_SUITE_P(, FewRowsTest, testing::ValuesIn(SubjectsBut(Gemm::kName, {"quantized"})),
+INSTANTIATE_TEST_SUITE_P(, FewRowsTest,
+                         testing::ValuesIn(SubjectsBut(Gemm::kName, {"tiny", "quantized"})),
+                         testing::PrintToStringParamName());
+
+using TinyGemmTest = Conformance;
+TEST_P(TinyGemmTest, KnownAnswers) { ExpectInEachDType(GemmKnownAnswers); }
+TEST_P(TinyGemmTest, RandomOptions) { ExpectOfRandomCases(RandomTinyGemmCase); }
+INSTANTIATE_TEST_SUITE_P(, TinyGemmTest,
+                         testing::ValuesIn(SubjectsOnly(Gemm::kName, {"tiny", "cpu"})),
                          testing::PrintToStringParamName());
 
 using StreamedWeightTest = Conformance;

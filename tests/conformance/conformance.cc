@@ -226,9 +226,13 @@ void Conformance::ExpectRepeatsToAgree(const Cases& cases) {
     const Tensor& first = *FindOperand(result, "out");
     const Tensor& out = *FindOperand(op, "out");
     const HostTensor latest(out.dtype, out.shape);
+    const Memory workspace = device().Allocate(backend()->WorkspaceBytes(op) + 1).value();
     for (int64_t repeat = 0; repeat < repeats; ++repeat) {
       ASSERT_EQ(device().Zero(out.data, out.bytes()), absl::OkStatus());
-      ASSERT_EQ(opened().runner.Run(*backend(), op).status, absl::OkStatus());
+      // Some races show only when a launch starts while the last still runs, as in a program.
+      for (int64_t launch = 0; launch <= repeat % 4; ++launch)
+        ASSERT_EQ(backend()->Run(op, {workspace.get(), &device().error_record()}),
+                  absl::OkStatus());
       ASSERT_EQ(opened().runner.Copy(out, latest.view()), absl::OkStatus());
       ASSERT_TRUE(HaveTheSameBits(latest.view(), first)) << "repeat " << repeat;
     }

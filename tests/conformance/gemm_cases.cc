@@ -309,14 +309,14 @@ Cases StreamedWeightCases() {
   std::vector<Spec> specs;
   for (const int64_t m : {1, 8, 16})
     specs.push_back(
-        {.why = absl::StrCat(m, " rows"), .m = m, .n = 14336, .k = 2048, .trans_b = true});
+        {.why = absl::StrCat(m, " rows"), .m = m, .n = 14336, .k = 4096, .trans_b = true});
   return BuildAll(specs, DType::kBFloat16);
 }
 
 Case RandomTinyGemmCase(uint64_t seed) {
   Draw draw(seed);
   Spec spec = {.why = absl::StrCat("draw ", seed),
-               .m = draw.Between(1, 16),
+               .m = draw.Length(60),
                .n = draw.Between(9, 40),
                .trans_a = draw.OneIn(2),
                .trans_b = draw.OneIn(2),
@@ -327,7 +327,7 @@ Case RandomTinyGemmCase(uint64_t seed) {
                .a = draw.Anyhow(2, Role::kInput),
                .b = draw.Anyhow(2, Role::kOutput),  // Not broadcast, to leave no lone sum.
                .out = draw.Anyhow(2, Role::kOutput)};
-  spec.k = draw.Between(1, std::min<int64_t>(256, (1 << 14) / spec.m / spec.n));
+  spec.k = draw.Between(1, std::min<int64_t>(128, (1 << 14) / spec.m / spec.n));
   if (draw.OneIn(2)) spec.c_shape = Dims{spec.m, spec.n};
   return Build(spec, draw.FloatDType());
 }

@@ -216,7 +216,8 @@ TEST_P(QuantizedTest, EveryCandidate) {
   ExpectWithEachCandidate(cases);
 }
 
-INSTANTIATE_TEST_SUITE_P(, QuantizedTest, testing::ValuesIn(SubjectsBut(Gemm::kName, {"skinny"})),
+INSTANTIATE_TEST_SUITE_P(, QuantizedTest,
+                         testing::ValuesIn(SubjectsBut(Gemm::kName, {"tiny", "skinny"})),
                          testing::PrintToStringParamName());
 
 // So large that a kernel reuses each of its buffers many times.
@@ -252,7 +253,8 @@ TEST_P(NarrowOperandTest, ByPackedWeights) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, NarrowOperandTest,
-                         testing::ValuesIn(SubjectsBut(Gemm::kName, {"skinny", "quantized"})),
+                         testing::ValuesIn(SubjectsBut(Gemm::kName,
+                                                       {"tiny", "skinny", "quantized"})),
                          testing::PrintToStringParamName());
 
 Case Packing(const WeightSpec& spec, const Dims& shape) {

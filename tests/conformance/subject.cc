@@ -111,13 +111,17 @@ bool SuitsHopper(const Op& any) {
          p.block_queries % 128 == 0 && p.block_keys % 128 == 0;
 }
 
+bool SuitsTiny(const Op& any) {
+  const auto& op = std::get<Gemm>(any);
+  return op.Params().IsPlain() && op.out.rank() == 2 && op.depth() <= 128 &&
+         op.out.elements() * std::max<int64_t>(op.depth(), 1) <= 1 << 14;
+}
+
 bool SuitsSkinny(const Op& any) {
   const auto& op = std::get<Gemm>(any);
-  if (!op.Params().IsPlain() || op.out.rank() != 2 || op.out.shape[0] > 16) return false;
-  if (op.depth() <= 256 && op.out.elements() * std::max<int64_t>(op.depth(), 1) <= 1 << 14)
-    return true;
-  return op.a.dtype != DType::kFloat32 && !op.trans_a && op.trans_b && op.depth() % 8 == 0 &&
-         op.out.elements() * op.depth() > 0 &&
+  return op.Params().IsPlain() && op.a.dtype != DType::kFloat32 && op.a.rank() == 2 &&
+         op.b.rank() == 2 && !op.trans_a && op.trans_b && op.a.shape[0] <= 16 &&
+         op.depth() % 8 == 0 && op.out.elements() * op.depth() > 0 &&
          std::ranges::all_of(std::array{op.a, op.b}, [&](const Tensor& matrix) {
            return HasAlignedRows(matrix) && matrix.strides[0] >= op.depth();
          });
@@ -200,6 +204,7 @@ std::vector<Subject> Subjects() {
       {"cuda", Attention::kName, "flash", SuitsFlash},
       {"cuda", Attention::kName, "generic"},
       {"cuda", Attention::kName, "reference"},
+      {"cuda", Gemm::kName, "tiny", SuitsTiny},
       {"cuda", Gemm::kName, "quantized", SuitsQuantized},
       {"cuda", Gemm::kName, "skinny", SuitsSkinny},
       {"cuda", Gemm::kName, "cublaslt", IsCoreGemm},

@@ -20,7 +20,7 @@ struct DeviceUnderTest {
   const char* first_attention;
   const char* second_attention;
   const char* first_sample;
-  int declining_gemms = 0;  // Backends before first_gemm, which are for other operands.
+  int declining_gemms = 0;  // Backends between those two, which are for other operands.
 };
 
 class OnDevice : public Served, public testing::WithParamInterface<DeviceUnderTest> {
@@ -68,7 +68,7 @@ TEST_P(OnDevice, OneBadItemOfEightFailsAloneAndTheCountersMatch) {
               Fails(StatusCode::kInvalidArgument, "b.shape[0] is 3 but a.shape[1] is 2"));
 
   EXPECT_EQ(Calls("gemm", GetParam().first_gemm, "success"), 7);
-  EXPECT_EQ(Metric("kernelserve_backend_calls_total"), 7 * (1 + GetParam().declining_gemms));
+  EXPECT_EQ(Metric("kernelserve_backend_calls_total"), 7);
   EXPECT_EQ(Metric("kernelserve_ops_total", {R"(code="OK")"}), 7);
   EXPECT_EQ(Metric("kernelserve_ops_total", {R"(code="INVALID_ARGUMENT")"}), 1);
   EXPECT_EQ(Metric("kernelserve_batch_items_sum", {R"(rpc="Gemm")"}), 8);
@@ -281,7 +281,7 @@ TEST_P(OnImpatientDevice, ABreakerClosesOnlyOnceItsSelfTestPasses) {
 
 const auto kDevices =
     testing::Values(DeviceUnderTest{"cpu", "cpu", "reference", "cpu", "reference", "cpu"},
-                    DeviceUnderTest{"cuda", "skinny", "cublaslt", "decode", "hopper", "fused", 1});
+                    DeviceUnderTest{"cuda", "tiny", "cublaslt", "decode", "hopper", "fused", 2});
 std::string KindOf(const testing::TestParamInfo<DeviceUnderTest>& info) { return info.param.kind; }
 
 INSTANTIATE_TEST_SUITE_P(, OnDevice, kDevices, KindOf);

@@ -107,8 +107,10 @@ class Connection {
           grpc::Status reply;
           const auto reader = (server.stub<Stub>().*rpc)(&context, request, events.queue());
           reader->Finish(&response, &reply, &events);
-          events.Await(1);
-          return reply;
+          const bool parsed = events.Await(1);
+          return parsed || !reply.ok() ? reply
+                                       : grpc::Status(grpc::StatusCode::INTERNAL,
+                                                      "the server's reply cannot be parsed");
         });
     if (!status.ok()) return status;
     return response;

@@ -128,7 +128,7 @@ class WarpAttention {
 #pragma unroll
     for (int n = 0; n < S::kHeadDim / 8; ++n) {
       const int pair = S::kQuantized ? n / 2 * 8 + Lane() % 4 * 2 + n % 2 : n * 4 + Lane() % 4;
-      q[n] = n * 8 < channels ? __ldg(pairs + pair) : 0;
+      q[n] = n * 8 < channels ? pairs[pair] : 0;
     }
   }
 

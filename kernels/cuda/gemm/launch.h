@@ -36,13 +36,8 @@ inline constexpr int kGenericGemmRows = 64;
 [[nodiscard]] cudaError_t LaunchGenericGemm(const GemmParams& params, const RowTiles& tiles,
                                             cudaStream_t stream);
 
-// One plain matrix with any strides, for which IsTiny holds.
+// One plain matrix with any strides, and up to 65535 rows. For a few thousand products.
 [[nodiscard]] cudaError_t LaunchTinyGemm(const GemmParams& params, cudaStream_t stream);
-inline bool IsTiny(const GemmParams& p) {
-  constexpr int64_t kMostRows = 16, kMostDepth = 256, kMostProducts = 1 << 14;
-  return p.IsPlain() && p.batch == 1 && p.m <= kMostRows && p.k <= kMostDepth &&
-         std::max<int64_t>(p.k, 1) * p.m * p.n <= kMostProducts;
-}
 
 // Finishes a GEMM from the sum of `parts` dense arrays [batch, m, n], of int32 if it sums integers
 // and otherwise of float32.

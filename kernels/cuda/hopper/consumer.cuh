@@ -2,6 +2,7 @@
 
 // A warpgroup that computes 64 queries of each tile that the producer describes.
 #include "kernels/cuda/hopper/epilogue.cuh"
+#include "kernels/cuda/hopper/step_tiles.cuh"
 
 namespace kernelserve::hopper {
 
@@ -17,15 +18,19 @@ class Consumer {
     Advance<Place::kVeryFirst>();
     while (true) {
       while ((flags_ & Step::kLast) == 0) {
-        // A wider output leaves no registers for a second loop, and its products hide the time.
-        if constexpr (L::kTuning.value_dim <= 128) TakePlainSteps(flags_ >> Step::kPlainShift);
-        Advance<Place::kWithinTile>();
+        const int plain = flags_ >> Step::kPlainShift;
+        if constexpr (kOverlap == Overlap::kHalves) {
+          AdvanceInHalves(plain);
+        } else {
+          if constexpr (kOverlap == Overlap::kSpareWeights) AdvanceInPairs(plain / 2);
+          Advance<Place::kWithinTile>();
+        }
       }
       ++works_;
       if (!AwaitQueries()) break;
       Advance<Place::kFirstOfTile>();
     }
-    L::OfValues(Values().stage()).filled.Wait(Values().parity());
+    Tiles().AwaitValues();
     ZeroStaleValues();
     StartValues(weights_);
     FinishValues();
@@ -38,16 +43,15 @@ class Consumer {
   static constexpr bool kQueriesInRegisters = L::kTuning.queries_in_registers;
   static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kKeys / 16;
 
+  static constexpr Overlap kOverlap = L::kTuning.overlap;
+  static_assert(kOverlap == Overlap::kNone || L::kConsumers == 2);
   using Weights = Fragment[kKeySlices];
 
   enum class Place { kVeryFirst, kFirstOfTile, kWithinTile };
 
   __device__ __forceinline__ int Index() const { return warp_ / kGroupWarps; }
-  __device__ __forceinline__ Slot<L::kStages> Keys() const { return {steps_}; }
-  __device__ __forceinline__ Slot<L::kStages> Values() const { return {steps_ - 1}; }
-  static __device__ __forceinline__ void Free(typename L::Handover handover) {
-    if (IsElected()) handover.freed.Arrive();
-  }
+  __device__ __forceinline__ StepTiles<L> Tiles() const { return {steps_}; }
+  __device__ __forceinline__ StepTiles<L> NextTiles() const { return {steps_ + 1}; }
 
   // Where the other lanes hold 0.
   static __device__ __forceinline__ int FromElected(int value) {
@@ -59,17 +63,13 @@ class Consumer {
   template <Place kPlace>
   __device__ __forceinline__ void Advance() {
     constexpr bool kHasValues = kPlace != Place::kVeryFirst;
-    const Barrier keys_landed = L::OfKeys(Keys().stage()).filled;
     if constexpr (kHasValues) {
-      WaitForBoth(keys_landed, Keys().parity(), L::OfValues(Values().stage()).filled,
-                  Values().parity());
+      Tiles().Await();
       ZeroStaleValues();
     } else {
-      keys_landed.Wait(Keys().parity());
+      Tiles().AwaitKeys();
     }
-    // The lane that frees the stage is the one that reads it.
-    Step step{};
-    if (IsElected()) step = L::StepAt(Keys().stage());
+    Step step = Tiles().Read();
     AwaitTurn();
     Scores scores;
     StartScores(scores);
@@ -82,7 +82,7 @@ class Consumer {
     if constexpr (kHasValues) FinishValues();
     CountStep();
     if constexpr (kPlace == Place::kWithinTile) {
-      softmax_.Continue(scores, weights_, [&](const float(&decay)[2]) { Rescale(decay); });
+      Rescale(softmax_.Continue(scores, weights_));
     } else {
       const RowSoFar finished[2] = {softmax_.Partial(0), softmax_.Partial(1)};
       softmax_.Begin(L::WorkAt(works_).scale, scores, weights_);
@@ -93,61 +93,90 @@ class Consumer {
   }
 
   // A warp runs one instruction at a time and pays dearly for a branch, so the bookkeeping in
-  // Advance takes half as long as the softmax. Most steps need none. This may leave one out.
-  __device__ __forceinline__ void TakePlainSteps(int count) {
+  // Advance takes a third as long as the softmax. Plain steps need none.
+  __device__ __forceinline__ void AdvanceInPairs(int pairs) {
     bool landed = false;
-    if constexpr (L::kTuning.spare_weights) {
-#pragma unroll 1
-      for (Weights spare; count >= 2; count -= 2) {
-        AdvancePlainly(weights_, spare, landed);
-        AdvancePlainly(spare, weights_, landed);
-      }
-    } else {
-#pragma unroll 1
-      for (; count > 0; --count) AdvancePlainly(weights_, weights_, landed);
-    }
-  }
-
-  // `landed` says whether the step's tiles are known to be there, and then the same of the next's.
-  __device__ __forceinline__ void AdvancePlainly(const Weights& earlier, Weights& weights,
-                                                 bool& landed) {
-    constexpr bool kOverlaps = L::kTuning.spare_weights;
-    if (!landed) {
-      WaitForBoth(L::OfKeys(Keys().stage()).filled, Keys().parity(),
-                  L::OfValues(Values().stage()).filled, Values().parity());
-    }
-    AwaitTurn();
-    Scores scores;
-    StartScores(scores);
-    StartValues(earlier);
-    PassTurn();
-    WaitForProducts<1>();
-    scores.Pin();
-    Free(L::OfKeys(Keys().stage()));
-    if constexpr (!kOverlaps) FinishValues();
-    const Slot<L::kStages> next{steps_ + 1};
-    const bool keys_landed = L::OfKeys(next.stage()).filled.HasEndedAlready(next.parity());
-    const bool values_landed = L::OfValues(Keys().stage()).filled.HasEndedAlready(Keys().parity());
-    landed = __all_sync(kWholeWarp, keys_landed && values_landed);
-    softmax_.Continue(scores, weights, [&](const float(&decay)[2]) {
-      if constexpr (kOverlaps) {
-        WaitForProducts<0>();
-        out_.Pin();
-      }
+    const auto advance = [&](const Weights& earlier, Weights& weights) {
+      if (!landed) Tiles().Await();
+      Scores scores;
+      StartScores(scores);
+      StartValues(earlier);
+      WaitForProducts<1>();
+      scores.Pin();
+      Tiles().FreeKeys();
+      landed = NextTiles().HaveLanded();
+      const Decay decay = softmax_.Continue(scores, weights);
+      FinishValues();
       Rescale(decay);
-    });
-    if constexpr (kOverlaps) FinishValues();
-    CountStep();
+      CountStep();
+    };
+#pragma unroll 1
+    for (Weights spare; pairs > 0; --pairs) {
+      advance(weights_, spare);
+      advance(spare, weights_);
+    }
   }
 
-  __device__ __forceinline__ void Rescale(const float (&decay)[2]) {
-    out_.ForEach([&](float& value, int row, int) { value *= decay[row]; });
+  // Takes the plain steps and the step after them.
+  __device__ __forceinline__ void AdvanceInHalves(int plain) {
+    Scores scores;
+    auto& halves = reinterpret_cast<Sums<L::kKeys / 2>(&)[2]>(scores);
+    auto& weights = reinterpret_cast<Fragment(&)[2][kKeySlices / 2]>(weights_);
+    const auto start = [&](int half, StepTiles<L> tiles) {
+      out_.Pin();
+      BeginProducts();
+      tiles.MultiplyKeys(halves[half], Queries(), half * L::kKeys / 2);
+      tiles.MultiplyValues(out_, weights[half], half * L::kKeys / 2);
+      CommitProducts();
+      // Or the compiler would spread those over the softmax, and leave the last no time to run. It
+      // cannot move a look at a barrier ahead of them.
+      softmax_.DependOn(Tiles().KeysHaveLanded());
+    };
+    const auto finish = [&](int half) {
+      WaitForProducts<0>();
+      halves[half].Pin();
+      out_.Pin();
+    };
+    Tiles().Await();
+    ZeroStaleValues();
+    start(0, Tiles());
+    finish(0);
+#pragma unroll 1
+    for (; plain > 0; --plain) {
+      start(1, Tiles());
+      const bool landed = NextTiles().HaveLanded();
+      const Decay of_first = softmax_.Continue(halves[0], weights[0]);
+      finish(1);
+      if (of_first.applies || !landed) {
+        Rescale(of_first);
+        NextTiles().Await();
+      }
+      start(0, NextTiles());
+      Tiles().FreeKeys();
+      Tiles().FreeValues();
+      const Decay of_second = softmax_.Continue(halves[1], weights[1]);
+      CountStep();
+      finish(0);
+      Rescale(of_second);
+    }
+    start(1, Tiles());
+    Step step = Tiles().Read();
+    step.flags = FromElected(step.flags);
+    FinishValues();
+    FinishScores(scores, step);
+    CountStep();
+    Rescale(softmax_.Continue(scores, weights_));
+  }
+
+  __device__ __forceinline__ void Rescale(const Decay& decay) {
+    if (decay.applies)
+      out_.ForEach([&](float& value, int row, int) { value *= decay.of_row[row]; });
   }
 
   __device__ __forceinline__ void FinishScores(Scores& scores, Step step) {
     scores.Pin();
     flags_ = step.flags;
-    Free(L::OfKeys(Keys().stage()));
+    Tiles().FreeKeys();
     if (!kQueriesInRegisters && (flags_ & Step::kLast) != 0) FreeQueries();
     if ((flags_ & (Step::kRescore | Step::kCrossesBegin | Step::kCrossesEnd)) != 0)
       Adjust(scores, FromElected(step.first_key));
@@ -190,22 +219,20 @@ class Consumer {
     return true;
   }
 
-  __device__ __forceinline__ void StartScores(Scores& scores) {
-    const Descriptor keys = Descriptor::Of(L::Keys(Keys().stage()));
-    const auto multiply = [&]<bool kAdd>(int slice) {
-      const Descriptor b = keys.Plus(slice / 4 * L::kKeyPanelBytes + slice % 4 * 32);
+  __device__ __forceinline__ auto Queries() const {
+    return [this](int slice) {
       if constexpr (kQueriesInRegisters) {
-        Multiply<typename L::Dot, kAdd, false>(scores, queries_[slice], b);
+        return queries_[slice];
       } else {
-        const Descriptor a = Descriptor::Of(L::Queries(Index()));
-        Multiply<typename L::Dot, kAdd, false>(
-            scores, a.Plus(slice / 4 * L::kQueryPanelBytes + slice % 4 * 32), b);
+        return Descriptor::Of(L::Queries(Index()))
+            .Plus(slice / 4 * L::kQueryPanelBytes + slice % 4 * 32);
       }
     };
+  }
+
+  __device__ __forceinline__ void StartScores(Scores& scores) {
     BeginProducts();
-    multiply.template operator()<false>(0);
-#pragma unroll
-    for (int slice = 1; slice < kDotSlices; ++slice) multiply.template operator()<true>(slice);
+    Tiles().MultiplyKeys(scores, Queries());
     CommitProducts();
   }
 
@@ -218,28 +245,24 @@ class Consumer {
          back += kGroupThreads * 16) {
 #pragma unroll
       for (int panel = 1; panel <= L::kValuePanels; ++panel)
-        SharedAt<uint4>(L::Values(Values().stage()) + panel * L::kKeyPanelBytes - back) = {};
+        SharedAt<uint4>(L::Values(Tiles().values().stage()) + panel * L::kKeyPanelBytes -
+                        back) = {};
     }
     FenceSharedAccesses();
     SyncThreads(L::kFirstOwnBarrier + Index(), kGroupThreads);
   }
 
   __device__ __forceinline__ void StartValues(const Weights& weights) {
-    const Descriptor values = Descriptor::Of(L::Values(Values().stage()), L::kKeyPanelBytes);
     out_.Pin();
     BeginProducts();
-#pragma unroll
-    for (int slice = 0; slice < kKeySlices; ++slice) {
-      Multiply<typename L::Weight, true, true>(out_, weights[slice],
-                                               values.Plus(slice * 16 * kRowBytes));
-    }
+    Tiles().MultiplyValues(out_, weights);
     CommitProducts();
   }
 
   __device__ __forceinline__ void FinishValues() {
     WaitForProducts<0>();
     out_.Pin();
-    Free(L::OfValues(Values().stage()));
+    Tiles().FreeValues();
   }
 
   // What only some tiles of scores need.
@@ -292,7 +315,7 @@ class Consumer {
   int flags_ = 0;  // Of the latest scores.
   Fragment queries_[kQueriesInRegisters ? kDotSlices : 1];
   Weights weights_;
-  Softmax<typename L::Weight, L::kKeys, L::kIsFloat8> softmax_;
+  Softmax<typename L::Weight, L::kIsFloat8> softmax_;
   Out out_;
 };
 

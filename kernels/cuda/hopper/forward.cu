@@ -8,10 +8,14 @@ namespace {
 // many registers still compile, but their products no longer overlap anything.
 constexpr Tuning k64{.head_dim = 64, .value_dim = 64, .keys = 128, .stages = 4};
 constexpr Tuning k64Tall{.head_dim = 64, .value_dim = 64, .keys = 128, .consumers = 3, .stages = 4};
-constexpr Tuning k128{
-    .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 3, .queries_in_registers = true};
+constexpr Tuning k128{.head_dim = 128,
+                      .value_dim = 128,
+                      .keys = 128,
+                      .stages = 3,
+                      .queries_in_registers = true,
+                      .overlap = Overlap::kHalves};
 constexpr Tuning k128Float8{
-    .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 4, .spare_weights = true};
+    .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 4, .overlap = Overlap::kSpareWeights};
 constexpr Tuning k192And128{.head_dim = 192, .value_dim = 128, .keys = 128};
 constexpr Tuning k256{.head_dim = 256, .value_dim = 256, .keys = 64};
 
@@ -23,7 +27,7 @@ bool SuitsTallTiles(const AttentionParams& p) {
 }
 
 // A row's bits depend on the width of a tile but not on its height. So that every op is
-// batch-invariant, only the height may depend on lengths.
+// batch-invariant, only the height may depend on lengths, and not with Overlap::kHalves.
 template <typename T>
 cudaError_t LaunchForHeadSize(const AttentionParams& p, const HopperScratch& scratch,
                               const LaunchContext& context) {

@@ -14,13 +14,21 @@ namespace kernelserve::hopper {
 inline constexpr int kGroupThreads = 128, kGroupWarps = 4, kGroupRows = 64, kWarpRows = 16;
 inline constexpr int kRowBytes = 128;  // Of a panel.
 
+// How a consumer's softmax runs beside its own products in plain steps, as well as the others'.
+enum class Overlap {
+  kNone,
+  kSpareWeights,  // It fills a second set of registers while the first meets the values.
+  kHalves,        // Half a tile's products run beside the other half's softmax. No more registers,
+                  // but more instructions; and a row's bits depend on the height of a tile.
+};
+
 struct Tuning {
   int head_dim, value_dim;  // Smaller heads are padded with zeros.
   int keys;                 // In a tile.
   int consumers = 2;        // Warpgroups, of 64 queries each.
   int stages = 2;
   bool queries_in_registers = false;
-  bool spare_weights = false;  // Registers that let a softmax start before the last product ends.
+  Overlap overlap = Overlap::kNone;
 };
 
 struct Arguments {

@@ -14,35 +14,49 @@ struct RowSoFar {
   float reference, sum;
 };
 
+// What must multiply the output of a lane's earlier tiles. A warp agrees on whether it applies.
+struct Decay {
+  bool applies;
+  float of_row[2];
+};
+
 // Online softmax of a lane's two rows, in base 2. It first weighs a tile against the reference
 // points that it has, and looks for a row's maximum only if those weights come out too large. What
 // a row gets never depends on its neighbours, which may belong to another sequence.
 //
 // kSumsInHalves adds up a lane's share of a tile in float16, two weights at a time. That is off by
 // 0.4% at the very worst, which only float8's tolerance has room for.
-template <typename Weight, int kKeys, bool kSumsInHalves>
+template <typename Weight, bool kSumsInHalves>
 class Softmax {
  public:
-  using Scores = Sums<kKeys>;
-  using Weights = Fragment[kKeys / 16];
-
   // For a row's first tile. `scale` is from 1e-30 to 1e30.
-  __device__ __forceinline__ void Begin(float scale, Scores& scores, Weights& weights) {
+  template <int kKeys>
+  __device__ __forceinline__ void Begin(float scale, Sums<kKeys>& scores,
+                                        Fragment (&weights)[kKeys / 16]) {
     to_log2_ = scale * std::numbers::log2e_v<float>;
 #pragma unroll
     for (int row = 0; row < 2; ++row) rows_[row] = {-kInf, 0};
-    MoveAndWeigh({true, true}, scores, weights, [](const float(&)[2]) {});
+    MoveAndWeigh({true, true}, scores, weights);
   }
 
-  // For its others. `rescale(decay)` is to multiply what the earlier ones gave, row by row.
-  template <typename Rescale>
-  __device__ __forceinline__ void Continue(Scores& scores, Weights& weights, Rescale rescale) {
+  // For its others.
+  template <int kKeys>
+  __device__ __forceinline__ Decay Continue(Sums<kKeys>& scores, Fragment (&weights)[kKeys / 16]) {
     const float2 sums = Weigh(scores, shift_, weights);
     const bool outgrown[2] = {!(sums.x <= kLargestSum), !(sums.y <= kLargestSum)};
-    if (!__any_sync(kWholeWarp, outgrown[0] || outgrown[1])) return Add(sums);
+    if (!__any_sync(kWholeWarp, outgrown[0] || outgrown[1])) {
+      Add(sums);
+      return {false, {1, 1}};
+    }
     scores.Pin();
-    MoveAndWeigh({InAnyLaneOfRow(outgrown[0]), InAnyLaneOfRow(outgrown[1])}, scores, weights,
-                 rescale);
+    return MoveAndWeigh({InAnyLaneOfRow(outgrown[0]), InAnyLaneOfRow(outgrown[1])}, scores,
+                        weights);
+  }
+
+  // Changes nothing, but Continue cannot begin until `truth`, which holds, is known.
+  __device__ __forceinline__ void DependOn(bool truth) {
+#pragma unroll
+    for (float& shift : shift_) shift = truth ? shift : kInf;
   }
 
   __device__ __forceinline__ RowSoFar Partial(int row) const { return rows_[row]; }
@@ -59,8 +73,9 @@ class Softmax {
   }
 
   // Returns each row's sum, and leaves the scores as they are.
-  __device__ __forceinline__ float2 Weigh(const Scores& scores, const float (&shift)[2],
-                                          Weights& weights) const {
+  template <int kKeys>
+  __device__ __forceinline__ float2 Weigh(const Sums<kKeys>& scores, const float (&shift)[2],
+                                          Fragment (&weights)[kKeys / 16]) const {
     float sums[2];
     __half2 parts[4];  // Two for each row, which keeps the chains of roundings short.
 #pragma unroll
@@ -92,9 +107,9 @@ class Softmax {
   }
 
   // Takes the reference point of each row that `moves` up to its largest score.
-  template <typename Rescale>
-  __device__ __forceinline__ void MoveAndWeigh(const bool (&moves)[2], Scores& scores,
-                                               Weights& weights, Rescale rescale) {
+  template <int kKeys>
+  __device__ __forceinline__ Decay MoveAndWeigh(const bool (&moves)[2], Sums<kKeys>& scores,
+                                                Fragment (&weights)[kKeys / 16]) {
     float largest[2][2] = {{-kInf, -kInf}, {-kInf, -kInf}}, taken_first[2], shift[2], decay[2];
     scores.ForEach([&](float score, int row, int i) {
       largest[row][i % 2] = fmaxf(largest[row][i % 2], score);
@@ -113,10 +128,10 @@ class Softmax {
       // A row that has no usable shift comes back here with its next tile.
       shift_[row] = huge || reference == -kInf ? kInf : shift[row];
     }
-    rescale(decay);
     if (__any_sync(kWholeWarp, taken_first[0] != 0 || taken_first[1] != 0))
       scores.ForEach([&](float& score, int row, int) { score -= taken_first[row]; });
     Add(Weigh(scores, shift, weights));
+    return {true, {decay[0], decay[1]}};
   }
 
   float to_log2_;
