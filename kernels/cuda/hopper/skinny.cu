@@ -4,6 +4,7 @@
 //         pass, and goes along k in the outer loop, so that it reads the tokens once for them all.
 // Warps   One thread copies stages of 16 rows by 512 columns into a ring. Eight warps take 64
 //         columns of each stage, and add up their sums in a fixed order.
+// Tokens  A few are staged whole. More come through the ring, ahead of the tiles that they meet.
 // Start   A block leaves room for one of the next kernel's, and lets that start once its own last
 //         copy is on the way. Until the last kernel ends, it only asks for weights to be cached.
 #include "kernels/cuda/cache_policy.cuh"
@@ -28,7 +29,7 @@ constexpr int kMostStages = 6, kSharedBytes = 112 << 10;
 constexpr int kStagesCachedAhead = 2;  // More would slow the kernels that are still running.
 
 struct Job {
-  CUtensorMap weight_map;
+  CUtensorMap weight_map, token_map;
   FusedGemmParams fused;
   int tiles, tiles_per_block, stages;
   int sums_offset, tokens_offset;  // In shared memory. The tokens' is 0 if they are not staged.
@@ -91,6 +92,7 @@ class Copier {
   }
 
   __device__ __forceinline__ void Copy(Ring& ring) {
+    if (tile_ == pass_ && job_.tokens_offset == 0) CopyTokens(ring);
     ring.Empty().WaitOrTrap(ring.parity ^ 1);
     ring.Full().ArriveExpecting(kStageBytes);
 #pragma unroll
@@ -108,6 +110,17 @@ class Copier {
   }
 
  private:
+  __device__ __forceinline__ void CopyTokens(Ring& ring) const {
+    const int boxes = job_.fused.gemm.m > 8 ? 4 : 2;
+    ring.Empty().WaitOrTrap(ring.parity ^ 1);
+    ring.Full().ArriveExpecting(boxes * kBoxBytes);
+    for (int box = 0; box < boxes; ++box) {
+      CopyBox(ring.Stage() + box * kBoxBytes, job_.token_map, Column(box), {box / 2 * 8, 0, 0},
+              ring.Full());
+    }
+    ring.Advance();
+  }
+
   __device__ __forceinline__ int k() const { return static_cast<int>(job_.fused.gemm.k); }
   __device__ __forceinline__ int Column(int box) const { return column_ + box % 2 * kDepth / 2; }
   __device__ __forceinline__ int Row(int box) const {
@@ -140,21 +153,15 @@ class Pass {
   __device__ __forceinline__ void Run(Ring& ring) {
     const int k = static_cast<int>(p_.k), own = threadIdx.x / kWarpSize * 64 + 8 * InQuad();
     const int offset = own / (kDepth / 2) * kBoxBytes + Quad() * kRowBytes + 2 * own % kRowBytes;
-    Tokens next = LoadTokens(own);
 #pragma unroll 1
     for (int column = own; column - own < k; column += kDepth) {
-      const Tokens x = next;
-      next = LoadTokens(column + kDepth);
+      const Tokens x = job_.tokens_offset != 0 ? StagedTokens(column) : TakeTokens(ring, offset);
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         if (tile >= count_) break;
         ring.Full().Wait(ring.parity);
         Multiply(sums_[tile], ring.Stage() + offset, x);
-        // An arrival can overtake loads whose values are not used yet, and so can the next copy.
-        FenceSharedAccesses();
-        __syncwarp();
-        if (Lane() == 0) ring.Empty().Arrive();
-        ring.Advance();
+        Release(ring);
       }
     }
     Finish();
@@ -167,11 +174,28 @@ class Pass {
   static __device__ __forceinline__ int Quad() { return threadIdx.x % kWarpSize / 4; }
   static __device__ __forceinline__ int InQuad() { return threadIdx.x % 4; }
 
-  __device__ __forceinline__ Tokens LoadTokens(int column) const {
-    const bool staged = job_.tokens_offset != 0;
-    const T* const x = staged ? reinterpret_cast<const T*>(shared_ + job_.tokens_offset)
-                              : static_cast<const T*>(p_.a.data);
-    const int64_t pitch = staged ? fusion::StagedPitch(p_.k) : p_.a.row_stride;
+  static __device__ __forceinline__ void Release(Ring& ring) {
+    // An arrival can overtake loads whose values are not used yet, and so can the next copy.
+    FenceSharedAccesses();
+    __syncwarp();
+    if (Lane() == 0) ring.Empty().Arrive();
+    ring.Advance();
+  }
+
+  static __device__ __forceinline__ Tokens TakeTokens(Ring& ring, int offset) {
+    ring.Full().Wait(ring.parity);
+    Tokens tokens;
+#pragma unroll
+    for (int i = 0; i < 2 * kHalves; ++i)
+      tokens[i / 2][i % 2] =
+          SharedAt<uint4>(ring.Stage() + offset + i / 2 * 2 * kBoxBytes + i % 2 * 64);
+    Release(ring);
+    return tokens;
+  }
+
+  __device__ __forceinline__ Tokens StagedTokens(int column) const {
+    const T* const x = reinterpret_cast<const T*>(shared_ + job_.tokens_offset);
+    const int64_t pitch = fusion::StagedPitch(p_.k);
     Tokens tokens = {};
 #pragma unroll
     for (int i = 0; i < 2 * kHalves; ++i) {
@@ -257,6 +281,7 @@ __global__ void __launch_bounds__(kConsumers + kWarpSize, 2)
   }
   if (copies) {
     PrefetchMap(job.weight_map);
+    if (job.tokens_offset == 0) PrefetchMap(job.token_map);
     Copier<kTiles> ahead = copier;
     for (int i = 0; i < kStagesCachedAhead && !ahead.done(); ++i) ahead.Cache();
   } else if (consumes) {
@@ -299,6 +324,13 @@ cudaError_t Launch(const FusedGemmParams& params, const LaunchContext& context) 
       static_cast<int>(kConsumerWarps * p.m * Pass<T, kHalves>::kTiles * 16 * sizeof(float));
   const bool staged = params.normalizes || (p.m <= 2 && p.m * p.k <= kMostNormalizedElements);
   const auto token_bytes = static_cast<int>(staged ? p.m * fusion::StagedPitch(p.k) * 2 : 0);
+  if (!staged) {
+    const HeadsView tokens{.data = p.a.data, .dtype = p.a.dtype, .token_stride = p.a.row_stride};
+    if (const cudaError_t error =
+            EncodeTensorMap(job.token_map, tokens,
+                            {static_cast<int>(p.k), static_cast<int>(p.m), 1, 1}, 8, kRowBytes))
+      return error;
+  }
   job.stages = std::min((kSharedBytes - sums_bytes - token_bytes) / kStageBytes, kMostStages);
   job.sums_offset = job.stages * kStageBytes;
   job.tokens_offset = staged ? job.sums_offset + sums_bytes : 0;

@@ -30,7 +30,7 @@ constexpr int kFailedStartsBeforeRefusing = 3;
 // A worker that dies sooner than this, with nothing to do, counts as not having started.
 constexpr std::chrono::seconds kShortLife(1);
 
-constexpr std::chrono::milliseconds kLongestSpin(2);
+constexpr std::chrono::milliseconds kLongestSpin(10);
 constexpr int kMostSpinners = 2;
 constexpr absl::Duration kCancelCheckInterval = absl::Milliseconds(20);
 
