@@ -105,8 +105,9 @@ Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   if (p.m > kStreamingRows) return Decline("is for up to ", kStreamingRows, " rows, got ", p.m);
   if (!AIsAligned(p) || !BIsAlignedAlongK(p) || p.k % 8 != 0)
     return Decline("needs a and b in aligned rows along k, as weights are");
-  if (!context.pinned && p.m > 8)
-    return Decline("is slower than the library past 8 rows, so needs pinning, got ", p.m);
+  if (!context.pinned && p.m > 8 && p.n > int64_t{32} * context.device.multiprocessors)
+    return Decline("is slower than the library for over 8 rows by a wide weight, got ", p.m, " by ",
+                   p.n);
   // Each block reads all of k, so a few of them cannot fill the memory's bandwidth.
   if (!context.pinned && p.n < int64_t{8} * context.device.multiprocessors && p.k > 4096)
     return Decline("is for wide or shallow weights unless pinned, got ", p.n, " by ", p.k);

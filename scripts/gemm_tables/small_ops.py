@@ -37,6 +37,7 @@ def cases(rig: Rig, client: Client, first: torch.Tensor, sampled: slice) -> dict
     picked = first[shuffle[sampled]]
     scaled = a / a.abs().amax(-1, keepdim=True)
     fp8, int8 = torch.float8_e4m3fn, torch.int8
+    wide = client.upload(torch.cat([first, second], 1))
     scales = client.zeros((rows, 1), "float32")
 
     def quantize(out: Any) -> Op:
@@ -66,6 +67,10 @@ def cases(rig: Rig, client: Client, first: torch.Tensor, sampled: slice) -> dict
         ),
         "add": Case(lambda out: ops.add(x, y, out=out), a + b, inputs=2),
         "add a row": Case(lambda out: ops.add(x, weight, out=out), a + w),
+        "add halves of rows": Case(
+            lambda out: ops.add(wide[:, :width], wide[:, width:], out=out), a + b, inputs=2
+        ),
+        "subtract": Case(lambda out: ops.subtract(x, y, out=out), a - b, inputs=2),
         "multiply": Case(lambda out: ops.multiply(x, y, out=out), a * b, inputs=2),
         "scale": Case(lambda out: ops.scale(x, alpha=0.3, out=out), a * 0.3),
         "quantize rows to float8": Case(quantize, scaled * 448, dtype=fp8, eps=1 / 16),

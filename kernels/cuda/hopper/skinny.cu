@@ -1,10 +1,11 @@
 // GEMM of up to 16 tokens by a 16-bit weight, at the speed of memory, on mma.sync.
 //
 // Block   One to a multiprocessor, with a run of tiles of 16 rows. It takes a few tiles in each
-//         pass, and goes along k in the outer loop, so that it reads the tokens once for them all.
+//         pass, and adds up their sums at its end.
 // Warps   One thread copies stages of 16 rows by 512 columns into a ring. Eight warps take 64
 //         columns of each stage, and add up their sums in a fixed order.
-// Tokens  A few are staged whole. More come through the ring, ahead of the tiles that they meet.
+// Tokens  A few are staged whole, and then each tile is read to its end, which suits the memory.
+//         More come through the ring, so k is the outer loop, to read them once for all tiles.
 // Start   A block leaves room for one of the next kernel's, and lets that start once its own last
 //         copy is on the way. Until the last kernel ends, it only asks for weights to be cached.
 #include "kernels/cuda/cache_policy.cuh"
@@ -128,11 +129,12 @@ class Copier {
                             : tile_ * 16 + box / 2 * 8;
   }
   __device__ __forceinline__ void Advance() {
-    if (++tile_ < min(pass_ + kTiles, end_)) return;
+    const int tiles_abreast = job_.tokens_offset != 0 ? 1 : kTiles;
+    if (++tile_ < min(pass_ + tiles_abreast, end_)) return;
     column_ += kDepth;
     if (column_ >= k()) {
       column_ = 0;
-      pass_ += kTiles;
+      pass_ += tiles_abreast;
     }
     tile_ = pass_;
   }
@@ -153,15 +155,27 @@ class Pass {
   __device__ __forceinline__ void Run(Ring& ring) {
     const int k = static_cast<int>(p_.k), own = threadIdx.x / kWarpSize * 64 + 8 * InQuad();
     const int offset = own / (kDepth / 2) * kBoxBytes + Quad() * kRowBytes + 2 * own % kRowBytes;
-#pragma unroll 1
-    for (int column = own; column - own < k; column += kDepth) {
-      const Tokens x = job_.tokens_offset != 0 ? StagedTokens(column) : TakeTokens(ring, offset);
+    const auto add = [&](int tile, const Tokens& x) {
+      ring.Full().Wait(ring.parity);
+      Multiply(sums_[tile], ring.Stage() + offset, x);
+      Release(ring);
+    };
+    if (job_.tokens_offset != 0) {
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         if (tile >= count_) break;
-        ring.Full().Wait(ring.parity);
-        Multiply(sums_[tile], ring.Stage() + offset, x);
-        Release(ring);
+#pragma unroll 1
+        for (int column = 0; column < k; column += kDepth) add(tile, StagedTokens(column + own));
+      }
+    } else {
+#pragma unroll 1
+      for (int column = 0; column < k; column += kDepth) {
+        const Tokens x = TakeTokens(ring, offset);
+#pragma unroll
+        for (int tile = 0; tile < kTiles; ++tile) {
+          if (tile >= count_) break;
+          add(tile, x);
+        }
       }
     }
     Finish();
