@@ -1,11 +1,10 @@
 // GEMM of up to 16 tokens by a 16-bit weight, at the speed of memory, on mma.sync.
 //
 // Block   One to a multiprocessor, with a run of tiles of 16 rows. It takes a few tiles in each
-//         pass, and adds up their sums at its end.
+//         pass, and goes along k in the outer loop, so that it reads the tokens once for them all.
 // Warps   One thread copies stages of 16 rows by 512 columns into a ring. Eight warps take 64
 //         columns of each stage, and add up their sums in a fixed order.
-// Tokens  A few are staged whole, and then each tile is read to its end, which suits the memory.
-//         More come through the ring, so k is the outer loop, to read them once for all tiles.
+// Tokens  A few are staged whole. More come through the ring, ahead of the tiles that they meet.
 // Start   A block leaves room for one of the next kernel's, and lets that start once its own last
 //         copy is on the way. Until the last kernel ends, it only asks for weights to be cached.
 #include "kernels/cuda/cache_policy.cuh"
@@ -129,12 +128,11 @@ class Copier {
                             : tile_ * 16 + box / 2 * 8;
   }
   __device__ __forceinline__ void Advance() {
-    const int tiles_abreast = job_.tokens_offset != 0 ? 1 : kTiles;
-    if (++tile_ < min(pass_ + tiles_abreast, end_)) return;
+    if (++tile_ < min(pass_ + kTiles, end_)) return;
     column_ += kDepth;
     if (column_ >= k()) {
       column_ = 0;
-      pass_ += tiles_abreast;
+      pass_ += kTiles;
     }
     tile_ = pass_;
   }
@@ -155,27 +153,15 @@ class Pass {
   __device__ __forceinline__ void Run(Ring& ring) {
     const int k = static_cast<int>(p_.k), own = threadIdx.x / kWarpSize * 64 + 8 * InQuad();
     const int offset = own / (kDepth / 2) * kBoxBytes + Quad() * kRowBytes + 2 * own % kRowBytes;
-    const auto add = [&](int tile, const Tokens& x) {
-      ring.Full().Wait(ring.parity);
-      Multiply(sums_[tile], ring.Stage() + offset, x);
-      Release(ring);
-    };
-    if (job_.tokens_offset != 0) {
+#pragma unroll 1
+    for (int column = own; column - own < k; column += kDepth) {
+      const Tokens x = job_.tokens_offset != 0 ? StagedTokens(column) : TakeTokens(ring, offset);
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         if (tile >= count_) break;
-#pragma unroll 1
-        for (int column = 0; column < k; column += kDepth) add(tile, StagedTokens(column + own));
-      }
-    } else {
-#pragma unroll 1
-      for (int column = 0; column < k; column += kDepth) {
-        const Tokens x = TakeTokens(ring, offset);
-#pragma unroll
-        for (int tile = 0; tile < kTiles; ++tile) {
-          if (tile >= count_) break;
-          add(tile, x);
-        }
+        ring.Full().Wait(ring.parity);
+        Multiply(sums_[tile], ring.Stage() + offset, x);
+        Release(ring);
       }
     }
     Finish();
