@@ -46,6 +46,17 @@ AttentionSpecs PrefillSpecs() {
          .page_size = 16,
          .softcap = 20});
     add({.why = "blocks", .q_len = 1100, .kv_len = 1100, .batch = 4, .block_mask = "bhqk"});
+    add({.why = "long rows of blocks",
+         .q_len = 300,
+         .kv_len = 9000,
+         .causal = true,
+         .magnitude = 3,
+         .block_mask = "bhqk"});
+    add({.why = "long rows in pages",
+         .q_len = 300,
+         .kv_len = 2100,
+         .magnitude = 3,
+         .page_size = 16});
     add({.why = "float8",
          .causal = true,
          .sequences = Varied(12, {500, 700}),

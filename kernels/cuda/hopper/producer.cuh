@@ -108,17 +108,36 @@ class Producer {
     return fused ? 0 : Step::kRescore;
   }
 
+  __device__ __forceinline__ bool IsOn(const uint8_t* blocks, int key) const {
+    return blocks[key / p_.block_keys * p_.block_mask.key_stride] != 0;
+  }
+
   // The first tile of keys from `key` on that the block mask leaves on; `end` or more if none is.
   // Each tile lies within one block.
   __device__ __forceinline__ int NextOn(const uint8_t* blocks, int key, int end) const {
     if (!p_.block_mask.present()) return key;
     for (; key < end; key += kWarpSize * L::kKeys) {
       const int own = key + Lane() * L::kKeys;
-      const unsigned on = __ballot_sync(
-          kWholeWarp, own < end && blocks[own / p_.block_keys * p_.block_mask.key_stride] != 0);
+      const unsigned on = __ballot_sync(kWholeWarp, own < end && IsOn(blocks, own));
       if (on != 0) return key + (__ffs(on) - 1) * L::kKeys;
     }
     return key;
+  }
+
+  // Steps that are sure to be plain. With a block mask, `on` has a bit for each tile from the first
+  // on, set for theirs and for the step after them.
+  struct PlainSteps {
+    int count = 0;
+    unsigned on = 0;
+  };
+
+  // From `key` on. They end before `limit`.
+  __device__ __forceinline__ PlainSteps FindPlain(const uint8_t* blocks, int key, int limit) const {
+    const int tiles = min(max(limit - 1 - key, 0) / L::kKeys, +Step::kMostPlain);
+    if (!p_.block_mask.present()) return {tiles};
+    const unsigned on = __ballot_sync(
+        kWholeWarp, Lane() <= tiles && key < limit && IsOn(blocks, key + Lane() * L::kKeys));
+    return {max(__popc(on) - 1, 0), on};
   }
 
   // Returns the next tile.
@@ -143,14 +162,14 @@ class Producer {
       const int next = NextOn(blocks, key + L::kKeys, end);
       last = next >= end;
       const int stale = IsDense() ? 0 : max(key + L::kKeys - s.kv.length, 0);
-      const bool runs_on = tile_flags == 0 && !p_.block_mask.present() && next >= all_see_from;
-      const int plain =
-          runs_on ? min(max(min(all_see_to, end - 1) - next, 0) / L::kKeys, +Step::kMostPlain) : 0;
+      const PlainSteps plain = tile_flags == 0 && next >= all_see_from
+                                   ? FindPlain(blocks, next, min(all_see_to, end))
+                                   : PlainSteps();
       const Step step{key, tile_flags | (last ? Step::kLast : 0) |
                                (key < all_see_from ? Step::kCrossesBegin : 0) |
                                (key + L::kKeys > all_see_to ? Step::kCrossesEnd : 0) |
                                min(stale, L::kKeys) << Step::kStaleShift |
-                               plain << Step::kPlainShift};
+                               plain.count << Step::kPlainShift};
       const Corner keys = CornerOfKeys(tile.batch, kv_head, s.kv, key);
       LoadKeys(step, keys);
       if (steps_ > 0) LoadValues();
@@ -159,9 +178,9 @@ class Producer {
       key = next;
       ++steps_;
       if (!p_.paging.present()) {
-#pragma unroll 1
-        for (int left = plain - 1; left >= kStepsAhead; --left, key += L::kKeys)
-          LoadPlainly({key, left << Step::kPlainShift});
+        key = LoadPlainRun(key, plain, s.kv);
+      } else if (!p_.block_mask.present()) {
+        key = LoadPlainPages(tile.batch, s.kv, key, plain.count);
       }
       if (!claimed && key + kStepsAhead * L::kKeys >= end) {
         following = Claim();
@@ -223,25 +242,50 @@ class Producer {
                                                   handover.filled);
   }
 
-  // A plain step without pages, in far fewer instructions.
-  __device__ __forceinline__ void LoadPlainly(Step step) {
-    const auto of_keys = L::OfKeys(Keys().stage()), of_values = L::OfValues(Values().stage());
-    const Corner keys{values_.token + L::kKeys, values_.head, values_.batch};
-    of_keys.freed.WaitOrTrap(Keys().parity() ^ 1);
-    if (IsElected()) {
-      L::StepAt(Keys().stage()) = step;
-      of_keys.filled.ArriveExpecting(L::kKeyBytes);
-      CopyPanels<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), a_.k, keys,
-                                                 of_keys.filled);
+  // These two take most of the plain steps from `key` on, in far fewer instructions than Load
+  // would, and return the key of the step after those.
+  __device__ __forceinline__ int LoadPlainRun(int key, PlainSteps plain, Rows rows) {
+    Corner keys{rows.start + key, values_.head, values_.batch};
+    const int left = plain.on == 0 ? kStepsAhead : 0;
+#pragma unroll 1
+    for (; plain.count > left; ++steps_) {
+      const auto of_keys = L::OfKeys(Keys().stage()), of_values = L::OfValues(Values().stage());
+      const Step step{key, --plain.count << Step::kPlainShift};
+      of_keys.freed.WaitOrTrap(Keys().parity() ^ 1);
+      if (IsElected()) {
+        L::StepAt(Keys().stage()) = step;
+        of_keys.filled.ArriveExpecting(L::kKeyBytes);
+        CopyPanels<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), a_.k, keys,
+                                                   of_keys.filled);
+      }
+      of_values.freed.WaitOrTrap(Values().parity() ^ 1);
+      if (IsElected()) {
+        of_values.filled.ArriveExpecting(L::kValueBytes);
+        CopyPanels<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), a_.v, values_,
+                                                        of_values.filled);
+      }
+      values_ = keys;
+      const int tiles = max(__ffs(plain.on >> 1), 1);
+      plain.on >>= tiles;
+      key += tiles * L::kKeys;
+      keys.token += tiles * L::kKeys;
     }
-    of_values.freed.WaitOrTrap(Values().parity() ^ 1);
-    if (IsElected()) {
-      of_values.filled.ArriveExpecting(L::kValueBytes);
-      CopyPanels<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), a_.v, values_,
-                                                      of_values.filled);
+    return key;
+  }
+
+  __device__ __forceinline__ int LoadPlainPages(int batch, Rows rows, int key, int count) {
+    if (count <= kStepsAhead) return key;
+    Corner keys = CornerOfKeys(batch, values_.head, rows, key);
+#pragma unroll 1
+    for (; count > kStepsAhead; key += L::kKeys, ++steps_) {
+      // A step early, to hide the page table's latency.
+      const Corner next = CornerOfKeys(batch, values_.head, rows, key + L::kKeys);
+      LoadKeys({key, --count << Step::kPlainShift}, keys);
+      LoadValues();
+      values_ = keys;
+      keys = next;
     }
-    values_ = keys;
-    ++steps_;
+    return key;
   }
 
   static constexpr int kDotPanelChannels = kRowBytes / sizeof(typename L::Dot);
