@@ -57,6 +57,13 @@ AttentionSpecs PrefillSpecs() {
          .kv_len = 2100,
          .magnitude = 3,
          .page_size = 16});
+    add({.why = "long rows in odd pages", .q_len = 300, .kv_len = 2100, .page_size = 48});
+    add({.why = "long rows in large pages", .q_len = 300, .kv_len = 2100, .page_size = 320});
+    add({.why = "the smallest pages, heads first",
+         .causal = true,
+         .sequences = Varied(6, {300, 1500}),
+         .page_size = 8,
+         .page_layout = PageLayout::kHnd});
     add({.why = "float8",
          .causal = true,
          .sequences = Varied(12, {500, 700}),

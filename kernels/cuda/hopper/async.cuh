@@ -114,6 +114,16 @@ __device__ __forceinline__ void CopyBox(uint32_t to, const CUtensorMap& map, int
       : "memory");
 }
 
+// From a map that EncodeMapOfPages made. `first` is the head's offset, in elements.
+__device__ __forceinline__ void CopyBands(uint32_t to, const CUtensorMap& map, int first, int band,
+                                          int page, Barrier landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, 0, 0, %3, %4}], [%5];" ::"r"(to),
+      "l"(&map), "r"(first), "r"(band), "r"(page), "r"(landed.address)
+      : "memory");
+}
+
 // Both addresses and `bytes` are multiples of 16.
 __device__ __forceinline__ void CopyBytes(uint32_t to, const void* from, int bytes,
                                           Barrier landed) {

@@ -238,15 +238,17 @@ class Consumer {
 
   // A weight of 0 does not hide a NaN, so rows past the sequence's end are zeroed first.
   __device__ __forceinline__ void ZeroStaleValues() const {
-    const int stale_bytes = (flags_ >> Step::kStaleShift & Step::kMostStale) * kRowBytes;
-    if (stale_bytes == 0) return;
+    const int stale = flags_ >> Step::kStaleShift & Step::kMostStale;
+    if (stale == 0) return;
+    constexpr int kChunks = kRowBytes / 16;
+    const int thread = warp_ % kGroupWarps * kWarpSize + Lane();
+    const uint32_t chunk = L::Values(Tiles().values().stage()) + Lane() % kChunks * 16;
 #pragma unroll 1
-    for (int back = (warp_ % kGroupWarps * kWarpSize + Lane() + 1) * 16; back <= stale_bytes;
-         back += kGroupThreads * 16) {
+    for (int row = L::kKeys - stale + thread / kChunks; row < L::kKeys;
+         row += kGroupThreads / kChunks) {
 #pragma unroll
-      for (int panel = 1; panel <= L::kValuePanels; ++panel)
-        SharedAt<uint4>(L::Values(Tiles().values().stage()) + panel * L::kKeyPanelBytes -
-                        back) = {};
+      for (int panel = 0; panel < L::kValuePanels; ++panel)
+        SharedAt<uint4>(chunk + L::ValueAt(row) + panel * L::kBandPanelBytes) = {};
     }
     FenceSharedAccesses();
     SyncThreads(L::kFirstOwnBarrier + Index(), kGroupThreads);

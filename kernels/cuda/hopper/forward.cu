@@ -14,6 +14,11 @@ constexpr Tuning k128{.head_dim = 128,
                       .stages = 3,
                       .queries_in_registers = true,
                       .overlap = Overlap::kHalves};
+constexpr Tuning k128Paged = [] {
+  Tuning tuning = k128;
+  tuning.pages_in_bands = true;
+  return tuning;
+}();
 constexpr Tuning k128Float8{
     .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 4, .overlap = Overlap::kSpareWeights};
 constexpr Tuning k192And128{.head_dim = 192, .value_dim = 128, .keys = 128};
@@ -26,6 +31,12 @@ bool SuitsTallTiles(const AttentionParams& p) {
          5 * RoundUp(queries, 3 * kGroupRows) < 6 * RoundUp(queries, 2 * kGroupRows);
 }
 
+bool SuitsBands(const AttentionParams& p) {
+  return p.paging.present() && p.head_dim == k128Paged.head_dim &&
+         p.value_dim == k128Paged.value_dim && CanMapPages(p.k, p.kv_heads) &&
+         CanMapPages(p.v, p.kv_heads);
+}
+
 // A row's bits depend on the width of a tile but not on its height. So that every op is
 // batch-invariant, only the height may depend on lengths, and not with Overlap::kHalves.
 template <typename T>
@@ -36,6 +47,7 @@ cudaError_t LaunchForHeadSize(const AttentionParams& p, const HopperScratch& scr
     return SuitsTallTiles(p) ? LaunchForward<Layout<T, T, k64Tall>>(p, scratch, context)
                              : LaunchForward<Layout<T, T, k64>>(p, scratch, context);
   }
+  if (SuitsBands(p)) return LaunchForward<Layout<T, T, k128Paged>>(p, scratch, context);
   if (channels <= 128) return LaunchForward<Layout<T, T, k128>>(p, scratch, context);
   if (p.head_dim <= 192 && p.value_dim <= 128)
     return LaunchForward<Layout<T, T, k192And128>>(p, scratch, context);

@@ -51,13 +51,17 @@ inline Extents ExtentsOfKeys(const AttentionParams& p, int channels) {
   return {channels, p.kv_len, p.kv_heads, p.cu_seqlens_kv.present() ? 1 : p.batch};
 }
 
-inline cudaError_t EncodeTensorMaps(Arguments& a) {
+inline cudaError_t EncodeTensorMaps(Arguments& a, bool in_bands) {
   const AttentionParams& p = a.p;
   const Extents queries{p.head_dim, p.q_len, p.q_heads, p.cu_seqlens_q.present() ? 1 : p.batch};
   if (const cudaError_t error = EncodeTensorMap(a.q, p.q, queries, kGroupRows)) return error;
-  if (const cudaError_t error = EncodeTensorMap(a.k, p.k, ExtentsOfKeys(p, p.head_dim), a.box_rows))
-    return error;
-  return EncodeTensorMap(a.v, p.v, ExtentsOfKeys(p, p.value_dim), a.box_rows);
+  const auto encode = [&](CUtensorMap& map, const HeadsView& view, int channels) {
+    const Extents extents = ExtentsOfKeys(p, channels);
+    return in_bands ? EncodeMapOfPages(map, view, extents, a.box_rows)
+                    : EncodeTensorMap(map, view, extents, a.box_rows);
+  };
+  if (const cudaError_t error = encode(a.k, p.k, p.head_dim)) return error;
+  return encode(a.v, p.v, p.value_dim);
 }
 
 // The lanes of v that the blocks' first tiles read. The spare warps can keep ahead of the rest if
@@ -98,7 +102,7 @@ cudaError_t LaunchForward(const AttentionParams& p, const HopperScratch& scratch
     a.p.v = a.widening.to;
     if (const cudaError_t error = LaunchWiden(a.widening, context.stream)) return error;
   }
-  if (const cudaError_t error = EncodeTensorMaps(a)) return error;
+  if (const cudaError_t error = EncodeTensorMaps(a, L::kTuning.pages_in_bands)) return error;
   if (const cudaError_t error = cudaFuncSetAttribute(
           Forward<L>, cudaFuncAttributeMaxDynamicSharedMemorySize, L::kSharedBytes))
     return error;

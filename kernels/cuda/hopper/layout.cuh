@@ -29,6 +29,10 @@ struct Tuning {
   int stages = 2;
   bool queries_in_registers = false;
   Overlap overlap = Overlap::kNone;
+
+  // One copy brings all of a page's panels, since starting a copy holds up the consumers that share
+  // the warp's scheduler. Only for pages, and heads that need no padding.
+  bool pages_in_bands = false;
 };
 
 struct Arguments {
@@ -91,6 +95,16 @@ struct Layout {
   static constexpr int kQueryBytes = kDotPanels * kQueryPanelBytes;
   static constexpr int kKeyBytes = kDotPanels * kKeyPanelBytes;
   static constexpr int kValueBytes = kValuePanels * kKeyPanelBytes;
+
+  // A tile of k or v is made of bands of rows, each with its panels one after the other.
+  static constexpr int kBandRows = kTuning.pages_in_bands ? kSwizzleRows : kKeys;
+  static constexpr int kBandPanelBytes = kBandRows * kRowBytes;
+  static __device__ __forceinline__ int RowAt(unsigned row, int panels) {
+    if (kBandRows == kKeys) return row * kRowBytes;
+    return row / kBandRows * panels * kBandPanelBytes + row % kBandRows * kRowBytes;
+  }
+  static __device__ __forceinline__ int KeyAt(int row) { return RowAt(row, kDotPanels); }
+  static __device__ __forceinline__ int ValueAt(int row) { return RowAt(row, kValuePanels); }
 
   // A warp's output leaves through a panel: its own rows of q, once those are in registers.
   static constexpr int kOutBytes = kTuning.queries_in_registers ? 0 : kWarpRows * kRowBytes;

@@ -44,6 +44,10 @@ class Producer {
   __device__ __forceinline__ Slot<L::kStages> Keys() const { return {steps_}; }
   __device__ __forceinline__ Slot<L::kStages> Values() const { return {steps_ - 1}; }
 
+  static constexpr bool kInBands = L::kTuning.pages_in_bands;
+  static constexpr int kSlotUnit = kInBands ? kSwizzleRows : 1;  // What Corner::token counts.
+  __device__ __forceinline__ bool HasPages() const { return kInBands || p_.paging.present(); }
+
   __device__ __forceinline__ bool IsDense() const { return a_.sequences == nullptr; }
   __device__ __forceinline__ Sequence SequenceOf(int batch) const {
     return IsDense() ? a_.dense_sequence : a_.sequences[batch];
@@ -177,10 +181,10 @@ class Producer {
       values_ = keys;
       key = next;
       ++steps_;
-      if (!p_.paging.present()) {
+      if (!HasPages()) {
         key = LoadPlainRun(key, plain, s.kv);
       } else if (!p_.block_mask.present()) {
-        key = LoadPlainPages(tile.batch, s.kv, key, plain.count);
+        key = LoadPlainPages(tile.batch, key, plain.count);
       }
       if (!claimed && key + kStepsAhead * L::kKeys >= end) {
         following = Claim();
@@ -203,43 +207,56 @@ class Producer {
   // With pages, each lane has a box of its own. One past the last key lies outside the pool.
   __device__ __forceinline__ Corner CornerOfKeys(int batch, int head, Rows rows, int key) const {
     const Paging& paging = p_.paging;
-    if (!paging.present()) return {rows.start + key, head, p_.cu_seqlens_kv.present() ? 0 : batch};
+    if (!HasPages()) return {rows.start + key, head, p_.cu_seqlens_kv.present() ? 0 : batch};
     key += BoxRow();
     const bool needed = BoxRow() < L::kKeys && key < rows.length;
-    return {key % paging.page_size, head,
+    return {key % paging.page_size / kSlotUnit, head,
             needed ? paging.block_table.At(batch, key / paging.page_size) : paging.pages};
   }
 
   template <int kPanels, typename T>
-  static __device__ __forceinline__ void CopyPanels(uint32_t box, const CUtensorMap& map,
-                                                    Corner corner, Barrier landed) {
+  static __device__ __forceinline__ void CopyRows(uint32_t tile, int row, const CUtensorMap& map,
+                                                  int head_stride, Corner corner, Barrier landed) {
+    if constexpr (kInBands) {
+      CopyBands(tile + row * kPanels * kRowBytes, map, corner.head * head_stride, corner.token,
+                corner.batch, landed);
+    } else {
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel)
-      CopyBox(box + panel * L::kKeyPanelBytes, map, panel * kRowBytes / sizeof(T), corner, landed);
+      for (int panel = 0; panel < kPanels; ++panel) {
+        CopyBox(tile + row * kRowBytes + panel * L::kKeyPanelBytes, map,
+                panel * kRowBytes / sizeof(T), corner, landed);
+      }
+    }
   }
-
-  template <int kPanels, typename T>
-  __device__ __forceinline__ void CopyTile(uint32_t to, const CUtensorMap& map, Corner corner,
-                                           Barrier landed) const {
-    if (Leads() && Lane() == 0) landed.ArriveExpecting(kPanels * L::kKeyPanelBytes);
-    __syncwarp();
-    if (BoxRow() < L::kKeys) CopyPanels<kPanels, T>(to + BoxRow() * kRowBytes, map, corner, landed);
-    __syncwarp();
+  __device__ __forceinline__ void CopyKeys(int row, Corner corner) const {
+    CopyRows<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), row, a_.k, p_.k.head_stride,
+                                             corner, L::OfKeys(Keys().stage()).filled);
+  }
+  __device__ __forceinline__ void CopyValues(int row) const {
+    CopyRows<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), row, a_.v,
+                                                  p_.v.head_stride, values_,
+                                                  L::OfValues(Values().stage()).filled);
   }
 
   __device__ __forceinline__ void LoadKeys(Step step, Corner corner) {
     const auto handover = L::OfKeys(Keys().stage());
     handover.freed.WaitOrTrap(Keys().parity() ^ 1);
-    if (Leads() && Lane() == 0) L::StepAt(Keys().stage()) = step;
-    CopyTile<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), a_.k, corner,
-                                             handover.filled);
+    if (Leads() && Lane() == 0) {
+      L::StepAt(Keys().stage()) = step;
+      handover.filled.ArriveExpecting(L::kKeyBytes);
+    }
+    __syncwarp();
+    if (BoxRow() < L::kKeys) CopyKeys(BoxRow(), corner);
+    __syncwarp();
   }
 
   __device__ __forceinline__ void LoadValues() {
     const auto handover = L::OfValues(Values().stage());
     handover.freed.WaitOrTrap(Values().parity() ^ 1);
-    CopyTile<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), a_.v, values_,
-                                                  handover.filled);
+    if (Leads() && Lane() == 0) handover.filled.ArriveExpecting(L::kValueBytes);
+    __syncwarp();
+    if (BoxRow() < L::kKeys) CopyValues(BoxRow());
+    __syncwarp();
   }
 
   // These two take most of the plain steps from `key` on, in far fewer instructions than Load
@@ -255,14 +272,12 @@ class Producer {
       if (IsElected()) {
         L::StepAt(Keys().stage()) = step;
         of_keys.filled.ArriveExpecting(L::kKeyBytes);
-        CopyPanels<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), a_.k, keys,
-                                                   of_keys.filled);
+        CopyKeys(0, keys);
       }
       of_values.freed.WaitOrTrap(Values().parity() ^ 1);
       if (IsElected()) {
         of_values.filled.ArriveExpecting(L::kValueBytes);
-        CopyPanels<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), a_.v, values_,
-                                                        of_values.filled);
+        CopyValues(0);
       }
       values_ = keys;
       const int tiles = max(__ffs(plain.on >> 1), 1);
@@ -273,15 +288,36 @@ class Producer {
     return key;
   }
 
-  __device__ __forceinline__ int LoadPlainPages(int batch, Rows rows, int key, int count) {
+  __device__ __forceinline__ int LoadPlainPages(int batch, int key, int count) {
     if (count <= kStepsAhead) return key;
-    Corner keys = CornerOfKeys(batch, values_.head, rows, key);
+    const Paging& paging = p_.paging;
+    const int row = BoxRow(), size = paging.page_size / kSlotUnit;
+    const bool copies = row < L::kKeys, announces = row == 0;
+    const int whole_pages = L::kKeys / kSlotUnit / size, more_slots = L::kKeys / kSlotUnit % size;
+    const int first = (key + row) / kSlotUnit;
+    const int32_t* entry = &paging.block_table.At(batch, first / size);
+    Corner keys{first % size, values_.head, copies ? *entry : 0};
 #pragma unroll 1
     for (; count > kStepsAhead; key += L::kKeys, ++steps_) {
       // A step early, to hide the page table's latency.
-      const Corner next = CornerOfKeys(batch, values_.head, rows, key + L::kKeys);
-      LoadKeys({key, --count << Step::kPlainShift}, keys);
-      LoadValues();
+      const bool carries = keys.token + more_slots >= size;
+      entry += (whole_pages + carries) * paging.block_table.stride;
+      const Corner next{keys.token + more_slots - (carries ? size : 0), keys.head,
+                        copies ? *entry : 0};
+      const auto of_keys = L::OfKeys(Keys().stage()), of_values = L::OfValues(Values().stage());
+      const Step step{key, --count << Step::kPlainShift};
+      of_keys.freed.WaitOrTrap(Keys().parity() ^ 1);
+      of_values.freed.WaitOrTrap(Values().parity() ^ 1);
+      if (announces) {
+        L::StepAt(Keys().stage()) = step;
+        of_keys.filled.ArriveExpecting(L::kKeyBytes);
+        of_values.filled.ArriveExpecting(L::kValueBytes);
+      }
+      if (copies) {
+        CopyKeys(row, keys);
+        CopyValues(row);
+      }
+      __syncwarp();
       values_ = keys;
       keys = next;
     }

@@ -48,22 +48,24 @@ struct StepTiles {
   template <int kKeys, typename Queries>
   __device__ __forceinline__ void MultiplyKeys(Sums<kKeys>& scores, Queries queries,
                                                int first = 0) const {
-    const Descriptor tile = Descriptor::Of(L::Keys(keys().stage())).Plus(first * kRowBytes);
+    const Descriptor tile =
+        Descriptor::Of(L::Keys(keys().stage()), 16, L::KeyAt(kSwizzleRows)).Plus(L::KeyAt(first));
     Multiply<typename L::Dot, false, false>(scores, queries(0), tile);
 #pragma unroll
     for (int slice = 1; slice < L::kDotPanels * 4; ++slice) {
       Multiply<typename L::Dot, true, false>(
-          scores, queries(slice), tile.Plus(slice / 4 * L::kKeyPanelBytes + slice % 4 * 32));
+          scores, queries(slice), tile.Plus(slice / 4 * L::kBandPanelBytes + slice % 4 * 32));
     }
   }
   template <typename Out, int kSlices>
   __device__ __forceinline__ void MultiplyValues(Out& out, const Fragment (&weights)[kSlices],
                                                  int first = 0) const {
-    const Descriptor tile = Descriptor::Of(L::Values(values().stage()), L::kKeyPanelBytes);
+    const Descriptor tile =
+        Descriptor::Of(L::Values(values().stage()), L::kBandPanelBytes, L::ValueAt(kSwizzleRows));
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
       Multiply<typename L::Weight, true, true>(out, weights[slice],
-                                               tile.Plus((first + slice * 16) * kRowBytes));
+                                               tile.Plus(L::ValueAt(first + slice * 16)));
     }
   }
 };

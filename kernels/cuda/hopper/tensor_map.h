@@ -7,6 +7,8 @@
 
 namespace kernelserve::hopper {
 
+inline constexpr int kSwizzleRows = 8;  // The swizzle repeats after these.
+
 struct Extents {
   int channels, tokens, heads, batches;
 };
@@ -16,5 +18,14 @@ struct Extents {
 // and bring what follows them into the L2 cache.
 [[nodiscard]] cudaError_t EncodeTensorMap(CUtensorMap& map, const HeadsView& view, Extents extents,
                                           int box_rows, int box_bytes = 128);
+
+// For a pool of pages whose heads are whole panels. A box has all of a head's panels, which land in
+// bands of kSwizzleRows rows. A map has five dimensions at most, so the first reaches across the
+// heads, and CanMapPages says whether its coordinates fit.
+inline bool CanMapPages(const HeadsView& view, int heads) {
+  return (heads - 1) * view.head_stride < 1 << 30;
+}
+[[nodiscard]] cudaError_t EncodeMapOfPages(CUtensorMap& map, const HeadsView& view, Extents extents,
+                                           int box_rows);
 
 }  // namespace kernelserve::hopper

@@ -44,17 +44,16 @@ struct Fragment {
 
 // An operand in shared memory, in panels of 128-byte rows with the 128-byte swizzle.
 struct Descriptor {
-  uint32_t low;
+  uint32_t low, high;
 
   // `panel_bytes` matters only to a transposed operand.
-  static __device__ __forceinline__ Descriptor Of(uint32_t address, int panel_bytes = 16) {
-    return {address / 16 + (panel_bytes / 16 << 16)};
+  static __device__ __forceinline__ Descriptor Of(uint32_t address, int panel_bytes = 16,
+                                                  int eight_rows_bytes = 1024) {
+    constexpr uint32_t kSwizzle = 1 << 30;
+    return {address / 16 + (panel_bytes / 16 << 16), eight_rows_bytes / 16 | kSwizzle};
   }
-  __device__ __forceinline__ Descriptor Plus(int bytes) const { return {low + bytes / 16}; }
-  __device__ __forceinline__ uint64_t bits() const {
-    constexpr uint64_t kEightRowsApart = uint64_t{1024 / 16} << 32, kSwizzle = uint64_t{1} << 62;
-    return low | kEightRowsApart | kSwizzle;
-  }
+  __device__ __forceinline__ Descriptor Plus(int bytes) const { return {low + bytes / 16, high}; }
+  __device__ __forceinline__ uint64_t bits() const { return low | uint64_t{high} << 32; }
 };
 
 __device__ __forceinline__ void BeginProducts() {
