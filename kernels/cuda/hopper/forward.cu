@@ -19,8 +19,12 @@ constexpr Tuning k128Paged = [] {
   tuning.pages_in_bands = true;
   return tuning;
 }();
-constexpr Tuning k128Float8{
-    .head_dim = 128, .value_dim = 128, .keys = 128, .stages = 4, .overlap = Overlap::kSpareWeights};
+constexpr Tuning k128Float8{.head_dim = 128,
+                            .value_dim = 128,
+                            .keys = 128,
+                            .stages = 4,
+                            .queries_in_registers = true,
+                            .overlap = Overlap::kSpareWeights};
 constexpr Tuning k192And128{.head_dim = 192, .value_dim = 128, .keys = 128};
 constexpr Tuning k256{.head_dim = 256, .value_dim = 256, .keys = 64};
 

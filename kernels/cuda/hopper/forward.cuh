@@ -34,14 +34,16 @@ __global__ void __launch_bounds__(L::kThreads, 1) Forward(const __grid_constant_
   // The shuffle tells the compiler that a warp agrees on this.
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
   if (warp < kGroupWarps) {
-    GiveUpRegistersTo<L::kConsumers == 2 ? 40 : 32>();
-    if (warp < a.producers) {
-      Producer<L>(a, warp).Run();
-    } else if constexpr (L::kIsFloat8) {
-      WidenLaterLanes(a.widening);
+    GiveUpRegistersTo<L::kProducerRegisters>();
+    if (warp >= a.producers) {
+      if constexpr (L::kIsFloat8) WidenLaterLanes(a.widening);
+    } else if (L::kTuning.pages_in_bands || (!L::kIsFloat8 && a.p.paging.present())) {
+      Producer<L, true>(a, warp).Run();
+    } else {
+      Producer<L, false>(a, warp).Run();
     }
   } else {
-    TakeRegistersUpTo<L::kConsumers == 2 ? 232 : 160>();
+    TakeRegistersUpTo<L::kConsumerRegisters>();
     Consumer<L>(a.p, warp - kGroupWarps).Run();
   }
 }

@@ -88,6 +88,12 @@ struct Layout {
   static constexpr int kQueries = kConsumers * kGroupRows, kKeys = kTuning.keys;
   static constexpr int kThreads = (1 + kConsumers) * kGroupThreads;
 
+  // For each thread. Two sets of weights beside the queries need all that there are.
+  static constexpr bool kIsCramped =
+      kTuning.queries_in_registers && kTuning.overlap == Overlap::kSpareWeights;
+  static constexpr int kConsumerRegisters = kConsumers == 3 ? 160 : kIsCramped ? 240 : 232;
+  static constexpr int kProducerRegisters = kConsumers == 3 ? 32 : kIsCramped ? 24 : 40;
+
   static constexpr int kDotPanels = kTuning.head_dim * sizeof(Dot) / kRowBytes;
   static constexpr int kValuePanels = kTuning.value_dim * sizeof(Weight) / kRowBytes;
   static constexpr int kQueryPanelBytes = kGroupRows * kRowBytes,

@@ -2,13 +2,14 @@
 
 // The warp that takes tiles of queries, decides which keys each must meet, and loads them all. One
 // warp cannot start the copies of small pages fast enough, so then others follow it and load a
-// share.
+// share. Without pages it works alone, in a copy of its own: with short sequences, what it does
+// between two tiles of queries holds up the consumers.
 #include "kernels/cuda/hopper/layout.cuh"
 #include "kernels/cuda/hopper/widen.cuh"
 
 namespace kernelserve::hopper {
 
-template <typename L>
+template <typename L, bool kPaged>
 class Producer {
  public:
   __device__ __forceinline__ Producer(const Arguments& a, int warp) : a_(a), p_(a.p), warp_(warp) {}
@@ -38,7 +39,7 @@ class Producer {
   // is claimed, and its queries fetched into L2, this many steps before it starts.
   static constexpr int kStepsAhead = 2;
 
-  __device__ __forceinline__ bool Leads() const { return warp_ == 0; }
+  __device__ __forceinline__ bool Leads() const { return !kPaged || warp_ == 0; }
 
   // Values lag keys by a step, as their product does.
   __device__ __forceinline__ Slot<L::kStages> Keys() const { return {steps_}; }
@@ -46,7 +47,6 @@ class Producer {
 
   static constexpr bool kInBands = L::kTuning.pages_in_bands;
   static constexpr int kSlotUnit = kInBands ? kSwizzleRows : 1;  // What Corner::token counts.
-  __device__ __forceinline__ bool HasPages() const { return kInBands || p_.paging.present(); }
 
   __device__ __forceinline__ bool IsDense() const { return a_.sequences == nullptr; }
   __device__ __forceinline__ Sequence SequenceOf(int batch) const {
@@ -62,7 +62,11 @@ class Producer {
   __device__ __forceinline__ Tile Claim() {
     if (Leads() && Lane() == 0)
       L::ClaimAt(works_) = gridDim.x + atomicInc(a_.tiles_taken, Tiles() - 1);
-    SyncThreads(L::kProducersBarrier, a_.producers * kWarpSize);
+    if constexpr (kPaged) {
+      SyncThreads(L::kProducersBarrier, a_.producers * kWarpSize);
+    } else {
+      __syncwarp();
+    }
     const Tile tile = Locate(L::ClaimAt(works_));
     if (Leads() && tile.exists()) PrefetchQueries(CornerOfQueries(tile));
     return tile;
@@ -181,7 +185,7 @@ class Producer {
       values_ = keys;
       key = next;
       ++steps_;
-      if (!HasPages()) {
+      if constexpr (!kPaged) {
         key = LoadPlainRun(key, plain, s.kv);
       } else if (!p_.block_mask.present()) {
         key = LoadPlainPages(tile.batch, key, plain.count);
@@ -201,13 +205,16 @@ class Producer {
 
   // Of the box that this lane loads, within a tile. There may be no such row.
   __device__ __forceinline__ int BoxRow() const {
-    return (Lane() * a_.producers + warp_) * a_.box_rows;
+    return kPaged ? (Lane() * a_.producers + warp_) * a_.box_rows : 0;
+  }
+  __device__ __forceinline__ bool HasBox() const {
+    return kPaged ? BoxRow() < L::kKeys : IsElected();
   }
 
   // With pages, each lane has a box of its own. One past the last key lies outside the pool.
   __device__ __forceinline__ Corner CornerOfKeys(int batch, int head, Rows rows, int key) const {
     const Paging& paging = p_.paging;
-    if (!HasPages()) return {rows.start + key, head, p_.cu_seqlens_kv.present() ? 0 : batch};
+    if (!kPaged) return {rows.start + key, head, p_.cu_seqlens_kv.present() ? 0 : batch};
     key += BoxRow();
     const bool needed = BoxRow() < L::kKeys && key < rows.length;
     return {key % paging.page_size / kSlotUnit, head,
@@ -246,7 +253,7 @@ class Producer {
       handover.filled.ArriveExpecting(L::kKeyBytes);
     }
     __syncwarp();
-    if (BoxRow() < L::kKeys) CopyKeys(BoxRow(), corner);
+    if (HasBox()) CopyKeys(BoxRow(), corner);
     __syncwarp();
   }
 
@@ -255,7 +262,7 @@ class Producer {
     handover.freed.WaitOrTrap(Values().parity() ^ 1);
     if (Leads() && Lane() == 0) handover.filled.ArriveExpecting(L::kValueBytes);
     __syncwarp();
-    if (BoxRow() < L::kKeys) CopyValues(BoxRow());
+    if (HasBox()) CopyValues(BoxRow());
     __syncwarp();
   }
 
