@@ -178,8 +178,12 @@ absl::StatusOr<std::vector<v1::Result>> Client::Execute(std::vector<v1::Op> ops)
 
 absl::StatusOr<v1::ExecuteResponse> Client::ExecuteProgram(
     const v1::ExecuteRequest& request) const {
-  return state_->connection->Call(&v1::Kernels::Stub::AsyncExecute, request,
-                                  state_->LeaseFor(request));
+  auto response = state_->connection->Call(&v1::Kernels::Stub::AsyncExecute, request,
+                                           state_->LeaseFor(request));
+  if (!response.ok() || response->has_program()) return response;
+  if (request.program_id().empty() && response->results_size() == request.ops_size())
+    return response;
+  return absl::InternalError("the server sent no result for the program");
 }
 
 absl::StatusOr<v1::Result> Client::Run(v1::AttentionOp op) const {

@@ -5,6 +5,16 @@
 #include "client/cpp/internal/lease.h"
 
 namespace kernelserve::client {
+namespace {
+
+// An absent result would read as a success.
+absl::StatusOr<v1::Result> TakeResult(v1::ExecuteResponse& response) {
+  if (!response.has_program())
+    return absl::InternalError("the server sent no result for the program");
+  return std::move(*response.mutable_program());
+}
+
+}  // namespace
 
 v1::Tensor Named(const std::string& name) {
   v1::Tensor tensor;
@@ -63,9 +73,7 @@ absl::StatusOr<v1::Result> Program::Run(const TensorsByName& inputs,
   auto response = lease_->connection().Call(
       &v1::Kernels::Stub::AsyncExecute, RequestFor(inputs, destinations), lease_->call_options());
   if (!response.ok()) return response.status();
-  if (!response->has_program())
-    return absl::InternalError("the server sent no result for the program");
-  return std::move(*response->mutable_program());
+  return TakeResult(*response);
 }
 
 Program::Stream Program::OpenStream() const {
@@ -93,7 +101,7 @@ absl::StatusOr<v1::Result> Program::Stream::Run(const TensorsByName& inputs,
   v1::ExecuteResponse response;
   state_->stream->Write(state_->program.RequestFor(inputs, destinations), state_.get());
   state_->stream->Read(&response, state_.get());
-  if (state_->events.Await(2)) return std::move(*response.mutable_program());
+  if (state_->events.Await(2)) return TakeResult(response);
   state_->Finish();
   return state_->ended;
 }

@@ -338,5 +338,28 @@ TEST_F(ClientTest, MissingResultsAreAnError) {
   EXPECT_THAT(result.status().ToString(), HasSubstr("0 results for 1"));
 }
 
+TEST_F(ClientTest, AProgramsMissingResultIsAnErrorHoweverItRuns) {
+  Start();
+  const TamperingProxy proxy(server_->address(),
+                             {.execute_response = [](auto& response) { response.Clear(); }});
+  const Client client = Client::Connect(proxy.address()).value();
+  v1::Op square = Product(Named("x"), Named("x"));
+  *square.mutable_gemm()->mutable_out() = Named("y");
+  const TensorsByName inputs = {{"x", Floats({1, 1}, {3})}};
+  const Program program = client.CreateProgram({square}, inputs, {"y"}).value();
+  v1::ExecuteRequest stored;
+  stored.mutable_inputs()->insert(inputs.begin(), inputs.end());
+  v1::ExecuteRequest once = stored;
+  stored.set_program_id(program.id());
+  *once.add_ops() = square;
+  once.add_outputs("y");
+
+  const auto is_missing = AllOf(HasSubstr("INTERNAL"), HasSubstr("no result"));
+  EXPECT_THAT(program.Run(inputs).status().ToString(), is_missing);
+  EXPECT_THAT(program.OpenStream().Run(inputs).status().ToString(), is_missing);
+  EXPECT_THAT(client.ExecuteProgram(stored).status().ToString(), is_missing);
+  EXPECT_THAT(client.ExecuteProgram(once).status().ToString(), is_missing);
+}
+
 }  // namespace
 }  // namespace kernelserve::client

@@ -71,6 +71,18 @@ struct KernelsRelay final : Relay<v1::Kernels> {
     }
     return Pass(&Stub::Execute, context, &changed, response, hooks_.execute_response);
   }
+
+  grpc::Status ExecuteStream(
+      Context* context,
+      grpc::ServerReaderWriter<v1::ExecuteResponse, v1::ExecuteRequest>* stream) override {
+    for (v1::ExecuteRequest request; stream->Read(&request);) {
+      v1::ExecuteResponse response;
+      grpc::Status status = Execute(context, &request, &response);
+      if (!status.ok()) return status;
+      stream->Write(response);
+    }
+    return grpc::Status::OK;
+  }
 };
 
 struct MemoryRelay final : Relay<v1::Memory> {
@@ -99,6 +111,8 @@ struct MemoryRelay final : Relay<v1::Memory> {
   KS_PASS_UNCHANGED(WriteTensor)
   KS_PASS_UNCHANGED(ReadTensor)
   KS_PASS_UNCHANGED(ReleaseTensor)
+  KS_PASS_UNCHANGED(CreateProgram)
+  KS_PASS_UNCHANGED(ReleaseProgram)
 #undef KS_PASS_UNCHANGED
 };
 

@@ -127,6 +127,15 @@ def test_a_run_is_repeated_only_if_no_append_spoilt_what_it_read(own_client, app
             program.run()
 
 
+def test_a_reply_with_no_result_is_an_error(proxy):
+    with kernelserve.connect(proxy.address) as client:
+        p, outputs = two_layers(client)
+        program, y = p.build(outputs), client.zeros(X.shape, "float32")
+        proxy.after["Execute"] = lambda response: response.Clear()
+        with refused("INTERNAL", "no result"):
+            program.run({"x": X}, out={"y": y})
+
+
 def test_experts_and_packed_weights_need_no_trip_to_the_host(client):
     signs = np.packbits(W > 0, axis=1, bitorder="little")
     router, experts = client.pack_weight("binary", (16, 16), weight=signs), integers(16, 16, 8)

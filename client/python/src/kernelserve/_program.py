@@ -65,6 +65,8 @@ class Signature:
             else:
                 transfer.expect(request.destinations, slot, dtype, shape)
         response = transfer.call("Kernels/Execute", request)
+        if not response.HasField("program"):
+            raise Error(grpc.StatusCode.INTERNAL, "the server sent no result for the program")
         whole, kind, outputs = response.program, result_kind(inputs.values()), dict(out)
         for name, (slot, _, _) in self.outputs.items():
             if name in out:
