@@ -181,8 +181,9 @@ absl::StatusOr<v1::ExecuteResponse> Client::ExecuteProgram(
   auto response = state_->connection->Call(&v1::Kernels::Stub::AsyncExecute, request,
                                            state_->LeaseFor(request));
   if (!response.ok() || response->has_program()) return response;
-  if (request.program_id().empty() && response->results_size() == request.ops_size())
-    return response;
+  const bool may_be_a_list = request.program_id().empty() && request.inputs().empty() &&
+                             request.outputs().empty() && request.destinations().empty();
+  if (may_be_a_list && response->results_size() == request.ops_size()) return response;
   return absl::InternalError("the server sent no result for the program");
 }
 

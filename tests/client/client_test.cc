@@ -340,8 +340,8 @@ TEST_F(ClientTest, MissingResultsAreAnError) {
 
 TEST_F(ClientTest, AProgramsMissingResultIsAnErrorHoweverItRuns) {
   Start();
-  const TamperingProxy proxy(server_->address(),
-                             {.execute_response = [](auto& response) { response.Clear(); }});
+  const TamperingProxy proxy(
+      server_->address(), {.execute_response = [](auto& response) { response.clear_program(); }});
   const Client client = Client::Connect(proxy.address()).value();
   v1::Op square = Product(Named("x"), Named("x"));
   *square.mutable_gemm()->mutable_out() = Named("y");

@@ -186,6 +186,20 @@ def test_a_bad_value_is_named_and_the_next_run_works(client):
             assert_same(run({"ids": [3, 1]})["y"], W[[3, 1]])
 
 
+def test_run_once_with_only_resident_tensors_is_still_a_program(client):
+    table, rows = client.upload(W), client.zeros((2, 16), "float32")
+
+    def look_up(ids):
+        p = client.program()
+        p.embedding(table, client.upload(np.array(ids, np.int32)), out=rows)
+        return p.run_once({})
+
+    assert len(look_up([3, 1]).ops) == 1
+    assert_same(client.download(rows), W[[3, 1]])
+    with refused("INVALID_ARGUMENT", "ops[0]: ids"):
+        look_up([0, 16])
+
+
 def test_misuse_is_refused(client):
     p, outputs = two_layers(client)
     program, y = p.build(outputs), outputs["y"]

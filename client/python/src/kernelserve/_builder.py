@@ -117,10 +117,17 @@ class ProgramBuilder:
         out: Mapping[str, Tensor] | None = None,
         timeout: float | None = None,
     ) -> ProgramResult:
-        """As `build(outputs).run(inputs, explain=True)`, in one call that keeps nothing."""
+        """As `build(outputs).run(inputs, explain=True)`, but it keeps nothing."""
         signature = self._signature(outputs)
         request = _wire.new("ExecuteRequest", outputs=signature.names())
         deadline = self._memory.connection.deadline(timeout)
+        if not (outputs or self._inputs or self._constants):
+            # With no names the server would see a plain list, which it does not check whole.
+            program = Program(self._memory, *self._create([], deadline), signature)
+            try:
+                return program._run(Transfer(self._memory, deadline), inputs, out, explain=True)
+            finally:
+                program.release()
         with Transfer(self._memory, deadline) as transfer:
             for index, (tensor, array) in enumerate(self._constants):
                 tensor.name = f"constant.{index}"
