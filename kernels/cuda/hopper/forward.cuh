@@ -22,6 +22,8 @@
 
 namespace kernelserve::hopper {
 
+static_assert(kHopperPageMultiple % kSwizzleRows == 0);
+
 template <typename L>
 __global__ void __launch_bounds__(L::kThreads, 1) Forward(const __grid_constant__ Arguments a) {
   if (threadIdx.x == 0) {

@@ -2,8 +2,8 @@
 
 // The warp that takes tiles of queries, decides which keys each must meet, and loads them all. One
 // warp cannot start the copies of small pages fast enough, so then others follow it and load a
-// share. Without pages it works alone, in a copy of its own: with short sequences, what it does
-// between two tiles of queries holds up the consumers.
+// share. Without pages it works alone. That case is compiled apart, since with short sequences each
+// instruction between two tiles of queries holds up the consumers.
 #include "kernels/cuda/hopper/layout.cuh"
 #include "kernels/cuda/hopper/widen.cuh"
 
