@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "absl/strings/string_view.h"
 #include "engine/core/clock.h"
@@ -14,7 +15,8 @@ struct Call {
   Time arrival;
   absl::string_view lease;  // Empty if the call named none.
   std::function<bool()> cancelled;
-  Time deadline = Time();  // If it has one.
+  std::function<void(const std::string&)> reply_with_lease;  // As metadata, for proxies.
+  Time deadline = Time();                                    // If it has one.
 
   uint64_t owner = 0;  // Calls with one owner share one turn on a device.
   int priority = 0;    // Higher goes first.

@@ -75,16 +75,16 @@ TEST_F(Full, LeasesHealthAndAdminStillWork) {
 }
 
 TEST_F(Full, BytesAreBoundedForTheServerAndForEachCaller) {
-  Start({"--max_queued_bytes=25000", "--max_queued_bytes_per_lease=15000"});
+  Start({"--max_queued_bytes=30000", "--max_queued_bytes_per_lease=18000"});
   Must(client().Run(GemmOf(100)));  // Alone, it fits.
   StopWorker();
   Queue(client(), GemmOf(10));
   EXPECT_THAT(client().Run(GemmOf(10)).status(),
-              Fails(StatusCode::kResourceExhausted, "--max_queued_bytes_per_lease is 15000"));
+              Fails(StatusCode::kResourceExhausted, "--max_queued_bytes_per_lease is 18000"));
   Queue(Connect(), GemmOf(10));
-  EXPECT_NEAR(Metric("kernelserve_queued_bytes"), 20100, 100);
+  EXPECT_NEAR(Metric("kernelserve_queued_bytes"), 25000, 100) << "with their fields, once parsed";
   EXPECT_THAT(Connect().Run(GemmOf(10)).status(),
-              Fails(StatusCode::kResourceExhausted, "--max_queued_bytes is 25000"));
+              Fails(StatusCode::kResourceExhausted, "--max_queued_bytes is 30000"));
   Queue(client(), GemmOf(1));
   ResumeWorker();
   EXPECT_EQ(Metric("kernelserve_queued_bytes"), 0);

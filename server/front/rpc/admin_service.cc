@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/core/status.h"
-#include "kernelserve/v1/admin.grpc.pb.h"
+#include "kernelserve/v1/admin.pb.h"
 #include "server/front/log.h"
 #include "server/front/rpc/handler.h"
 #include "server/front/rpc/services.h"
@@ -14,8 +14,6 @@
 
 namespace kernelserve {
 namespace {
-
-using grpc::ServerContext;
 
 struct Match {
   v1::BackendKey key;
@@ -89,81 +87,86 @@ void Describe(const ServedDevice& device, v1::DeviceInfo& info) {
   for (const Match& match : BackendsOf(device)) Describe(match, *info.add_backends());
 }
 
-class AdminService final : public v1::Admin::Service, private Handler {
+class AdminService final : public Handler {
  public:
-  explicit AdminService(const FrontParts& parts) : Handler(parts), parts_(parts) {}
+  explicit AdminService(const FrontParts& parts) : Handler(parts), parts_(parts) {
+    Route(&AdminService::GetInfo);
+    Route(&AdminService::GetStats);
+    Route(&AdminService::ResetStats);
+    Route(&AdminService::SetBackendEnabled);
+    Route(&AdminService::GetBreakers);
+    Route(&AdminService::ResetBreakers);
+    Route(&AdminService::InjectFault);
+  }
 
-  grpc::Status GetInfo(ServerContext* context, const v1::GetInfoRequest* request,
-                       v1::GetInfoResponse* response) override {
-    return Handle(*context, *request, [&](const Call& /*call*/) {
-      response->set_version(std::string(Version()));
-      response->set_fault_injection_allowed(parts_.config.allow_fault_injection);
-      for (const ServedDevice& device : parts_.fleet.devices()) {
-        Describe(device, *response->add_devices());
-      }
-      const Limits& limits = parts_.config.limits;
-      v1::Limits& wire = *response->mutable_limits();
-      wire.set_max_message_bytes(limits.max_message_bytes);
-      wire.set_max_items(limits.max_items);
-      wire.set_max_rank(limits.max_rank);
-      wire.set_max_tensor_bytes(limits.max_tensor_bytes);
-      wire.set_max_op_flops(limits.max_op_flops);
-      return absl::OkStatus();
+ private:
+  absl::Status GetInfo(const Call& /*call*/, v1::GetInfoRequest& /*request*/,
+                       v1::GetInfoResponse& response) {
+    response.set_version(std::string(Version()));
+    response.set_fault_injection_allowed(parts_.config.allow_fault_injection);
+    for (const ServedDevice& device : parts_.fleet.devices()) {
+      Describe(device, *response.add_devices());
+    }
+    const Limits& limits = parts_.config.limits;
+    v1::Limits& wire = *response.mutable_limits();
+    wire.set_max_message_bytes(limits.max_message_bytes);
+    wire.set_max_items(limits.max_items);
+    wire.set_max_rank(limits.max_rank);
+    wire.set_max_tensor_bytes(limits.max_tensor_bytes);
+    wire.set_max_op_flops(limits.max_op_flops);
+    return absl::OkStatus();
+  }
+
+  absl::Status GetStats(const Call& /*call*/, v1::GetStatsRequest& request,
+                        v1::GetStatsResponse& response) {
+    return ForEachMatch(request.filter(),
+                        [&](const Match& match) { Describe(match, *response.add_stats()); });
+  }
+
+  absl::Status ResetStats(const Call& /*call*/, v1::ResetStatsRequest& request,
+                          v1::ResetStatsResponse& /*response*/) {
+    return ForEachMatch(request.filter(), [](const Match& match) { match.state->stats.Reset(); });
+  }
+
+  absl::Status SetBackendEnabled(const Call& /*call*/, v1::SetBackendEnabledRequest& request,
+                                 v1::SetBackendEnabledResponse& response) {
+    KS_RETURN_IF_ERROR(RequireBackend(request.filter()));
+    if (!request.has_enabled()) return Invalid("enabled is required");
+    return ForEachMatch(request.filter(), [&](const Match& match) {
+      match.state->enabled.store(request.enabled());
+      Log(Severity::kInfo, match.Label(), request.enabled() ? ": enabled" : ": disabled");
+      Describe(match, *response.add_backends());
     });
   }
 
-  grpc::Status GetStats(ServerContext* context, const v1::GetStatsRequest* request,
-                        v1::GetStatsResponse* response) override {
-    return ForEachMatch(*context, *request, absl::OkStatus(),
-                        [&](const Match& match) { Describe(match, *response->add_stats()); });
+  absl::Status GetBreakers(const Call& /*call*/, v1::GetBreakersRequest& request,
+                           v1::GetBreakersResponse& response) {
+    return ForEachMatch(request.filter(),
+                        [&](const Match& match) { Describe(match, *response.add_breakers()); });
   }
 
-  grpc::Status ResetStats(ServerContext* context, const v1::ResetStatsRequest* request,
-                          v1::ResetStatsResponse* /*response*/) override {
-    return ForEachMatch(*context, *request, absl::OkStatus(),
-                        [](const Match& match) { match.state->stats.Reset(); });
-  }
-
-  grpc::Status SetBackendEnabled(ServerContext* context,
-                                 const v1::SetBackendEnabledRequest* request,
-                                 v1::SetBackendEnabledResponse* response) override {
-    absl::Status objection = RequireBackend(request->filter());
-    if (!request->has_enabled()) objection.Update(Invalid("enabled is required"));
-    return ForEachMatch(*context, *request, objection, [&](const Match& match) {
-      match.state->enabled.store(request->enabled());
-      Log(Severity::kInfo, match.Label(), request->enabled() ? ": enabled" : ": disabled");
-      Describe(match, *response->add_backends());
-    });
-  }
-
-  grpc::Status GetBreakers(ServerContext* context, const v1::GetBreakersRequest* request,
-                           v1::GetBreakersResponse* response) override {
-    return ForEachMatch(*context, *request, absl::OkStatus(),
-                        [&](const Match& match) { Describe(match, *response->add_breakers()); });
-  }
-
-  grpc::Status ResetBreakers(ServerContext* context, const v1::ResetBreakersRequest* request,
-                             v1::ResetBreakersResponse* response) override {
-    return ForEachMatch(*context, *request, absl::OkStatus(), [&](const Match& match) {
+  absl::Status ResetBreakers(const Call& /*call*/, v1::ResetBreakersRequest& request,
+                             v1::ResetBreakersResponse& response) {
+    return ForEachMatch(request.filter(), [&](const Match& match) {
       if (match.state->breaker.state() != BreakerState::kClosed) {
         Log(Severity::kInfo, match.Label(), ": breaker reset by an operator");
       }
       match.state->breaker.Reset();
-      Describe(match, *response->add_breakers());
+      Describe(match, *response.add_breakers());
     });
   }
 
-  grpc::Status InjectFault(ServerContext* context, const v1::InjectFaultRequest* request,
-                           v1::InjectFaultResponse* response) override {
-    return ForEachMatch(*context, *request, CheckFault(*request), [&](const Match& match) {
-      match.state->fault.Set(FromWire(request->fault()),
-                             request->has_count() ? std::optional(request->count()) : std::nullopt);
-      Log(Severity::kWarning, match.Label(), ": injected ", v1::Fault_Name(request->fault()));
-      Describe(match, *response->add_backends());
+  absl::Status InjectFault(const Call& /*call*/, v1::InjectFaultRequest& request,
+                           v1::InjectFaultResponse& response) {
+    KS_RETURN_IF_ERROR(CheckFault(request));
+    return ForEachMatch(request.filter(), [&](const Match& match) {
+      match.state->fault.Set(FromWire(request.fault()),
+                             request.has_count() ? std::optional(request.count()) : std::nullopt);
+      Log(Severity::kWarning, match.Label(), ": injected ", v1::Fault_Name(request.fault()));
+      Describe(match, *response.add_backends());
     });
   }
 
- private:
   static absl::Status RequireBackend(const v1::BackendKey& filter) {
     return filter.backend().empty() ? Invalid("filter.backend is required") : absl::OkStatus();
   }
@@ -180,17 +183,11 @@ class AdminService final : public v1::Admin::Service, private Handler {
     return RequireBackend(request.filter());
   }
 
-  // Unless there is an `objection`, calls `act` on each backend that the request's filter matches.
-  template <typename Request>
-  grpc::Status ForEachMatch(ServerContext& context, const Request& request,
-                            const absl::Status& objection,
+  absl::Status ForEachMatch(const v1::BackendKey& filter,
                             absl::FunctionRef<void(const Match&)> act) {
-    return Handle(context, request, [&](const Call& /*call*/) {
-      KS_RETURN_IF_ERROR(objection);
-      KS_ASSIGN_OR_RETURN(const std::vector<Match> matches, Select(request.filter()));
-      for (const Match& match : matches) act(match);
-      return absl::OkStatus();
-    });
+    KS_ASSIGN_OR_RETURN(const std::vector<Match> matches, Select(filter));
+    for (const Match& match : matches) act(match);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<Match>> Select(const v1::BackendKey& filter) const {

@@ -6,6 +6,7 @@
 #include "absl/hash/hash.h"
 #include "engine/core/status.h"
 #include "server/front/rpc/metadata.h"
+#include "server/front/rpc/raw_request.h"
 #include "server/front/rpc/services.h"
 #include "server/wire/known_fields.h"
 #include "server/wire/status.h"
@@ -49,24 +50,26 @@ grpc::Status Conclude(const FrontParts& front, const Method& method, CallLog::En
 
 }  // namespace
 
-grpc::Status Handler::Handle(grpc::ServerContext& context, const Message& request,
-                             Body body) const {
-  return HandleUnchecked(context, request, [&](const Call& call) {
-    KS_RETURN_IF_ERROR(CheckKnownFields(request));
-    return body(call);
-  });
-}
-
-grpc::Status Handler::HandleUnchecked(grpc::ServerContext& context, const Message& request,
-                                      Body body) const {
-  return Serve(context, MethodOf(request.GetDescriptor(), /*streams=*/false), request, body);
+void Handler::Add(const Method& method, grpc::internal::MethodHandler* handler) {
+  using grpc::internal::RpcMethod;
+  AddMethod(new grpc::internal::RpcServiceMethod(
+      method.path.c_str(), method.streams ? RpcMethod::BIDI_STREAMING : RpcMethod::NORMAL_RPC,
+      handler));
 }
 
 grpc::Status Handler::Serve(grpc::ServerContext& context, const Method& method,
-                            const Message& request, Body body) const {
+                            grpc::ByteBuffer& bytes, google::protobuf::Message& request,
+                            UnknownFields unknown,
+                            absl::FunctionRef<absl::Status(const Call&)> body) const {
   CallLog::Entry entry(front_.call_log, context, method);
-  const absl::StatusOr<Call> call = Admit(context, method, request);
-  return Conclude(front_, method, entry, call.ok() ? body(*call) : call.status());
+  const absl::StatusOr<Call> call = Admit(context, method, bytes);
+  const absl::Status status = [&] {
+    KS_RETURN_IF_ERROR(call.status());
+    KS_RETURN_IF_ERROR(Parse(bytes, request));
+    if (unknown == UnknownFields::kRefusedHere) KS_RETURN_IF_ERROR(CheckKnownFields(request));
+    return body(*call);
+  }();
+  return Conclude(front_, method, entry, status);
 }
 
 grpc::Status Handler::OpenStream(grpc::ServerContext& context, const Method& method,
@@ -89,11 +92,16 @@ absl::Status Handler::CheckCaller(const grpc::ServerContext& context, const Meth
 }
 
 absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& method,
-                                    const Message& request) const {
+                                    grpc::ByteBuffer& bytes) const {
   KS_RETURN_IF_ERROR(CheckCaller(context, method));
+  KS_ASSIGN_OR_RETURN(const int64_t size, ParsedSize(bytes, *method.request));
   Call call{.arrival = Clock::now(),
             .lease = Metadata(context, kLeaseMetadataKey),
             .cancelled = [&context] { return context.IsCancelled(); },
+            .reply_with_lease =
+                [&context](const std::string& id) {
+                  context.AddInitialMetadata(std::string(kLeaseMetadataKey), id);
+                },
             .deadline = DeadlineOf(context)};
   if (method.purpose == Purpose::kUpkeep || method.purpose == Purpose::kAdmin) return call;
   if (front_.drain.begun()) return absl::UnavailableError("the server is stopping");
@@ -102,7 +110,7 @@ absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& 
 
   KS_ASSIGN_OR_RETURN(call.priority, PriorityOf(context));
   call.owner = OwnerOf(context, call.lease, front_.leases);
-  auto place = front_.admission.Admit(call.owner, static_cast<int64_t>(request.ByteSizeLong()));
+  auto place = front_.admission.Admit(call.owner, size);
   if (!place.ok()) return WithRetryHint(place.status(), front_.admission.RetryHint(), context);
   call.admission = *std::move(place);
   return call;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "engine/core/status.h"
-#include "kernelserve/v1/kernels.grpc.pb.h"
+#include "kernelserve/v1/kernels.pb.h"
 #include "server/front/programs/compiler.h"
 #include "server/front/rpc/handler.h"
 #include "server/front/rpc/services.h"
@@ -12,73 +12,40 @@
 namespace kernelserve {
 namespace {
 
-using grpc::ServerContext;
-
-class KernelsService final : public v1::Kernels::Service, private Handler {
+class KernelsService final : public Handler {
  public:
-  explicit KernelsService(const FrontParts& parts) : Handler(parts), parts_(parts) {}
-
-  grpc::Status Attention(ServerContext* context, const v1::AttentionRequest* request,
-                         v1::AttentionResponse* response) override {
-    return RunList(
-        *context, "Attention", *request, *Consumable(request).mutable_items(),
-        [](v1::Op& op) { return op.mutable_attention(); }, *response->mutable_results());
-  }
-
-  grpc::Status Gemm(ServerContext* context, const v1::GemmRequest* request,
-                    v1::GemmResponse* response) override {
-    return RunList(
-        *context, "Gemm", *request, *Consumable(request).mutable_items(),
-        [](v1::Op& op) { return op.mutable_gemm(); }, *response->mutable_results());
-  }
-
-  grpc::Status Sample(ServerContext* context, const v1::SampleRequest* request,
-                      v1::SampleResponse* response) override {
-    return RunList(
-        *context, "Sample", *request, *Consumable(request).mutable_items(),
-        [](v1::Op& op) { return op.mutable_sample(); }, *response->mutable_results());
-  }
-
-  grpc::Status Execute(ServerContext* context, const v1::ExecuteRequest* request,
-                       v1::ExecuteResponse* response) override {
-    return HandleUnchecked(*context, *request, [&](const Call& call) {
-      return RunAny(call, Consumable(request), *response);
-    });
-  }
-
-  grpc::Status ExecuteStream(
-      ServerContext* context,
-      grpc::ServerReaderWriter<v1::ExecuteResponse, v1::ExecuteRequest>* stream) override {
-    return HandleStream(
-        *context, *stream,
-        [&](const Call& call, v1::ExecuteRequest& request, v1::ExecuteResponse& response) {
-          return RunAny(call, request, response);
-        });
-  }
-
-  grpc::Status Explain(ServerContext* context, const v1::ExplainRequest* request,
-                       v1::ExplainResponse* response) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      link::Step step;
-      step.set_mode(link::MODE_EXPLAIN);
-      step.mutable_op()->Swap(Consumable(request).mutable_op());
-      KS_ASSIGN_OR_RETURN(v1::Result result, parts_.dispatcher.RunOne(call, std::move(step)));
-      response->set_backend(result.backend());
-      response->set_device(result.device());
-      response->mutable_fallbacks()->Swap(result.mutable_fallbacks());
-      return absl::OkStatus();
-    });
+  explicit KernelsService(const FrontParts& parts) : Handler(parts), parts_(parts) {
+    // These check each op apart, so that an error names it.
+    Route(&KernelsService::Attention, UnknownFields::kRefusedByRpc);
+    Route(&KernelsService::Gemm, UnknownFields::kRefusedByRpc);
+    Route(&KernelsService::Sample, UnknownFields::kRefusedByRpc);
+    Route(&KernelsService::Execute, UnknownFields::kRefusedByRpc);
+    RouteStream(&KernelsService::Execute, UnknownFields::kRefusedByRpc);
+    Route(&KernelsService::Explain);
   }
 
  private:
-  absl::Status CheckCount(int ops) const {
-    if (ops <= parts_.config.limits.max_items) return absl::OkStatus();
-    return Invalid("the call has ", ops, " ops, but --max_items is ",
-                   parts_.config.limits.max_items);
+  absl::Status Attention(const Call& call, v1::AttentionRequest& request,
+                         v1::AttentionResponse& response) {
+    return RunItems(
+        call, "Attention", request, *request.mutable_items(),
+        [](v1::Op& op) { return op.mutable_attention(); }, *response.mutable_results());
   }
 
-  absl::Status RunAny(const Call& call, v1::ExecuteRequest& request,
-                      v1::ExecuteResponse& response) {
+  absl::Status Gemm(const Call& call, v1::GemmRequest& request, v1::GemmResponse& response) {
+    return RunItems(
+        call, "Gemm", request, *request.mutable_items(),
+        [](v1::Op& op) { return op.mutable_gemm(); }, *response.mutable_results());
+  }
+
+  absl::Status Sample(const Call& call, v1::SampleRequest& request, v1::SampleResponse& response) {
+    return RunItems(
+        call, "Sample", request, *request.mutable_items(),
+        [](v1::Op& op) { return op.mutable_sample(); }, *response.mutable_results());
+  }
+
+  absl::Status Execute(const Call& call, v1::ExecuteRequest& request,
+                       v1::ExecuteResponse& response) {
     KS_RETURN_IF_ERROR(CheckCount(request.ops_size()));
     if (request.program_id().empty() && request.inputs().empty() && request.outputs().empty() &&
         request.destinations().empty() && !HasNames(request.ops())) {
@@ -86,11 +53,29 @@ class KernelsService final : public v1::Kernels::Service, private Handler {
           call, "Execute", request, *request.mutable_ops(), [](v1::Op& op) { return &op; },
           *response.mutable_results());
     }
-    // Each op is checked apart, so that an error names it.
+    // The ops are set aside, to check the request's own fields.
     google::protobuf::RepeatedPtrField<v1::Op> ops = std::move(*request.mutable_ops());
     KS_RETURN_IF_ERROR(CheckKnownFields(request));
     request.mutable_ops()->Swap(&ops);
     return parts_.dispatcher.RunProgram(call, request, response);
+  }
+
+  absl::Status Explain(const Call& call, v1::ExplainRequest& request,
+                       v1::ExplainResponse& response) {
+    link::Step step;
+    step.set_mode(link::MODE_EXPLAIN);
+    step.mutable_op()->Swap(request.mutable_op());
+    KS_ASSIGN_OR_RETURN(v1::Result result, parts_.dispatcher.RunOne(call, std::move(step)));
+    response.set_backend(result.backend());
+    response.set_device(result.device());
+    response.mutable_fallbacks()->Swap(result.mutable_fallbacks());
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckCount(int ops) const {
+    if (ops <= parts_.config.limits.max_items) return absl::OkStatus();
+    return Invalid("the call has ", ops, " ops, but --max_items is ",
+                   parts_.config.limits.max_items);
   }
 
   // `items` is the request's list, and `slot` says where in an Op an item goes.
@@ -110,16 +95,6 @@ class KernelsService final : public v1::Kernels::Service, private Handler {
     KS_ASSIGN_OR_RETURN(auto done, parts_.dispatcher.Run(call, std::move(steps), relation));
     for (v1::Result& result : done) results.Add(std::move(result));
     return absl::OkStatus();
-  }
-
-  template <typename Item, typename Slot>
-  grpc::Status RunList(ServerContext& context, absl::string_view rpc,
-                       const google::protobuf::Message& request,
-                       google::protobuf::RepeatedPtrField<Item>& items, Slot slot,
-                       google::protobuf::RepeatedPtrField<v1::Result>& results) {
-    return HandleUnchecked(context, request, [&](const Call& call) {
-      return RunItems(call, rpc, request, items, slot, results);
-    });
   }
 
   FrontParts parts_;

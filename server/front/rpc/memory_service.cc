@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "engine/core/status.h"
-#include "kernelserve/v1/memory.grpc.pb.h"
+#include "kernelserve/v1/memory.pb.h"
 #include "server/front/planner.h"
 #include "server/front/programs/compiler.h"
 #include "server/front/rpc/handler.h"
@@ -12,7 +12,6 @@
 namespace kernelserve {
 namespace {
 
-using grpc::ServerContext;
 using std::chrono::milliseconds;
 
 template <typename Request>
@@ -21,168 +20,155 @@ std::optional<Duration> AskedTtl(const Request& request) {
   return milliseconds(request.ttl_ms());
 }
 
-class MemoryService final : public v1::Memory::Service, private Handler {
+class MemoryService final : public Handler {
  public:
   explicit MemoryService(const FrontParts& parts)
       : Handler(parts),
         parts_(parts),
-        program_bytes_("max_program_bytes", parts.config.limits.max_program_bytes) {}
-
-  grpc::Status CreateLease(ServerContext* context, const v1::CreateLeaseRequest* request,
-                           v1::CreateLeaseResponse* response) override {
-    return Handle(*context, *request, [&](const Call& /*call*/) {
-      KS_ASSIGN_OR_RETURN(const Leases::Grant grant, parts_.leases.Create(AskedTtl(*request)));
-      response->set_lease_id(grant.id);
-      context->AddInitialMetadata(std::string(kLeaseMetadataKey), grant.id);  // For proxies.
-      response->set_ttl_ms(grant.ttl / milliseconds(1));
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status RenewLease(ServerContext* context, const v1::RenewLeaseRequest* request,
-                          v1::RenewLeaseResponse* response) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      KS_ASSIGN_OR_RETURN(const Duration ttl, parts_.leases.Renew(call.lease, AskedTtl(*request)));
-      response->set_ttl_ms(ttl / milliseconds(1));
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status ReleaseLease(ServerContext* context, const v1::ReleaseLeaseRequest* request,
-                            v1::ReleaseLeaseResponse* /*response*/) override {
-    return Handle(*context, *request,
-                  [&](const Call& call) { return parts_.leases.Release(call.lease); });
-  }
-
-  grpc::Status CreateBuffer(ServerContext* context, const v1::CreateBufferRequest* request,
-                            v1::CreateBufferResponse* response) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
-      KS_ASSIGN_OR_RETURN(const auto buffer, parts_.buffers.Create(request->size_bytes()));
-      KS_ASSIGN_OR_RETURN(*response->mutable_buffer_id(),
-                          parts_.leases.Add(call.lease, buffer.block));
-      response->set_size_bytes(request->size_bytes());
-      response->set_socket_address(parts_.buffers.socket_address());
-      response->set_ticket(buffer.ticket);
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status ReleaseBuffer(ServerContext* context, const v1::ReleaseBufferRequest* request,
-                             v1::ReleaseBufferResponse* /*response*/) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      return parts_.leases.Remove(call.lease, BlockKind::kBuffer, "buffer_id",
-                                  request->buffer_id());
-    });
-  }
-
-  grpc::Status CreateTensor(ServerContext* context, const v1::CreateTensorRequest* request,
-                            v1::CreateTensorResponse* response) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
-      const Dims shape(request->shape().begin(), request->shape().end());
-      KS_RETURN_IF_ERROR(CheckShape("tensor", shape));
-      const Tensor tensor = Tensor::Dense(FromWire(request->dtype()), shape);
-      if (!tensor.present()) return Invalid("dtype is not set");
-      KS_RETURN_IF_ERROR(CheckTensorLimits("tensor", tensor, parts_.config.limits));
-      KS_ASSIGN_OR_RETURN(const ServedDevice* device, parts_.fleet.Find(request->device()));
-      const auto use =
-          request->exported() ? ResidentPool::Use::kExported : ResidentPool::Use::kOrdinary;
-      KS_ASSIGN_OR_RETURN(const BlockRef block,
-                          parts_.dispatcher.Allocate(call, *device, tensor.bytes(), use));
-      KS_ASSIGN_OR_RETURN(const std::string id, parts_.leases.Add(call.lease, block));
-      if (request->exported()) {
-        response->set_socket_address(parts_.buffers.socket_address());
-        response->set_ticket(parts_.buffers.IssueTicket(block));
-        response->set_mapped_bytes(block->size);
-      }
-      DescribeDense(tensor, *response->mutable_tensor());
-      response->mutable_tensor()->set_resident_id(id);
-      response->set_device(device->name());
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status WriteTensor(ServerContext* context, const v1::WriteTensorRequest* request,
-                           v1::WriteTensorResponse* /*response*/) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      if (!request->destination().has_resident_id()) {
-        return Invalid("destination.resident_id is required");
-      }
-      return Copy(call, Consumable(request)).status();
-    });
-  }
-
-  grpc::Status ReadTensor(ServerContext* context, const v1::ReadTensorRequest* request,
-                          v1::ReadTensorResponse* response) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      if (!request->source().has_resident_id()) return Invalid("source.resident_id is required");
-      KS_ASSIGN_OR_RETURN(v1::Result result, Copy(call, Consumable(request)));
-      response->mutable_tensor()->Swap(&(*result.mutable_outputs())["destination"]);
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status ReleaseTensor(ServerContext* context, const v1::ReleaseTensorRequest* request,
-                             v1::ReleaseTensorResponse* /*response*/) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      return parts_.leases.Remove(call.lease, BlockKind::kResident, "resident_id",
-                                  request->resident_id());
-    });
-  }
-
-  grpc::Status PackWeight(ServerContext* context, const v1::PackWeightRequest* request,
-                          v1::PackWeightResponse* response) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
-      KS_ASSIGN_OR_RETURN(const BlockRef block,
-                          parts_.dispatcher.Pack(call, *Consumable(request).mutable_weight()));
-      v1::Tensor& tensor = *response->mutable_tensor();
-      KS_ASSIGN_OR_RETURN(*tensor.mutable_resident_id(), parts_.leases.Add(call.lease, block));
-      tensor.set_dtype(v1::DTYPE_PACKED);
-      *tensor.mutable_shape() = request->weight().shape();
-      response->set_device(block->device);
-      response->set_size_bytes(block->size);
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status CreateProgram(ServerContext* context, const v1::CreateProgramRequest* request,
-                             v1::CreateProgramResponse* response) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      // The front and the worker each keep it parsed, which takes about this much more.
-      constexpr uint64_t kBytesPerOp = 16 << 10;
-      const Limits& limits = parts_.config.limits;
-      KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
-      if (request->ops_size() > limits.max_items)
-        return Invalid("the program has ", request->ops_size(), " ops, but --max_items is ",
-                       limits.max_items);
-      const auto block = std::make_shared<Block>();
-      block->kind = BlockKind::kProgram;
-      KS_ASSIGN_OR_RETURN(block->bytes, program_bytes_.Take(request->ByteSizeLong() +
-                                                            kBytesPerOp * request->ops_size()));
-      Planner planner(limits, parts_.fleet, parts_.leases, call.lease);
-      KS_ASSIGN_OR_RETURN(block->program,
-                          CompileProgram({*Consumable(request).mutable_ops(), request->inputs(),
-                                          request->outputs(), /*runs_once=*/false},
-                                         planner));
-      KS_ASSIGN_OR_RETURN(*response->mutable_program_id(), parts_.leases.Add(call.lease, block));
-      response->set_device(block->program->device->name());
-      response->mutable_outputs()->insert(block->program->outputs.begin(),
-                                          block->program->outputs.end());
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status ReleaseProgram(ServerContext* context, const v1::ReleaseProgramRequest* request,
-                              v1::ReleaseProgramResponse* /*response*/) override {
-    return Handle(*context, *request, [&](const Call& call) {
-      return parts_.leases.Remove(call.lease, BlockKind::kProgram, "program_id",
-                                  request->program_id());
-    });
+        program_bytes_("max_program_bytes", parts.config.limits.max_program_bytes) {
+    Route(&MemoryService::CreateLease);
+    Route(&MemoryService::RenewLease);
+    Route(&MemoryService::ReleaseLease);
+    Route(&MemoryService::CreateBuffer);
+    Route(&MemoryService::ReleaseBuffer);
+    Route(&MemoryService::CreateTensor);
+    Route(&MemoryService::WriteTensor);
+    Route(&MemoryService::ReadTensor);
+    Route(&MemoryService::ReleaseTensor);
+    Route(&MemoryService::PackWeight);
+    Route(&MemoryService::CreateProgram);
+    Route(&MemoryService::ReleaseProgram);
   }
 
  private:
+  absl::Status CreateLease(const Call& call, v1::CreateLeaseRequest& request,
+                           v1::CreateLeaseResponse& response) {
+    KS_ASSIGN_OR_RETURN(const Leases::Grant grant, parts_.leases.Create(AskedTtl(request)));
+    response.set_lease_id(grant.id);
+    call.reply_with_lease(grant.id);
+    response.set_ttl_ms(grant.ttl / milliseconds(1));
+    return absl::OkStatus();
+  }
+
+  absl::Status RenewLease(const Call& call, v1::RenewLeaseRequest& request,
+                          v1::RenewLeaseResponse& response) {
+    KS_ASSIGN_OR_RETURN(const Duration ttl, parts_.leases.Renew(call.lease, AskedTtl(request)));
+    response.set_ttl_ms(ttl / milliseconds(1));
+    return absl::OkStatus();
+  }
+
+  absl::Status ReleaseLease(const Call& call, v1::ReleaseLeaseRequest& /*request*/,
+                            v1::ReleaseLeaseResponse& /*response*/) {
+    return parts_.leases.Release(call.lease);
+  }
+
+  absl::Status CreateBuffer(const Call& call, v1::CreateBufferRequest& request,
+                            v1::CreateBufferResponse& response) {
+    KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
+    KS_ASSIGN_OR_RETURN(const auto buffer, parts_.buffers.Create(request.size_bytes()));
+    KS_ASSIGN_OR_RETURN(*response.mutable_buffer_id(), parts_.leases.Add(call.lease, buffer.block));
+    response.set_size_bytes(request.size_bytes());
+    response.set_socket_address(parts_.buffers.socket_address());
+    response.set_ticket(buffer.ticket);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReleaseBuffer(const Call& call, v1::ReleaseBufferRequest& request,
+                             v1::ReleaseBufferResponse& /*response*/) {
+    return parts_.leases.Remove(call.lease, BlockKind::kBuffer, "buffer_id", request.buffer_id());
+  }
+
+  absl::Status CreateTensor(const Call& call, v1::CreateTensorRequest& request,
+                            v1::CreateTensorResponse& response) {
+    KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
+    const Dims shape(request.shape().begin(), request.shape().end());
+    KS_RETURN_IF_ERROR(CheckShape("tensor", shape));
+    const Tensor tensor = Tensor::Dense(FromWire(request.dtype()), shape);
+    if (!tensor.present()) return Invalid("dtype is not set");
+    KS_RETURN_IF_ERROR(CheckTensorLimits("tensor", tensor, parts_.config.limits));
+    KS_ASSIGN_OR_RETURN(const ServedDevice* device, parts_.fleet.Find(request.device()));
+    const auto use =
+        request.exported() ? ResidentPool::Use::kExported : ResidentPool::Use::kOrdinary;
+    KS_ASSIGN_OR_RETURN(const BlockRef block,
+                        parts_.dispatcher.Allocate(call, *device, tensor.bytes(), use));
+    KS_ASSIGN_OR_RETURN(const std::string id, parts_.leases.Add(call.lease, block));
+    if (request.exported()) {
+      response.set_socket_address(parts_.buffers.socket_address());
+      response.set_ticket(parts_.buffers.IssueTicket(block));
+      response.set_mapped_bytes(block->size);
+    }
+    DescribeDense(tensor, *response.mutable_tensor());
+    response.mutable_tensor()->set_resident_id(id);
+    response.set_device(device->name());
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteTensor(const Call& call, v1::WriteTensorRequest& request,
+                           v1::WriteTensorResponse& /*response*/) {
+    if (!request.destination().has_resident_id()) {
+      return Invalid("destination.resident_id is required");
+    }
+    return Copy(call, request).status();
+  }
+
+  absl::Status ReadTensor(const Call& call, v1::ReadTensorRequest& request,
+                          v1::ReadTensorResponse& response) {
+    if (!request.source().has_resident_id()) return Invalid("source.resident_id is required");
+    KS_ASSIGN_OR_RETURN(v1::Result result, Copy(call, request));
+    response.mutable_tensor()->Swap(&(*result.mutable_outputs())["destination"]);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReleaseTensor(const Call& call, v1::ReleaseTensorRequest& request,
+                             v1::ReleaseTensorResponse& /*response*/) {
+    return parts_.leases.Remove(call.lease, BlockKind::kResident, "resident_id",
+                                request.resident_id());
+  }
+
+  absl::Status PackWeight(const Call& call, v1::PackWeightRequest& request,
+                          v1::PackWeightResponse& response) {
+    KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
+    KS_ASSIGN_OR_RETURN(const BlockRef block,
+                        parts_.dispatcher.Pack(call, *request.mutable_weight()));
+    v1::Tensor& tensor = *response.mutable_tensor();
+    KS_ASSIGN_OR_RETURN(*tensor.mutable_resident_id(), parts_.leases.Add(call.lease, block));
+    tensor.set_dtype(v1::DTYPE_PACKED);
+    *tensor.mutable_shape() = request.weight().shape();
+    response.set_device(block->device);
+    response.set_size_bytes(block->size);
+    return absl::OkStatus();
+  }
+
+  absl::Status CreateProgram(const Call& call, v1::CreateProgramRequest& request,
+                             v1::CreateProgramResponse& response) {
+    // The front and the worker each keep it parsed, which takes about this much more.
+    constexpr uint64_t kBytesPerOp = 16 << 10;
+    const Limits& limits = parts_.config.limits;
+    KS_RETURN_IF_ERROR(parts_.leases.CheckAlive(call.lease));
+    if (request.ops_size() > limits.max_items)
+      return Invalid("the program has ", request.ops_size(), " ops, but --max_items is ",
+                     limits.max_items);
+    const auto block = std::make_shared<Block>();
+    block->kind = BlockKind::kProgram;
+    KS_ASSIGN_OR_RETURN(block->bytes, program_bytes_.Take(request.ByteSizeLong() +
+                                                          kBytesPerOp * request.ops_size()));
+    Planner planner(limits, parts_.fleet, parts_.leases, call.lease);
+    KS_ASSIGN_OR_RETURN(block->program, CompileProgram({*request.mutable_ops(), request.inputs(),
+                                                        request.outputs(), /*runs_once=*/false},
+                                                       planner));
+    KS_ASSIGN_OR_RETURN(*response.mutable_program_id(), parts_.leases.Add(call.lease, block));
+    response.set_device(block->program->device->name());
+    response.mutable_outputs()->insert(block->program->outputs.begin(),
+                                       block->program->outputs.end());
+    return absl::OkStatus();
+  }
+
+  absl::Status ReleaseProgram(const Call& call, v1::ReleaseProgramRequest& request,
+                              v1::ReleaseProgramResponse& /*response*/) {
+    return parts_.leases.Remove(call.lease, BlockKind::kProgram, "program_id",
+                                request.program_id());
+  }
+
   template <typename Request>
   absl::StatusOr<v1::Result> Copy(const Call& call, Request& request) {
     link::Step step;

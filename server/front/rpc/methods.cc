@@ -28,8 +28,8 @@ const std::vector<Method>& Methods() {
       const google::protobuf::ServiceDescriptor& service = *message->file()->service(0);
       for (int i = 0; i < service.method_count(); ++i) {
         const google::protobuf::MethodDescriptor& method = *service.method(i);
-        all.push_back(
-            {method.name(), method.input_type(), method.client_streaming(), PurposeOf(method)});
+        all.push_back({method.name(), "/" + service.full_name() + "/" + method.name(),
+                       method.input_type(), method.client_streaming(), PurposeOf(method)});
       }
     }
     return all;

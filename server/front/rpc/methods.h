@@ -18,6 +18,7 @@ enum class Purpose : uint8_t {
 
 struct Method {
   std::string name;  // Such as "Gemm".
+  std::string path;  // Such as "/kernelserve.v1.Kernels/Gemm".
   const google::protobuf::Descriptor* request;
   bool streams;
   Purpose purpose;
