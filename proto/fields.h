@@ -41,7 +41,8 @@ class FieldIndex {
   // For a field that holds messages.
   const FieldIndex& Inside(const Field& field) const { return *children_[field.index()]; }
 
-  // Asks `test` of each message that `parent` itself holds, until it says yes.
+  // Asks `test` of each message that `parent` itself holds, until it says yes. Protobuf
+  // copies a map to show it this way, so read one that may hold inline data directly.
   template <typename Test>
   bool AnyChild(const Message& parent, Test test) const {
     const auto test_single = [&](const Field& field) {

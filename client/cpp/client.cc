@@ -4,7 +4,6 @@
 #include <atomic>
 #include <iterator>
 #include <mutex>
-#include <type_traits>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/internal/connection.h"
@@ -53,19 +52,29 @@ Request Filtered(const Filter& filter) {
   return request;
 }
 
+bool IsLeased(const v1::Tensor& tensor) {
+  return tensor.has_buffer_id() || tensor.has_resident_id();
+}
+
 bool HoldsLeasedTensor(const FieldIndex::Child& child) {
-  if (const auto* tensor = child.As<v1::Tensor>())
-    return tensor->has_buffer_id() || tensor->has_resident_id();
+  if (const auto* tensor = child.As<v1::Tensor>()) return IsLeased(*tensor);
   return child.fields.AnyChild(child.message, HoldsLeasedTensor);
 }
 
 // Whether `request` names a stored program, or a tensor that is shared or resident.
 template <typename Request>
 bool NamesLeasedMemory(const Request& request) {
-  if constexpr (std::is_same_v<Request, v1::ExecuteRequest>) {
-    if (!request.program_id().empty()) return true;
-  }
   return FieldIndex::Of<Request>().AnyChild(request, HoldsLeasedTensor);
+}
+
+bool NamesLeasedMemory(const v1::ExecuteRequest& request) {
+  if (!request.program_id().empty()) return true;
+  for (const auto* tensors : {&request.inputs(), &request.destinations()}) {
+    for (const auto& [name, tensor] : *tensors) {
+      if (IsLeased(tensor)) return true;
+    }
+  }
+  return std::ranges::any_of(request.ops(), [](const v1::Op& op) { return NamesLeasedMemory(op); });
 }
 
 }  // namespace

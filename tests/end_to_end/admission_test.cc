@@ -82,7 +82,8 @@ TEST_F(Full, BytesAreBoundedForTheServerAndForEachCaller) {
   EXPECT_THAT(client().Run(GemmOf(10)).status(),
               Fails(StatusCode::kResourceExhausted, "--max_queued_bytes_per_lease is 18000"));
   Queue(Connect(), GemmOf(10));
-  EXPECT_NEAR(Metric("kernelserve_queued_bytes"), 25000, 100) << "with their fields, once parsed";
+  constexpr int kAllowanceForParsing = 2560;
+  EXPECT_NEAR(Metric("kernelserve_queued_bytes"), 20100 + 2 * kAllowanceForParsing, 100);
   EXPECT_THAT(Connect().Run(GemmOf(10)).status(),
               Fails(StatusCode::kResourceExhausted, "--max_queued_bytes is 30000"));
   Queue(client(), GemmOf(1));

@@ -73,6 +73,11 @@ TEST_F(Parsing, AFloodOfEmptyMessagesIsRefusedUnparsed) {
   const std::string flood = Repeated(DelimitedField(1, ""), 4 << 20);
   for (const char* rpc : {"Attention", "Execute", "ExecuteStream", "CreateProgram"})
     EXPECT_THAT(Send(rpc, flood), Fails(StatusCode::kInvalidArgument, "too many fields")) << rpc;
+  for (const char* rpc : {"GetInfo", "CreateLease", "ReleaseTensor"}) {
+    EXPECT_THAT(Send(rpc, flood.substr(0, 20000)),
+                Fails(StatusCode::kInvalidArgument, "over 1 MiB"))
+        << rpc;
+  }
   if (kMemoryIsMeasurable) {
     EXPECT_LT(PeakResidentBytes(server().pid()), 200 << 20) << "parsed, it takes over 1 GB";
   }

@@ -78,6 +78,18 @@ TEST_F(Requests, AnUnknownFieldOfTheCallFailsTheCall) {
               Fails(StatusCode::kInvalidArgument, "field number 50"));
 }
 
+TEST_F(Requests, AnUnknownFieldOfAProgramsTensorIsNamed) {
+  Start();
+  v1::Tensor newer = Floats({1}, {7});
+  v1::Tensor::GetReflection()->MutableUnknownFields(&newer)->AddVarint(50, 1);
+  v1::ExecuteRequest with_input, with_destination;
+  (*with_input.mutable_inputs())["x"] = (*with_destination.mutable_destinations())["y"] = newer;
+  EXPECT_THAT(client().ExecuteProgram(with_input).status(),
+              Fails(StatusCode::kInvalidArgument, R"(inputs["x"]: Tensor has field number 50)"));
+  EXPECT_THAT(client().ExecuteProgram(with_destination).status(),
+              Fails(StatusCode::kInvalidArgument, R"(destinations["y"]: Tensor has field)"));
+}
+
 TEST_F(Requests, NoMutatedRequestHarmsTheWorker) {
   Start({"--max_op_flops=1e7", "--max_tensor_bytes=1000000"});
   std::vector<v1::Op> seeds(3, AsOp(SmallGemm()));

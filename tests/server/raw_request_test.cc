@@ -30,7 +30,7 @@ absl::StatusOr<int64_t> SizeOf(const std::string& bytes, const Descriptor& type,
   for (size_t at = 0; at < bytes.size(); at += slice_bytes)
     slices.emplace_back(bytes.substr(at, slice_bytes));
   grpc::ByteBuffer buffer(slices.data(), slices.size());
-  return ParsedSize(buffer, type);
+  return ParsedSize(buffer, type, kMostAddedToWork);
 }
 
 // Null if protobuf refuses the bytes.
@@ -65,8 +65,11 @@ std::vector<std::string> Floods(const Descriptor& type, int copies) {
   for (int i = 0; i < type.field_count(); ++i) {
     const FieldDescriptor& field = *type.field(i);
     floods.push_back(Repeated(DelimitedField(field.number(), ""), copies));
-    if (field.is_packable())
+    if (field.is_packable()) {
+      EXPECT_THAT(field.type_name(), testing::MatchesRegex("float|u?int64"))
+          << "ScanNumbers knows no other";
       floods.push_back(DelimitedField(field.number(), std::string(size_t{4} * copies, '\0')));
+    }
     if (field.message_type() == nullptr) continue;
     for (const std::string& inner : Floods(*field.message_type(), copies))
       floods.push_back(DelimitedField(field.number(), inner));
@@ -114,7 +117,7 @@ TEST(ParsedSize, CountsInlineDataOnce) {
               1000);
 }
 
-TEST(ParsedSize, LeavesRoomForTheMostOpsThatACallMayHold) {
+TEST(ParsedSize, LeavesRoomForTheMostOpsOfFourTensors) {
   v1::Tensor tensor;
   tensor.set_dtype(v1::DTYPE_BFLOAT16);
   tensor.set_resident_id("some tensor");
@@ -124,6 +127,27 @@ TEST(ParsedSize, LeavesRoomForTheMostOpsThatACallMayHold) {
   *op.mutable_q() = *op.mutable_k() = *op.mutable_v() = *op.mutable_out() = tensor;
   const std::string bytes = Repeated(request.SerializeAsString(), 65536);
   EXPECT_EQ(SizeOf(bytes, *v1::ExecuteRequest::descriptor()).status(), absl::OkStatus());
+}
+
+TEST(ParsedSize, LeavesRoomForEveryOptionOfEachOfTheMostRows) {
+  constexpr int kMostRows = 1 << 20;
+  v1::SampleRequest request;
+  v1::SampleOp& op = *request.add_items();
+  for (auto* list : {op.mutable_temperature(), op.mutable_top_p(), op.mutable_min_p(),
+                     op.mutable_repetition_penalty(), op.mutable_frequency_penalty(),
+                     op.mutable_presence_penalty()})
+    list->Resize(kMostRows, 1);
+  op.mutable_top_k()->Resize(kMostRows, 1 << 24);
+  for (auto* list : {op.mutable_seed(), op.mutable_offset()}) list->Resize(kMostRows, UINT64_MAX);
+  EXPECT_EQ(SizeOf(request.SerializeAsString(), *v1::SampleRequest::descriptor()).status(),
+            absl::OkStatus());
+}
+
+TEST(ParsedSize, TakesAMissingRequestForACallThatWasGivenUp) {
+  grpc::ByteBuffer never_arrived;
+  EXPECT_EQ(
+      ParsedSize(never_arrived, *v1::GemmRequest::descriptor(), kMostAddedToWork).status().code(),
+      absl::StatusCode::kCancelled);
 }
 
 TEST(ParsedSize, RefusesAChildThatOverrunsItsParent) {

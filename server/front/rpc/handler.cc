@@ -62,10 +62,11 @@ grpc::Status Handler::Serve(grpc::ServerContext& context, const Method& method,
                             UnknownFields unknown,
                             absl::FunctionRef<absl::Status(const Call&)> body) const {
   CallLog::Entry entry(front_.call_log, context, method);
-  const absl::StatusOr<Call> call = Admit(context, method, bytes);
+  absl::StatusOr<Call> call = Admit(context, method, bytes);
   const absl::Status status = [&] {
     KS_RETURN_IF_ERROR(call.status());
     KS_RETURN_IF_ERROR(Parse(bytes, request));
+    call->arrival = Clock::now();  // Parsing is no part of the wait for a device.
     if (unknown == UnknownFields::kRefusedHere) KS_RETURN_IF_ERROR(CheckKnownFields(request));
     return body(*call);
   }();
@@ -94,9 +95,10 @@ absl::Status Handler::CheckCaller(const grpc::ServerContext& context, const Meth
 absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& method,
                                     grpc::ByteBuffer& bytes) const {
   KS_RETURN_IF_ERROR(CheckCaller(context, method));
-  KS_ASSIGN_OR_RETURN(const int64_t size, ParsedSize(bytes, *method.request));
-  Call call{.arrival = Clock::now(),
-            .lease = Metadata(context, kLeaseMetadataKey),
+  const int64_t most_added =
+      method.purpose == Purpose::kWork ? kMostAddedToWork : kMostAddedToOtherCalls;
+  KS_ASSIGN_OR_RETURN(const int64_t size, ParsedSize(bytes, *method.request, most_added));
+  Call call{.lease = Metadata(context, kLeaseMetadataKey),
             .cancelled = [&context] { return context.IsCancelled(); },
             .reply_with_lease =
                 [&context](const std::string& id) {

@@ -12,6 +12,27 @@
 namespace kernelserve {
 namespace {
 
+// The maps are set aside too, since reflection would copy their inline data.
+absl::Status CheckKnownFieldsBesideOps(v1::ExecuteRequest& request) {
+  v1::ExecuteRequest aside;
+  const auto swap_parts = [&] {
+    aside.mutable_ops()->Swap(request.mutable_ops());
+    aside.mutable_inputs()->swap(*request.mutable_inputs());
+    aside.mutable_destinations()->swap(*request.mutable_destinations());
+  };
+  swap_parts();
+  KS_RETURN_IF_ERROR(CheckKnownFields(request));
+  swap_parts();
+  for (const auto& [field, tensors] :
+       {std::pair("inputs", &request.inputs()), {"destinations", &request.destinations()}}) {
+    for (const auto& [name, tensor] : *tensors) {
+      if (const absl::Status status = CheckKnownFields(tensor); !status.ok())
+        return WithContext(absl::StrCat(field, "[", Quoted(name), "]"), status);
+    }
+  }
+  return absl::OkStatus();
+}
+
 class KernelsService final : public Handler {
  public:
   explicit KernelsService(const FrontParts& parts) : Handler(parts), parts_(parts) {
@@ -53,10 +74,7 @@ class KernelsService final : public Handler {
           call, "Execute", request, *request.mutable_ops(), [](v1::Op& op) { return &op; },
           *response.mutable_results());
     }
-    // The ops are set aside, to check the request's own fields.
-    google::protobuf::RepeatedPtrField<v1::Op> ops = std::move(*request.mutable_ops());
-    KS_RETURN_IF_ERROR(CheckKnownFields(request));
-    request.mutable_ops()->Swap(&ops);
+    KS_RETURN_IF_ERROR(CheckKnownFieldsBesideOps(request));
     return parts_.dispatcher.RunProgram(call, request, response);
   }
 

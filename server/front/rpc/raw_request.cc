@@ -15,11 +15,9 @@ using google::protobuf::io::CodedInputStream;
 
 // The most that each takes beside its bytes on the wire, in a list that has just doubled.
 constexpr int64_t kBytesPerField = 64;
-constexpr int64_t kBytesPerMessage = 448;
-constexpr int64_t kBytesPerPackedByte = 16;
-
-// Leaves room for as many ops as --max_items can allow.
-constexpr int64_t kMostFieldBytes = int64_t{512} << 20;
+constexpr int64_t kMoreForAString = 64;
+constexpr int64_t kMoreForAMessage = 448;
+constexpr int64_t kBytesPerListedNumber = 16;
 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
@@ -27,12 +25,12 @@ enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 
 // parser might see more fields there than it does.
 class FieldScanner {
  public:
-  explicit FieldScanner(CodedInputStream& input) : input_(input) {}
+  FieldScanner(CodedInputStream& input, int64_t limit) : input_(input), limit_(limit) {}
 
   bool ScanMessage(const Descriptor& type, int length) {
     const CodedInputStream::Limit outer = input_.PushLimit(length);
     while (input_.BytesUntilLimit() > 0) {
-      if (!ScanField(type) || field_bytes_ > kMostFieldBytes) return false;
+      if (!ScanField(type) || field_bytes_ > limit_) return false;
     }
     input_.PopLimit(outer);
     return true;
@@ -66,15 +64,32 @@ class FieldScanner {
     int length = 0;
     if (!input_.ReadVarintSizeAsInt(&length) || length > input_.BytesUntilLimit()) return false;
     if (field != nullptr && field->message_type() != nullptr) {
-      field_bytes_ += kBytesPerMessage;
+      field_bytes_ += kMoreForAMessage;
       return ScanMessage(*field->message_type(), length);
     }
-    if (field != nullptr && field->is_packable()) field_bytes_ += kBytesPerPackedByte * length;
+    if (field != nullptr && field->is_packable()) return ScanNumbers(*field, length);
+    field_bytes_ += kMoreForAString;
     return input_.Skip(length);
   }
 
+  bool ScanNumbers(const FieldDescriptor& field, int length) {
+    // Every other list in the protos is of varints.
+    if (field.type() == FieldDescriptor::TYPE_FLOAT) {
+      field_bytes_ += kBytesPerListedNumber * (length / 4);
+      return input_.Skip(length);
+    }
+    const CodedInputStream::Limit outer = input_.PushLimit(length);
+    for (uint64_t value = 0; input_.BytesUntilLimit() > 0;) {
+      field_bytes_ += kBytesPerListedNumber;
+      if (!input_.ReadVarint64(&value) || field_bytes_ > limit_) return false;
+    }
+    input_.PopLimit(outer);
+    return true;
+  }
+
   CodedInputStream& input_;
-  int64_t field_bytes_ = kBytesPerMessage;
+  const int64_t limit_;
+  int64_t field_bytes_ = kMoreForAMessage;
 };
 
 absl::Status Malformed(const Descriptor& type) {
@@ -83,16 +98,18 @@ absl::Status Malformed(const Descriptor& type) {
 
 }  // namespace
 
-absl::StatusOr<int64_t> ParsedSize(grpc::ByteBuffer& bytes, const Descriptor& type) {
-  if (!bytes.Valid()) return Invalid("the call has no ", type.name());
+absl::StatusOr<int64_t> ParsedSize(grpc::ByteBuffer& bytes, const Descriptor& type,
+                                   int64_t most_added) {
+  if (!bytes.Valid()) return absl::CancelledError("the call ended before its request arrived");
   const auto length = static_cast<int>(bytes.Length());
   grpc::ProtoBufferReader reader(&bytes);
   CodedInputStream input(&reader);
-  FieldScanner scanner(input);
+  FieldScanner scanner(input, most_added);
   if (scanner.ScanMessage(type, length)) return length + scanner.field_bytes();
-  if (scanner.field_bytes() <= kMostFieldBytes) return Malformed(type);
-  return Invalid("the ", type.name(), " has too many fields: parsed, they could take over ",
-                 kMostFieldBytes >> 20, " MiB");
+  if (scanner.field_bytes() <= most_added) return Malformed(type);
+  return Invalid("the ", type.name(),
+                 " has too many fields and list entries: parsed, they could take over ",
+                 most_added >> 20, " MiB");
 }
 
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
