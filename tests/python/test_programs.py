@@ -195,7 +195,7 @@ def test_run_once_with_only_resident_tensors_is_still_a_program(client):
         return p.run_once({})
 
     assert len(look_up([3, 1]).ops) == 1
-    assert_same(client.download(rows), W[[3, 1]])
+    assert_same(rows.numpy(), W[[3, 1]])
     with refused("INVALID_ARGUMENT", "ops[0]: ids"):
         look_up([0, 16])
 
