@@ -102,13 +102,14 @@ absl::StatusOr<StepPlan> Planner::Plan(link::Step& step) {
   KS_RETURN_IF_ERROR(Route(step, plan));
   if (step.op().has_pack_weight())
     plan.packs = std::get<PackWeight>(*bound.op()).Params().to.layout;
-  for (const Operand& operand : bound.Operands()) {
-    if (operand.role != Role::kOutput || !step.has_op()) continue;
-    const v1::Tensor* message = bound.Message(operand.name);
-    if (names_ != nullptr) {
-      plan.outputs.push_back({operand.name, operand.tensor->dtype, operand.tensor->shape});
-    } else if (message != nullptr && message->has_name()) {
-      return Invalid(operand.name, ".name is set, but only Execute has intermediates");
+  if (names_ == nullptr) {
+    // Binding passes over an output that has only a name, which would leave it nowhere to go.
+    if (const absl::string_view named = bound.given().FirstNamed(); !named.empty())
+      return Invalid(named, ".name is set, but only Execute has intermediates");
+  } else if (step.has_op()) {
+    for (const Operand& operand : bound.Operands()) {
+      if (operand.role == Role::kOutput)
+        plan.outputs.push_back({operand.name, operand.tensor->dtype, operand.tensor->shape});
     }
   }
   const bool runs = step.mode() == link::MODE_RUN;

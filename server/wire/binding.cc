@@ -131,8 +131,11 @@ const v1::Tensor* GivenTensors::Find(absl::string_view operand) const {
   return nullptr;
 }
 
-bool GivenTensors::AnyIsNamed() const {
-  return std::ranges::any_of(entries_, [](const Entry& entry) { return entry.tensor->has_name(); });
+absl::string_view GivenTensors::FirstNamed() const {
+  for (const Entry& entry : entries_) {
+    if (entry.tensor->has_name()) return entry.field;
+  }
+  return {};
 }
 
 absl::StatusOr<BoundStep> BoundStep::Bind(const link::Step& step, StorageLookup lookup) {

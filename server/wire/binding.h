@@ -27,7 +27,9 @@ class GivenTensors {
 
   // Null if it is not set.
   const v1::Tensor* Find(absl::string_view operand) const;
-  bool AnyIsNamed() const;
+
+  // The first field that names an intermediate; empty if none does.
+  absl::string_view FirstNamed() const;
 
  private:
   struct Entry {
@@ -57,6 +59,7 @@ class BoundStep {
 
   // The message of the operand; null for an output that is to go back inline.
   const v1::Tensor* Message(absl::string_view operand) const { return given_.Find(operand); }
+  const GivenTensors& given() const { return given_; }
 
  private:
   BoundStep(std::variant<Op, Transfer> work, GivenTensors given)

@@ -1,9 +1,11 @@
 // Bad and unusual requests, limits, and the admin calls.
+#include <array>
 #include <cmath>
 #include <random>
 #include <set>
 
 #include "kernelserve/v1/kernels.grpc.pb.h"
+#include "kernelserve/v1/memory.grpc.pb.h"
 #include "tests/end_to_end/served.h"
 
 namespace kernelserve {
@@ -88,6 +90,38 @@ TEST_F(Requests, AnUnknownFieldOfAProgramsTensorIsNamed) {
               Fails(StatusCode::kInvalidArgument, R"(inputs["x"]: Tensor has field number 50)"));
   EXPECT_THAT(client().ExecuteProgram(with_destination).status(),
               Fails(StatusCode::kInvalidArgument, R"(destinations["y"]: Tensor has field)"));
+}
+
+TEST_F(Requests, AnOutputWithOnlyANameIsRefusedOutsideAProgram) {
+  Start();
+  const auto refusal = [](const std::string& field) {
+    return Fails(StatusCode::kInvalidArgument, field + ".name is set, but only Execute");
+  };
+  v1::GemmOp gemm = SmallGemm();
+  gemm.mutable_out()->set_name("x");
+  EXPECT_THAT(client().Run(gemm).status(), refusal("out"));
+
+  v1::AttentionOp attention;
+  *attention.mutable_q() = *attention.mutable_k() = *attention.mutable_v() =
+      Floats({1, 1, 1, 1}, {1});
+  attention.mutable_lse()->set_name("x");
+  EXPECT_THAT(client().Run(attention).status(), refusal("lse"));
+
+  const auto memory = v1::Memory::NewStub(Channel());
+  std::array<grpc::ClientContext, 3> contexts;
+  v1::CreateLeaseResponse lease;
+  Must(StatusOf(memory->CreateLease(contexts.data(), {}, &lease)));
+  for (const int i : {1, 2}) contexts[i].AddMetadata("kernelserve-lease", lease.lease_id());
+  v1::CreateTensorRequest create;
+  v1::CreateTensorResponse created;
+  create.set_dtype(v1::DTYPE_FLOAT32);
+  Must(StatusOf(memory->CreateTensor(&contexts[1], create, &created)));
+  v1::ReadTensorRequest read;
+  v1::ReadTensorResponse unread;
+  *read.mutable_source() = created.tensor();
+  read.mutable_destination()->set_name("x");
+  EXPECT_THAT(StatusOf(memory->ReadTensor(&contexts[2], read, &unread)), refusal("destination"));
+  EXPECT_EQ(Metric("kernelserve_worker_restarts_total"), 0);
 }
 
 TEST_F(Requests, NoMutatedRequestHarmsTheWorker) {

@@ -168,6 +168,11 @@ void MessageMutator::Reshape(v1::Tensor& tensor) {
 void MessageMutator::Place(v1::Tensor& tensor) {
   tensor.clear_strides();
   tensor.clear_offset();
+  if (dice_.OneIn(40)) {
+    if (dice_.OneIn(2)) tensor.Clear();  // A name alone takes its dtype and shape from elsewhere.
+    tensor.set_name("x");
+    return;
+  }
   const size_t bytes = client::DenseBytes(tensor.dtype(), tensor.shape()).value_or(0);
   if (bytes <= kLargestInlineTensor && dice_.OneIn(2)) {
     // Zeros and small numbers are valid as indices, and noise holds NaNs and wild ones.

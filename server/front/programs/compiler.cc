@@ -239,7 +239,8 @@ absl::StatusOr<std::shared_ptr<const StoredProgram>> CompileProgram(const Progra
 }
 
 bool HasNames(const google::protobuf::RepeatedPtrField<v1::Op>& ops) {
-  return std::ranges::any_of(ops, [](const v1::Op& op) { return GivenTensors(op).AnyIsNamed(); });
+  return std::ranges::any_of(
+      ops, [](const v1::Op& op) { return !GivenTensors(op).FirstNamed().empty(); });
 }
 
 }  // namespace kernelserve
