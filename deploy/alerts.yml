@@ -18,8 +18,9 @@ groups:
           summary: "{{ $labels.device }} on {{ $labels.instance }} has no worker"
           runbook: docs/runbook.md#kernelserveworkerdown
 
+      # Not increase(), whose extrapolation can double the count on a server that has just started.
       - alert: KernelserveWorkerRestarting
-        expr: increase(kernelserve_worker_restarts_total[15m]) > 3
+        expr: kernelserve_worker_restarts_total - min_over_time(kernelserve_worker_restarts_total[15m]) > 3
         labels: {severity: warning}
         annotations:
           summary: "The worker of {{ $labels.device }} on {{ $labels.instance }} keeps dying"

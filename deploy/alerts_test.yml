@@ -56,6 +56,23 @@ tests:
               summary: The worker of cuda:0 on a keeps dying
               runbook: docs/runbook.md#kernelserveworkerrestarting
 
+  - name: nor are they on a server that has just started
+    interval: 2m
+    input_series:
+      - series: 'kernelserve_worker_restarts_total{instance="a", device="cuda:0"}'
+        values: 0 4
+      - series: 'kernelserve_worker_restarts_total{instance="b", device="cuda:0"}'
+        values: 0 2
+    alert_rule_test:
+      - {alertname: KernelserveWorkerRestarting, eval_time: 1m}
+      - alertname: KernelserveWorkerRestarting
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, device: "cuda:0"}
+            exp_annotations:
+              summary: The worker of cuda:0 on a keeps dying
+              runbook: docs/runbook.md#kernelserveworkerrestarting
+
   - name: a trip alerts for five minutes
     interval: 1m
     input_series:

@@ -63,10 +63,10 @@ def test_every_query_has_data_and_a_fault_fires_the_breaker_alert(server, promet
 
         kernelctl(server.address, "backend", "fault", "cpu", "crash", "--op=gemm")
         eventually(prometheus.firing)
-        (alert,) = prometheus.firing()
-        assert alert["labels"]["alertname"] == "KernelserveBreakerOpen"
+        alerts = prometheus.firing()
+        assert [each["labels"]["alertname"] for each in alerts] == ["KernelserveBreakerOpen"]
         summary = f"cpu failed gemm on cpu:0 of {server.metrics_address}"
-        assert alert["annotations"]["summary"] == summary
+        assert alerts[0]["annotations"]["summary"] == summary
 
         # So that the panel of failed ops has one.
         kernelctl(server.address, "run", *SMALL_GEMM, "--backend=nonesuch", status=1)
