@@ -4,7 +4,7 @@ kernelserve_test(end_to_end_test
           outage_test.cc parsing_test.cc security_test.cc
           audit_test.cc packed_weight_test.cc program_test.cc sharing_test.cc
   LIBRARIES kernelserve_client kernelserve_health_proto kernelserve_link kernelserve_test_server
-            kernelserve_test_llama)
+            kernelserve_test_llama kernelserve_test_raw_call)
 if(TARGET kernelserve-worker-cuda)
   add_dependencies(end_to_end_test kernelserve-worker-cuda)
 endif()

@@ -1,17 +1,13 @@
 // Requests that must be refused before they are parsed.
 #include <google/protobuf/descriptor.h>
-#include <grpcpp/generic/generic_stub.h>
 
-#include <algorithm>
 #include <string>
-#include <vector>
 
-#include "kernelserve/v1/admin.pb.h"
 #include "kernelserve/v1/kernels.pb.h"
-#include "kernelserve/v1/memory.pb.h"
 #include "tests/client/scratch_folder.h"
 #include "tests/end_to_end/served.h"
 #include "tests/support/process_facts.h"
+#include "tests/support/raw_call.h"
 #include "tests/support/wire_bytes.h"
 
 namespace kernelserve {
@@ -20,36 +16,11 @@ namespace {
 using absl::StatusCode;
 using google::protobuf::MethodDescriptor;
 
-std::vector<const MethodDescriptor*> EveryRpc() {
-  std::vector<const MethodDescriptor*> rpcs;
-  for (const auto* message : {v1::GemmRequest::descriptor(), v1::CreateLeaseRequest::descriptor(),
-                              v1::GetInfoRequest::descriptor()}) {
-    const auto& service = *message->file()->service(0);
-    for (int i = 0; i < service.method_count(); ++i) rpcs.push_back(service.method(i));
-  }
-  return rpcs;
-}
-
 class Parsing : public Served {
  protected:
-  // To a server, a stream of one request looks the same as a unary call.
   absl::Status Send(const std::string& rpc, const std::string& bytes) {
-    const auto rpcs = EveryRpc();
-    const auto& method = **std::ranges::find(rpcs, rpc, &MethodDescriptor::name);
     grpc::ClientContext context;
-    grpc::CompletionQueue queue;
-    const grpc::Slice slice(bytes);
-    const auto call = grpc::GenericStub(Channel()).PrepareUnaryCall(
-        &context, "/" + method.service()->full_name() + "/" + rpc, grpc::ByteBuffer(&slice, 1),
-        &queue);
-    grpc::ByteBuffer reply;
-    grpc::Status status;
-    call->StartCall();
-    call->Finish(&reply, &status, this);
-    void* tag = nullptr;
-    bool ok = false;
-    queue.Next(&tag, &ok);
-    return StatusOf(status);
+    return RawCall(Channel(), context, rpc, bytes).status();
   }
 
   const std::string cut_short_ = DelimitedField(1, "abc").substr(0, 3);

@@ -2,7 +2,6 @@
 // break a backend, get an unclear error, or touch another lease's memory.
 #include <gmock/gmock.h>
 #include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
 
 #include <csignal>
 #include <deque>
@@ -15,6 +14,7 @@
 #include "kernelserve/v1/memory.pb.h"
 #include "tests/fuzz/message_mutator.h"
 #include "tests/support/must.h"
+#include "tests/support/raw_call.h"
 #include "tests/support/server_process.h"
 
 namespace kernelserve {
@@ -99,17 +99,10 @@ class Corpus {
 std::vector<const MethodDescriptor*> MethodsToFuzz() {
   const std::set<std::string> left_out = {"InjectFault",  "SetBackendEnabled", "RenewLease",
                                           "ReleaseLease", "ReleaseBuffer",     "ReleaseTensor"};
-  std::vector<const MethodDescriptor*> methods;
-  for (const Descriptor* message :
-       {v1::GemmRequest::descriptor(), v1::CreateLeaseRequest::descriptor(),
-        v1::GetInfoRequest::descriptor()}) {
-    const google::protobuf::ServiceDescriptor& service = *message->file()->service(0);
-    for (int i = 0; i < service.method_count(); ++i) {
-      const MethodDescriptor* method = service.method(i);
-      if (!method->client_streaming() && !left_out.contains(method->name()))
-        methods.push_back(method);
-    }
-  }
+  std::vector<const MethodDescriptor*> methods = EveryRpc();
+  std::erase_if(methods, [&](const MethodDescriptor* method) {
+    return method->client_streaming() || left_out.contains(method->name());
+  });
   return methods;
 }
 
@@ -118,17 +111,17 @@ class Target {
  public:
   Target() {
     v1::CreateLeaseResponse lease;
-    Must(Call("kernelserve.v1.Memory/CreateLease", v1::CreateLeaseRequest(), lease));
+    Must(Call("CreateLease", v1::CreateLeaseRequest(), lease));
     lease_ = lease.lease_id();
     AddCanary();
     v1::CreateTensorRequest tensor_request;
     tensor_request.set_dtype(v1::DTYPE_INT8);
     tensor_request.add_shape(kLeasedBytes);
-    Must(Call("kernelserve.v1.Memory/CreateTensor", tensor_request, tensor_));
+    Must(Call("CreateTensor", tensor_request, tensor_));
     AddCanary();
     v1::CreateBufferRequest buffer_request;
     buffer_request.set_size_bytes(kLeasedBytes);
-    Must(Call("kernelserve.v1.Memory/CreateBuffer", buffer_request, buffer_));
+    Must(Call("CreateBuffer", buffer_request, buffer_));
   }
 
   MessageMutator::Vocabulary Vocabulary() const {
@@ -144,20 +137,11 @@ class Target {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(2));
     if (!lease_.empty()) context.AddMetadata("kernelserve-lease", lease_);
-    const grpc::Slice bytes(request.SerializeAsString());
-    const auto call =
-        stub_.PrepareUnaryCall(&context, "/" + rpc, grpc::ByteBuffer(&bytes, 1), &queue_);
-    grpc::ByteBuffer reply;
-    grpc::Status status;
-    call->StartCall();
-    call->Finish(&reply, &status, this);
-    void* tag = nullptr;
-    bool ok = false;
-    queue_.Next(&tag, &ok);
-    if (grpc::Slice whole; status.ok() && reply.DumpToSingleSlice(&whole).ok()) {
-      EXPECT_TRUE(response.ParseFromArray(whole.begin(), static_cast<int>(whole.size())));
+    const auto reply = RawCall(channel_, context, rpc, request.SerializeAsString());
+    if (reply.ok()) {
+      EXPECT_TRUE(response.ParseFromString(*reply));
     }
-    return {static_cast<StatusCode>(status.error_code()), status.error_message()};
+    return reply.status();
   }
 
   void ExpectUnharmed() {
@@ -194,8 +178,7 @@ class Target {
   const client::Client bystander_ = Must(client::Client::Connect(server_->address()));
   const std::string canary_bytes_ = std::string(4096, 'c');
   std::vector<client::ResidentTensor> canaries_;
-  grpc::GenericStub stub_{OpenChannel(server_->address())};
-  grpc::CompletionQueue queue_;
+  const std::shared_ptr<grpc::Channel> channel_ = OpenChannel(server_->address());
   std::string lease_;
   v1::CreateTensorResponse tensor_;
   v1::CreateBufferResponse buffer_;
@@ -257,7 +240,7 @@ class Fuzzer {
   // A list in which a tensor has a name is refused whole, so its ops are then sent one by one.
   std::vector<absl::Status> EndingsOf(const v1::ExecuteRequest& request) {
     v1::ExecuteResponse response;
-    const absl::Status whole = target_.Call("kernelserve.v1.Kernels/Execute", request, response);
+    const absl::Status whole = target_.Call("Execute", request, response);
     if (!whole.ok() && request.ops_size() == 1) return {whole};
     std::vector<absl::Status> endings;
     if (whole.ok()) {
@@ -281,7 +264,7 @@ class Fuzzer {
       v1::PackWeightRequest pack;
       v1::PackWeightResponse packed;
       *pack.mutable_weight() = op.pack_weight();
-      endings.push_back(target_.Call("kernelserve.v1.Memory/PackWeight", pack, packed));
+      endings.push_back(target_.Call("PackWeight", pack, packed));
       if (!endings.back().ok()) continue;
       v1::ExecuteRequest unpack;
       *unpack.add_ops()->mutable_unpack_weight()->mutable_weight() = packed.tensor();
@@ -289,7 +272,7 @@ class Fuzzer {
       v1::ReleaseTensorRequest release;
       v1::ReleaseTensorResponse released;
       release.set_resident_id(packed.tensor().resident_id());
-      Must(target_.Call("kernelserve.v1.Memory/ReleaseTensor", release, released));
+      Must(target_.Call("ReleaseTensor", release, released));
     }
     return endings;
   }
@@ -297,8 +280,7 @@ class Fuzzer {
   void SendRequest(const MethodDescriptor& method) {
     Corpus& corpus = CorpusOf(method.input_type());
     std::unique_ptr<Message> request = corpus.Breed(dice_, mutator_);
-    const absl::Status status = target_.Call(method.service()->full_name() + "/" + method.name(),
-                                             *request, *New(method.output_type()));
+    const absl::Status status = target_.Call(method.name(), *request, *New(method.output_type()));
     ExpectAFairEnding(*request, status);
     corpus.Learn(std::move(request), status);
   }
