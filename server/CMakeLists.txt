@@ -43,12 +43,14 @@ add_library(kernelserve_front STATIC
   front/memory/shared_buffers.cc
   front/metrics/op_metrics.cc front/metrics/state_collector.cc
   front/rpc/admin_service.cc front/rpc/handler.cc front/rpc/kernels_service.cc
-  front/rpc/memory_service.cc)
+  front/rpc/memory_service.cc front/rpc/call_loop.cc front/rpc/health_service.cc
+  front/rpc/served_calls.cc)
 set_source_files_properties(front/config.cc PROPERTIES
   COMPILE_DEFINITIONS KERNELSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kernelserve_front
-  PUBLIC kernelserve_link kernelserve_services absl::synchronization prometheus-cpp::core
-  PRIVATE kernelserve_health_proto absl::cleanup absl::random_random gRPC::grpc++_reflection
+  PUBLIC kernelserve_link kernelserve_services kernelserve_health_proto absl::synchronization
+         prometheus-cpp::core
+  PRIVATE absl::cleanup absl::random_random gRPC::grpc++_reflection
           spdlog::spdlog civetweb::civetweb-cpp OpenSSL::Crypto)
 
 add_executable(kernelserve front/main.cc)

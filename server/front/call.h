@@ -7,6 +7,7 @@
 
 #include "absl/strings/string_view.h"
 #include "engine/core/clock.h"
+#include "server/front/lookout.h"
 
 namespace kernelserve {
 
@@ -15,6 +16,7 @@ struct Call {
   Time arrival;
   absl::string_view lease;  // Empty if the call named none.
   std::function<bool()> cancelled;
+  Lookout* lookout = nullptr;
   std::function<void(const std::string&)> reply_with_lease;  // As metadata, for proxies.
   Time deadline = Time();                                    // If it has one.
 

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <grpcpp/support/server_interceptor.h>
-
 #include <atomic>
 #include <cstdint>
-#include <memory>
 
 #include "engine/core/clock.h"
 
@@ -25,10 +22,6 @@ class Drain {
    private:
     Drain* drain_ = nullptr;
   };
-
-  // Gives each unary call of ours a Hold until its reply has been sent, which is after its handler
-  // returns.
-  std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> HoldForUnaryCalls();
 
   // Once true, new work must be refused. Ask only while a Hold lives.
   bool begun() const { return begun_.load(); }

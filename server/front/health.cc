@@ -1,6 +1,14 @@
 #include "server/front/health.h"
 
+#include <utility>
+
 namespace kernelserve {
+namespace {
+
+// It serves even with no worker.
+constexpr char kAdmin[] = "kernelserve.v1.Admin";
+
+}  // namespace
 
 Health::Health(Fleet& fleet) : fleet_(fleet) {
   fleet_.WatchServing([this](bool serving) {
@@ -12,10 +20,10 @@ Health::Health(Fleet& fleet) : fleet_(fleet) {
 
 Health::~Health() { fleet_.WatchServing(nullptr); }
 
-void Health::MarkStarted(grpc::HealthCheckServiceInterface& service) {
+void Health::MarkStarted(Publisher publisher) {
   const std::lock_guard lock(mutex_);
-  service_ = &service;
-  service_->SetServingStatus("kernelserve.v1.Admin", true);
+  publisher_ = std::move(publisher);
+  publisher_(kAdmin, true);
   phase_ = absl::OkStatus();
   published_serving_ = !Judge().ok();  // So that the first verdict is news.
   Publish();
@@ -24,8 +32,9 @@ void Health::MarkStarted(grpc::HealthCheckServiceInterface& service) {
 void Health::MarkStopping() {
   const std::lock_guard lock(mutex_);
   phase_ = absl::UnavailableError("the server is stopping");
-  service_->Shutdown();
-  service_ = nullptr;
+  Publish();
+  publisher_(kAdmin, false);
+  publisher_ = nullptr;
 }
 
 void Health::Refresh() {
@@ -60,10 +69,10 @@ absl::Status Health::Judge() const {
 
 void Health::Publish() {
   const bool serving = Judge().ok();
-  if (service_ == nullptr || serving == published_serving_) return;
+  if (!publisher_ || serving == published_serving_) return;
   published_serving_ = serving;
   for (const char* name : {"", "kernelserve.v1.Kernels", "kernelserve.v1.Memory"}) {
-    service_->SetServingStatus(name, serving);
+    publisher_(name, serving);
   }
 }
 

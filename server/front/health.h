@@ -1,8 +1,8 @@
 #pragma once
 
-#include <grpcpp/health_check_service_interface.h>
-
+#include <functional>
 #include <mutex>
+#include <string>
 
 #include "absl/status/status.h"
 #include "server/front/devices/fleet.h"
@@ -17,8 +17,9 @@ class Health {
   Health& operator=(const Health&) = delete;
   ~Health();
 
-  // Keeps `service` up to date until MarkStopping, which must come before its end.
-  void MarkStarted(grpc::HealthCheckServiceInterface& service);
+  // From then until MarkStopping, `publisher` hears of each change in a gRPC service's health.
+  using Publisher = std::function<void(const std::string& service, bool serving)>;
+  void MarkStarted(Publisher publisher);
   void MarkStopping();
 
   // Looks for devices whose workers keep failing to start. Call it often.
@@ -36,7 +37,7 @@ class Health {
 
   Fleet& fleet_;
   mutable std::mutex mutex_;
-  grpc::HealthCheckServiceInterface* service_ = nullptr;
+  Publisher publisher_;
   bool published_serving_ = false;
   absl::Status phase_ = absl::UnavailableError("the server is starting");
   bool some_worker_serves_ = false;

@@ -1,8 +1,6 @@
 #include "server/front/listeners.h"
 
-#include <grpc/health/v1/health.pb.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server_builder.h>
 #include <netdb.h>
 #include <sys/socket.h>
@@ -10,7 +8,6 @@
 
 #include <array>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -18,9 +15,13 @@
 #include "engine/core/status.h"
 #include "engine/core/unique_fd.h"
 #include "server/front/security/tls.h"
+#include "server/link/worker_flags.h"
 
 namespace kernelserve {
 namespace {
+
+// For the last replies to leave their sockets, before idle clients are cut off.
+constexpr std::chrono::milliseconds kTimeToHangUp(250);
 
 struct HostAndPort {
   std::string host;  // An IPv6 address keeps its brackets.
@@ -90,35 +91,39 @@ absl::StatusOr<GrpcEndpoint> PlanGrpcEndpoint(const std::string& listen, const S
                  "--token_file or --tls_client_ca, or else --allow_insecure");
 }
 
-absl::StatusOr<GrpcListener> ListenForGrpc(const Config& config, const GrpcEndpoint& endpoint,
-                                           std::span<const std::unique_ptr<grpc::Service>> services,
-                                           Drain& drain) {
+GrpcListener::GrpcListener() : loop_(SpinsFromFlags()) {}
+
+absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
+    const Config& config, const GrpcEndpoint& endpoint,
+    std::span<const std::unique_ptr<Handler>> services) {
   absl::string_view path = config.listen;
   const bool is_unix = absl::ConsumePrefix(&path, "unix:");
   if (is_unix && SomeoneListensAt(path)) return CannotListen("--listen", config.listen);
 
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  // gRPC's health service has no descriptors of its own for reflection to find.
-  grpc::health::v1::HealthCheckRequest::descriptor();
 
   grpc::ServerBuilder builder;
   int port = 0;
   builder.AddListeningPort(endpoint.target, endpoint.credentials, &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(static_cast<int>(config.limits.max_message_bytes));
-  // By default only two threads outlive their calls, and a crowd of callers starts one each time.
-  constexpr int kMostIdleThreads = 128;
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
-  std::vector<decltype(drain.HoldForUnaryCalls())> interceptors;
-  interceptors.push_back(drain.HoldForUnaryCalls());
-  builder.experimental().SetInterceptorCreators(std::move(interceptors));
-  for (const std::unique_ptr<grpc::Service>& service : services)
-    builder.RegisterService(service.get());
-  GrpcListener listener{builder.BuildAndStart(),
-                        is_unix ? config.listen : absl::StrCat(endpoint.host, ":", port)};
-  if (listener.server == nullptr) return CannotListen("--listen", config.listen);
+  std::unique_ptr<GrpcListener> listener(new GrpcListener);
+  listener->queue_ = builder.AddCompletionQueue();
+  builder.RegisterService(&listener->health_);
+  for (const std::unique_ptr<Handler>& service : services) builder.RegisterService(service.get());
+  listener->server_ = builder.BuildAndStart();
+  if (listener->server_ == nullptr) return CannotListen("--listen", config.listen);
+  listener->address_ = is_unix ? config.listen : absl::StrCat(endpoint.host, ":", port);
+
+  listener->health_.Listen(listener->loop_, *listener->queue_);
+  for (const std::unique_ptr<Handler>& service : services)
+    service->Listen(listener->loop_, *listener->queue_);
+  listener->loop_.Start(*listener->queue_);
   return listener;
+}
+
+GrpcListener::~GrpcListener() {
+  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kTimeToHangUp);
 }
 
 absl::StatusOr<HttpListener> ListenForHttp(const Config& config, HttpPages::Sources sources) {

@@ -9,8 +9,10 @@
 
 #include "absl/status/statusor.h"
 #include "server/front/config.h"
-#include "server/front/drain.h"
 #include "server/front/metrics/http_pages.h"
+#include "server/front/rpc/call_loop.h"
+#include "server/front/rpc/handler.h"
+#include "server/front/rpc/health_service.h"
 
 // The server's two sockets. Each fails, naming its address, rather than share it with another
 // server. `address` is what was bound, with the real port in place of 0.
@@ -26,15 +28,28 @@ struct GrpcEndpoint {
 // Binds nothing. Refuses to go beyond loopback unprotected, unless --allow_insecure says to.
 absl::StatusOr<GrpcEndpoint> PlanGrpcEndpoint(const std::string& listen, const Security& security);
 
-struct GrpcListener {
-  std::unique_ptr<grpc::Server> server;
-  std::string address;
-};
+// Serves `services`, health and reflection. Its end cancels the calls that are left.
+class GrpcListener {
+ public:
+  static absl::StatusOr<std::unique_ptr<GrpcListener>> Start(
+      const Config& config, const GrpcEndpoint& endpoint,
+      std::span<const std::unique_ptr<Handler>> services);
+  GrpcListener(const GrpcListener&) = delete;
+  GrpcListener& operator=(const GrpcListener&) = delete;
+  ~GrpcListener();
 
-// Serves `services`, health and reflection.
-absl::StatusOr<GrpcListener> ListenForGrpc(const Config& config, const GrpcEndpoint& endpoint,
-                                           std::span<const std::unique_ptr<grpc::Service>> services,
-                                           Drain& drain);
+  const std::string& address() const { return address_; }
+  HealthService& health() { return health_; }
+
+ private:
+  GrpcListener();
+
+  HealthService health_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+  CallLoop loop_;
+  std::string address_;
+};
 
 struct HttpListener {
   std::unique_ptr<HttpPages> pages;

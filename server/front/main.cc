@@ -3,6 +3,7 @@
 
 #include <array>
 #include <csignal>
+#include <functional>
 #include <iostream>
 #include <thread>
 
@@ -16,9 +17,6 @@
 
 namespace kernelserve {
 namespace {
-
-// For the last replies to leave their sockets, before idle clients are cut off.
-constexpr std::chrono::milliseconds kTimeToHangUp(250);
 
 // Called before any thread starts, so that all inherit the mask and only the main one sees these.
 sigset_t BlockStopSignals() {
@@ -43,14 +41,13 @@ void WatchHealthUntilSignal(const sigset_t& signals, Health& health) {
   while (sigtimedwait(&signals, nullptr, &kTick) < 0) health.Refresh();
 }
 
-void Stop(const Config& config, Health& health, Drain& drain, grpc::Server& server) {
+void Stop(const Config& config, Health& health, Drain& drain) {
   Log(Severity::kInfo, "stopping");
   health.MarkStopping();
   std::this_thread::sleep_for(config.shutdown_delay);
   if (!drain.Finish(Clock::now() + config.shutdown_grace)) {
     Log(Severity::kWarning, "cancelling the calls that outlasted --shutdown_grace");
   }
-  server.Shutdown(std::chrono::system_clock::now() + kTimeToHangUp);
 }
 
 absl::Status Serve(int argc, char** argv) {
@@ -89,12 +86,13 @@ absl::Status Serve(int argc, char** argv) {
                          admission, drain,  access, health,   call_log,   rpc_metrics};
   const std::array services = {MakeKernelsService(parts), MakeMemoryService(parts),
                                MakeAdminService(parts)};
-  KS_ASSIGN_OR_RETURN(const GrpcListener calls, ListenForGrpc(config, endpoint, services, drain));
-  health.MarkStarted(*calls.server->GetHealthCheckService());
-  std::cout << "ready grpc=" << calls.address << " metrics=" << http.address << '\n' << std::flush;
+  KS_ASSIGN_OR_RETURN(const auto calls, GrpcListener::Start(config, endpoint, services));
+  health.MarkStarted(std::bind_front(&HealthService::SetServing, &calls->health()));
+  std::cout << "ready grpc=" << calls->address() << " metrics=" << http.address << '\n'
+            << std::flush;
 
   WatchHealthUntilSignal(stop_signals, health);
-  Stop(config, health, drain, *calls.server);
+  Stop(config, health, drain);
   return absl::OkStatus();
 }
 

@@ -143,13 +143,6 @@ TEST(ParsedSize, LeavesRoomForEveryOptionOfEachOfTheMostRows) {
             absl::OkStatus());
 }
 
-TEST(ParsedSize, TakesAMissingRequestForACallThatWasGivenUp) {
-  grpc::ByteBuffer never_arrived;
-  EXPECT_EQ(
-      ParsedSize(never_arrived, *v1::GemmRequest::descriptor(), kMostAddedToWork).status().code(),
-      absl::StatusCode::kCancelled);
-}
-
 TEST(ParsedSize, RefusesAChildThatOverrunsItsParent) {
   // Protobuf would read the flood as the child's fields before it noticed.
   const std::string flood = DelimitedField(999, Repeated(DelimitedField(999, ""), 10));

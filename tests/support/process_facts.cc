@@ -11,6 +11,10 @@ std::string Entry(pid_t pid, const std::string& name) {
   return "/proc/" + std::to_string(pid) + "/" + name;
 }
 
+int64_t FilesIn(const std::string& folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
 int64_t StatusBytes(pid_t pid, const std::string& key) {
   std::ifstream status(Entry(pid, "status"));
   for (std::string line; std::getline(status, line);) {
@@ -21,9 +25,9 @@ int64_t StatusBytes(pid_t pid, const std::string& key) {
 
 }  // namespace
 
-int64_t OpenDescriptors(pid_t pid) {
-  return std::distance(std::filesystem::directory_iterator(Entry(pid, "fd")), {});
-}
+int64_t OpenDescriptors(pid_t pid) { return FilesIn(Entry(pid, "fd")); }
+
+int64_t ThreadCount(pid_t pid) { return FilesIn(Entry(pid, "task")); }
 
 int64_t ResidentBytes(pid_t pid) { return StatusBytes(pid, "VmRSS:"); }
 

@@ -9,6 +9,7 @@
 namespace kernelserve {
 
 int64_t OpenDescriptors(pid_t pid);
+int64_t ThreadCount(pid_t pid);
 
 // The memory that it holds now, and the most that it has ever held.
 int64_t ResidentBytes(pid_t pid);

@@ -82,8 +82,10 @@ Supervisor::~Supervisor() {
 
 absl::Status Supervisor::Run(const std::shared_ptr<Job>& job, const Call& call) {
   const bool spins = spinners_.fetch_add(1) < kMostSpinners && SpinsFromFlags();
-  spins ? SubmitAndSpin(job) : Submit(job);
+  spins ? SubmitAndSpin(job, *call.lookout) : Submit(job);
   spinners_.fetch_sub(1);
+  if (job->done.HasBeenNotified()) return absl::OkStatus();
+  call.lookout->HandOver();
   while (!job->done.WaitForNotificationWithTimeout(kCancelCheckInterval)) {
     if (!call.cancelled()) continue;
     Cancel(*job);
@@ -92,7 +94,7 @@ absl::Status Supervisor::Run(const std::shared_ptr<Job>& job, const Call& call) 
   return absl::OkStatus();
 }
 
-void Supervisor::SubmitAndSpin(const std::shared_ptr<Job>& job) {
+void Supervisor::SubmitAndSpin(const std::shared_ptr<Job>& job, Lookout& lookout) {
   Pipe& results = shared_->to_front;
   results.watchers.fetch_add(1);
   const absl::Cleanup stop_watching = [&] {
@@ -104,6 +106,7 @@ void Supervisor::SubmitAndSpin(const std::shared_ptr<Job>& job) {
   Submit(job);
   for (const Time end = Clock::now() + kLongestSpin;
        !job->done.HasBeenNotified() && Clock::now() < end;) {
+    lookout.Glance();
     if (results.empty()) continue;
     const std::unique_lock reading(reading_, std::try_to_lock);
     if (reading) ReadAnyResultsLocked();

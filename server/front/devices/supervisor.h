@@ -57,7 +57,7 @@ class Supervisor {
   void Cancel(Job& job);
 
   // Reads results on the caller's thread for a moment, which spares it two wake-ups.
-  void SubmitAndSpin(const std::shared_ptr<Job>& job);
+  void SubmitAndSpin(const std::shared_ptr<Job>& job, Lookout& lookout);
   void ReadAnyResultsLocked();  // With reading_ held.
 
   // The supervisor's thread.

@@ -208,7 +208,7 @@ class AdminService final : public Handler {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeAdminService(const FrontParts& parts) {
+std::unique_ptr<Handler> MakeAdminService(const FrontParts& parts) {
   return std::make_unique<AdminService>(parts);
 }
 

@@ -1,5 +1,7 @@
 #include "server/front/rpc/handler.h"
 
+#include <grpcpp/impl/codegen/proto_utils.h>
+
 #include <string>
 #include <utility>
 
@@ -13,6 +15,16 @@
 
 namespace kernelserve {
 namespace {
+
+// Planning one this long takes about a millisecond at most, which other callers can wait for.
+constexpr size_t kLargestBriefRequest = size_t{16} << 10;
+
+absl::Status Serialize(const google::protobuf::Message& response, grpc::ByteBuffer& bytes) {
+  bool owned = false;
+  using Traits = grpc::SerializationTraits<google::protobuf::Message>;
+  if (Traits::Serialize(response, &bytes, &owned).ok()) return absl::OkStatus();
+  return absl::InternalError("the reply cannot be serialised");
+}
 
 absl::StatusOr<int> PriorityOf(const grpc::ServerContext& context) {
   constexpr absl::string_view kKey = "kernelserve-priority";
@@ -50,25 +62,52 @@ grpc::Status Conclude(const FrontParts& front, const Method& method, CallLog::En
 
 }  // namespace
 
-void Handler::Add(const Method& method, grpc::internal::MethodHandler* handler) {
+void Handler::Add(const Method& method, Answer answer) {
   using grpc::internal::RpcMethod;
   AddMethod(new grpc::internal::RpcServiceMethod(
       method.path.c_str(), method.streams ? RpcMethod::BIDI_STREAMING : RpcMethod::NORMAL_RPC,
-      handler));
+      nullptr));
+  MarkMethodRaw(static_cast<int>(routes_.size()));
+  routes_.emplace_back(&method, std::move(answer));
 }
 
-grpc::Status Handler::Serve(grpc::ServerContext& context, const Method& method,
-                            grpc::ByteBuffer& bytes, google::protobuf::Message& request,
-                            UnknownFields unknown,
+void Handler::Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue) {
+  for (int index = 0; index < std::ssize(routes_); ++index) {
+    const Method* const method = routes_[index].first;
+    const Answer& answer = routes_[index].second;
+    if (method->streams) {
+      const auto ask = [this, index, &queue](auto& context, auto& responder, void* tag) {
+        RequestAsyncBidiStreaming(index, &context, &responder, &queue, &queue, tag);
+      };
+      const auto open = [this, method](auto& context, Quota::Share& share) {
+        return OpenStream(context, *method, share);
+      };
+      TakeCalls(StreamRpc{ask, open, answer}, loop, front_.drain);
+    } else {
+      const auto ask = [this, index, &queue](auto& context, auto& request, auto& responder,
+                                             void* tag) {
+        RequestAsyncUnary(index, &context, &request, &responder, &queue, &queue, tag);
+      };
+      TakeCalls(UnaryRpc{ask, answer}, loop, front_.drain);
+    }
+  }
+}
+
+grpc::Status Handler::Serve(Exchange& exchange, const Method& method,
+                            google::protobuf::Message& request,
+                            const google::protobuf::Message& response, UnknownFields unknown,
                             absl::FunctionRef<absl::Status(const Call&)> body) const {
-  CallLog::Entry entry(front_.call_log, context, method);
-  absl::StatusOr<Call> call = Admit(context, method, bytes);
+  if (!method.waits_only_for_devices || exchange.request.Length() > kLargestBriefRequest)
+    exchange.lookout.HandOver();
+  CallLog::Entry entry(front_.call_log, exchange.context, method);
+  absl::StatusOr<Call> call = Admit(exchange, method);
   const absl::Status status = [&] {
     KS_RETURN_IF_ERROR(call.status());
-    KS_RETURN_IF_ERROR(Parse(bytes, request));
+    KS_RETURN_IF_ERROR(Parse(exchange.request, request));
     call->arrival = Clock::now();  // Parsing is no part of the wait for a device.
     if (unknown == UnknownFields::kRefusedHere) KS_RETURN_IF_ERROR(CheckKnownFields(request));
-    return body(*call);
+    KS_RETURN_IF_ERROR(body(*call));
+    return Serialize(response, exchange.reply);
   }();
   return Conclude(front_, method, entry, status);
 }
@@ -92,14 +131,16 @@ absl::Status Handler::CheckCaller(const grpc::ServerContext& context, const Meth
                                            : front_.access.CheckClient(authorization);
 }
 
-absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& method,
-                                    grpc::ByteBuffer& bytes) const {
+absl::StatusOr<Call> Handler::Admit(Exchange& exchange, const Method& method) const {
+  grpc::ServerContext& context = exchange.context;
   KS_RETURN_IF_ERROR(CheckCaller(context, method));
   const int64_t most_added =
       method.purpose == Purpose::kWork ? kMostAddedToWork : kMostAddedToOtherCalls;
-  KS_ASSIGN_OR_RETURN(const int64_t size, ParsedSize(bytes, *method.request, most_added));
+  KS_ASSIGN_OR_RETURN(const int64_t size,
+                      ParsedSize(exchange.request, *method.request, most_added));
   Call call{.lease = Metadata(context, kLeaseMetadataKey),
-            .cancelled = [&context] { return context.IsCancelled(); },
+            .cancelled = [&exchange] { return exchange.cancelled.load(); },
+            .lookout = &exchange.lookout,
             .reply_with_lease =
                 [&context](const std::string& id) {
                   context.AddInitialMetadata(std::string(kLeaseMetadataKey), id);
@@ -117,7 +158,5 @@ absl::StatusOr<Call> Handler::Admit(grpc::ServerContext& context, const Method& 
   call.admission = *std::move(place);
   return call;
 }
-
-Drain& Handler::drain() const { return front_.drain; }
 
 }  // namespace kernelserve

@@ -1,20 +1,20 @@
 #pragma once
 
 #include <google/protobuf/message.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/server_context.h>
-#include <grpcpp/support/method_handler.h>
-#include <grpcpp/support/sync_stream.h>
 
 #include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/front/call.h"
-#include "server/front/drain.h"
 #include "server/front/memory/quota.h"
 #include "server/front/rpc/methods.h"
+#include "server/front/rpc/served_calls.h"
 
 namespace kernelserve {
 
@@ -24,6 +24,10 @@ struct FrontParts;
 // parses its request, runs its body, and counts and logs how it ended. gRPC's generated bases are
 // not used, since they parse first. Thread-safe.
 class Handler : public grpc::Service {
+ public:
+  // Takes calls until the server shuts down. This outlives the loop's run.
+  void Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue);
+
  protected:
   // An RPC, which is known by its request's type. It may take the request's parts, which spares a
   // copy of any inline tensors.
@@ -40,60 +44,45 @@ class Handler : public grpc::Service {
   void Route(Rpc<Service, Request, Response> rpc,
              UnknownFields unknown = UnknownFields::kRefusedHere) {
     const Method& method = MethodOf(Request::descriptor(), /*streams=*/false);
-    const auto answer = [this, &method, rpc, unknown](
-                            Service* service, grpc::ServerContext* context,
-                            const grpc::ByteBuffer* bytes, Response* response) {
-      Request request;
-      // gRPC made the buffer for this call alone, so it can be freed as soon as it is parsed.
-      return Serve(*context, method, const_cast<grpc::ByteBuffer&>(*bytes), request, unknown,
-                   [&](const Call& call) { return (service->*rpc)(call, request, *response); });
-    };
-    Add(method, new grpc::internal::RpcMethodHandler<Service, grpc::ByteBuffer, Response>(
-                    answer, static_cast<Service*>(this)));
+    Add(method, AnswerBy(rpc, method, unknown));
   }
 
   // Treats each request of a stream as a call. The first error ends the stream. Between requests it
   // holds no place in the queue, and a stopping server ends it with UNAVAILABLE.
   template <typename Service, typename Request, typename Response>
   void RouteStream(Rpc<Service, Request, Response> rpc, UnknownFields unknown) {
-    using Stream = grpc::ServerReaderWriter<Response, grpc::ByteBuffer>;
     const Method& method = MethodOf(Request::descriptor(), /*streams=*/true);
-    const auto answer = [this, &method, rpc, unknown](
-                            Service* service, grpc::ServerContext* context, Stream* stream) {
-      Quota::Share open;
-      if (grpc::Status refusal = OpenStream(*context, method, open); !refusal.ok()) return refusal;
-      for (grpc::ByteBuffer bytes; stream->Read(&bytes);) {
-        const Drain::Hold until_answered(drain());
-        Request request;
-        Response response;
-        grpc::Status status =
-            Serve(*context, method, bytes, request, unknown,
-                  [&](const Call& call) { return (service->*rpc)(call, request, response); });
-        if (!status.ok()) return status;
-        if (!stream->Write(response)) return grpc::Status::CANCELLED;
-      }
-      return grpc::Status::OK;
-    };
-    Add(method, new grpc::internal::BidiStreamingHandler<Service, grpc::ByteBuffer, Response>(
-                    answer, static_cast<Service*>(this)));
+    Add(method, AnswerBy(rpc, method, unknown));
   }
 
  private:
-  // Takes `handler` over.
-  void Add(const Method& method, grpc::internal::MethodHandler* handler);
+  using Answer = std::function<grpc::Status(Exchange&)>;
 
-  // Fills `request` from `bytes` before it calls `body`.
-  grpc::Status Serve(grpc::ServerContext& context, const Method& method, grpc::ByteBuffer& bytes,
-                     google::protobuf::Message& request, UnknownFields unknown,
+  template <typename Service, typename Request, typename Response>
+  Answer AnswerBy(Rpc<Service, Request, Response> rpc, const Method& method,
+                  UnknownFields unknown) {
+    return [this, &method, rpc, unknown](Exchange& exchange) {
+      Request request;
+      Response response;
+      return Serve(exchange, method, request, response, unknown, [&](const Call& call) {
+        return (static_cast<Service*>(this)->*rpc)(call, request, response);
+      });
+    };
+  }
+
+  void Add(const Method& method, Answer answer);
+
+  // Fills `request` before it calls `body`, and sends `response` after.
+  grpc::Status Serve(Exchange& exchange, const Method& method, google::protobuf::Message& request,
+                     const google::protobuf::Message& response, UnknownFields unknown,
                      absl::FunctionRef<absl::Status(const Call&)> body) const;
-  absl::StatusOr<Call> Admit(grpc::ServerContext& context, const Method& method,
-                             grpc::ByteBuffer& bytes) const;
+  absl::StatusOr<Call> Admit(Exchange& exchange, const Method& method) const;
   grpc::Status OpenStream(grpc::ServerContext& context, const Method& method,
                           Quota::Share& share) const;
   absl::Status CheckCaller(const grpc::ServerContext& context, const Method& method) const;
-  Drain& drain() const;
 
   const FrontParts& front_;
+  std::vector<std::pair<const Method*, Answer>> routes_;  // In the order of gRPC's methods.
 };
 
 }  // namespace kernelserve

@@ -120,7 +120,7 @@ class KernelsService final : public Handler {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeKernelsService(const FrontParts& parts) {
+std::unique_ptr<Handler> MakeKernelsService(const FrontParts& parts) {
   return std::make_unique<KernelsService>(parts);
 }
 

@@ -183,7 +183,7 @@ class MemoryService final : public Handler {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeMemoryService(const FrontParts& parts) {
+std::unique_ptr<Handler> MakeMemoryService(const FrontParts& parts) {
   return std::make_unique<MemoryService>(parts);
 }
 

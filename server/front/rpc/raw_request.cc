@@ -100,7 +100,6 @@ absl::Status Malformed(const Descriptor& type) {
 
 absl::StatusOr<int64_t> ParsedSize(grpc::ByteBuffer& bytes, const Descriptor& type,
                                    int64_t most_added) {
-  if (!bytes.Valid()) return absl::CancelledError("the call ended before its request arrived");
   const auto length = static_cast<int>(bytes.Length());
   grpc::ProtoBufferReader reader(&bytes);
   CodedInputStream input(&reader);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <grpcpp/impl/service_type.h>
-
 #include <memory>
 
 #include "server/front/admission.h"
@@ -15,6 +13,7 @@
 #include "server/front/metrics/op_metrics.h"
 #include "server/front/metrics/rpc_metrics.h"
 #include "server/front/rpc/call_log.h"
+#include "server/front/rpc/handler.h"
 #include "server/front/security/access.h"
 
 namespace kernelserve {
@@ -35,8 +34,8 @@ struct FrontParts {
   RpcMetrics& rpc_metrics;
 };
 
-std::unique_ptr<grpc::Service> MakeKernelsService(const FrontParts& parts);
-std::unique_ptr<grpc::Service> MakeMemoryService(const FrontParts& parts);
-std::unique_ptr<grpc::Service> MakeAdminService(const FrontParts& parts);
+std::unique_ptr<Handler> MakeKernelsService(const FrontParts& parts);
+std::unique_ptr<Handler> MakeMemoryService(const FrontParts& parts);
+std::unique_ptr<Handler> MakeAdminService(const FrontParts& parts);
 
 }  // namespace kernelserve

@@ -1,0 +1,19 @@
+#pragma once
+
+namespace kernelserve {
+
+// The thread that runs a call may still be the only one that looks out for other calls, which
+// spares a short call the waking of a second. So it says when it waits.
+class Lookout {
+ public:
+  // While it spins: hands over if another call has come, or this one has grown long.
+  virtual void Glance() = 0;
+
+  // Before it sleeps, or does anything long.
+  virtual void HandOver() = 0;
+
+ protected:
+  ~Lookout() = default;
+};
+
+}  // namespace kernelserve

@@ -1,0 +1,126 @@
+#include "server/front/rpc/served_calls.h"
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+
+namespace kernelserve {
+namespace {
+
+using Shift = CallLoop::Shift;
+
+// How many calls of one RPC gRPC can hand out at once. More wait their turn inside it.
+constexpr int kCallsAskedFor = 8;
+
+// Each tag that is out holds the call.
+template <typename Self, typename Rpc>
+class ServedCall : public std::enable_shared_from_this<Self> {
+ public:
+  ServedCall(std::shared_ptr<const Rpc> rpc, CallLoop& loop, Drain& drain)
+      : rpc_(std::move(rpc)), loop_(loop), drain_(drain) {}
+
+  static void AskForSome(Rpc rpc, CallLoop& loop, Drain& drain) {
+    const auto shared = std::make_shared<const Rpc>(std::move(rpc));
+    for (int i = 0; i < kCallsAskedFor; ++i) AskForOne(shared, loop, drain);
+  }
+
+ protected:
+  static void AskForOne(const std::shared_ptr<const Rpc>& rpc, CallLoop& loop, Drain& drain) {
+    const auto call = std::make_shared<Self>(rpc, loop, drain);
+    void* const end = loop.ThenBriefly([call](bool) { call->cancelled_.store(true); });
+    call->context_.AsyncNotifyWhenDone(end);
+    call->Ask(loop.ThenServe([call, end](bool arrived, Shift& shift) {
+      if (!arrived) return call->loop_.Forget(end);
+      AskForOne(call->rpc_, call->loop_, call->drain_);
+      call->Begin(shift);
+    }));
+  }
+
+  grpc::Status Answer(Exchange& exchange, Shift& shift) {
+    reply_is_owed_.emplace(drain_);
+    const absl::Cleanup end_work = [&] { shift.EndWork(); };
+    try {
+      return rpc_->answer(exchange);
+    } catch (const std::exception& error) {
+      return {grpc::StatusCode::UNKNOWN, error.what()};
+    }
+  }
+
+  void* ThenEnd() {
+    return loop_.ThenBriefly([call = this->shared_from_this()](bool) {});
+  }
+
+  const std::shared_ptr<const Rpc> rpc_;
+  CallLoop& loop_;
+  Drain& drain_;
+  std::optional<Drain::Hold> reply_is_owed_;
+  std::atomic<bool> cancelled_ = false;  // Also set at a call's proper end, when nobody asks.
+  grpc::ServerContext context_;
+  typename Rpc::Responder responder_{&context_};
+  grpc::ByteBuffer request_;
+};
+
+class UnaryCall final : public ServedCall<UnaryCall, UnaryRpc> {
+ public:
+  using ServedCall::ServedCall;
+
+  void Ask(void* tag) { rpc_->ask(context_, request_, responder_, tag); }
+
+  void Begin(Shift& shift) {
+    Exchange exchange{context_, cancelled_, shift, request_};
+    const grpc::Status status = Answer(exchange, shift);
+    responder_.Finish(exchange.reply, status, ThenEnd());
+  }
+};
+
+class StreamCall final : public ServedCall<StreamCall, StreamRpc> {
+ public:
+  using ServedCall::ServedCall;
+
+  void Ask(void* tag) { rpc_->ask(context_, responder_, tag); }
+
+  void Begin(Shift& /*shift*/) {
+    const grpc::Status status = rpc_->open(context_, open_);
+    status.ok() ? Read() : Finish(status);
+  }
+
+ private:
+  void Read() {
+    responder_.Read(&request_,
+                    loop_.ThenServe([call = shared_from_this()](bool read, Shift& shift) {
+                      read ? call->Reply(shift) : call->Finish(grpc::Status::OK);
+                    }));
+  }
+
+  void Reply(Shift& shift) {
+    Exchange exchange{context_, cancelled_, shift, request_};
+    const grpc::Status status = Answer(exchange, shift);
+    if (!status.ok()) return Finish(status);
+    responder_.Write(exchange.reply, loop_.ThenBriefly([call = shared_from_this()](bool sent) {
+      call->reply_is_owed_.reset();
+      sent ? call->Read() : call->Finish(grpc::Status::CANCELLED);
+    }));
+  }
+
+  void Finish(const grpc::Status& status) {
+    open_ = {};  // First, since the client may open another as soon as it hears.
+    responder_.Finish(status, ThenEnd());
+  }
+
+  Quota::Share open_;
+};
+
+}  // namespace
+
+void TakeCalls(UnaryRpc rpc, CallLoop& loop, Drain& drain) {
+  UnaryCall::AskForSome(std::move(rpc), loop, drain);
+}
+
+void TakeCalls(StreamRpc rpc, CallLoop& loop, Drain& drain) {
+  StreamCall::AskForSome(std::move(rpc), loop, drain);
+}
+
+}  // namespace kernelserve

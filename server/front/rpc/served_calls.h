@@ -1,0 +1,51 @@
+#pragma once
+
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/async_stream.h>
+#include <grpcpp/support/async_unary_call.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include <atomic>
+#include <functional>
+
+#include "server/front/drain.h"
+#include "server/front/lookout.h"
+#include "server/front/memory/quota.h"
+#include "server/front/rpc/call_loop.h"
+
+// Carries calls through gRPC's asynchronous steps, from their arrival until their last reply is
+// sent. Requests and replies are bytes here.
+namespace kernelserve {
+
+// One request, and the place for its reply.
+struct Exchange {
+  grpc::ServerContext& context;
+  const std::atomic<bool>& cancelled;
+  Lookout& lookout;
+  grpc::ByteBuffer& request;
+  grpc::ByteBuffer reply;
+};
+
+struct UnaryRpc {
+  using Responder = grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>;
+
+  // Asks gRPC for the next call.
+  std::function<void(grpc::ServerContext&, grpc::ByteBuffer& request, Responder&, void* tag)> ask;
+  std::function<grpc::Status(Exchange&)> answer;
+};
+
+// Its requests are answered one by one, and the first error ends it.
+struct StreamRpc {
+  using Responder = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+  std::function<void(grpc::ServerContext&, Responder&, void* tag)> ask;
+  std::function<grpc::Status(grpc::ServerContext&, Quota::Share& held_while_open)> open;
+  std::function<grpc::Status(Exchange&)> answer;
+};
+
+// Each takes calls until the server shuts down, and holds `drain` while a reply is owed. The
+// loop and the drain outlive that.
+void TakeCalls(UnaryRpc rpc, CallLoop& loop, Drain& drain);
+void TakeCalls(StreamRpc rpc, CallLoop& loop, Drain& drain);
+
+}  // namespace kernelserve
