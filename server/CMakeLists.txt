@@ -44,7 +44,7 @@ add_library(kernelserve_front STATIC
   front/metrics/op_metrics.cc front/metrics/state_collector.cc
   front/rpc/admin_service.cc front/rpc/handler.cc front/rpc/kernels_service.cc
   front/rpc/memory_service.cc front/rpc/call_loop.cc front/rpc/health_service.cc
-  front/rpc/served_calls.cc)
+  front/rpc/crew.cc front/rpc/served_calls.cc)
 set_source_files_properties(front/config.cc PROPERTIES
   COMPILE_DEFINITIONS KERNELSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kernelserve_front

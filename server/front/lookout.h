@@ -6,7 +6,7 @@ namespace kernelserve {
 // spares a short call the waking of a second. So it says when it waits.
 class Lookout {
  public:
-  // While it spins: hands over if another call has come, or this one has grown long.
+  // While it spins: passes on any other call that has come.
   virtual void Glance() = 0;
 
   // Before it sleeps, or does anything long.

@@ -68,8 +68,6 @@ TEST_P(Threads, ALoneCallThatWaitsHoldsUpNoOther) {
     EXPECT_TRUE(Serving());
     kill(worker, SIGCONT);
     EXPECT_EQ(stuck.get(), kProduct);
-    std::this_thread::sleep_for(std::chrono::milliseconds(120));  // Until it expects no crowd.
-    for (int i = 0; i < 4; ++i) ASSERT_EQ(Product(), kProduct);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "server/front/rpc/call_loop.h"
 
-#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -13,69 +12,58 @@ constexpr std::chrono::milliseconds kLongestSpin(1);
 // Beside a call this long, waking a thread costs nothing.
 constexpr std::chrono::milliseconds kLongestGlancing(2);
 
-// For this long after two calls overlapped, threads outlive their calls, up to a limit.
-constexpr std::chrono::milliseconds kCrowdLinger(100);
-constexpr int kMostWatchers = 128;
+constexpr std::chrono::milliseconds kBulkLinger(200);
+constexpr int kMostWatchers = 16;
 
 }  // namespace
 
-CallLoop::Shift::Shift(CallLoop& loop) : loop_(loop) {
-  const std::lock_guard lock(loop_.mutex_);
-  if (loop_.watchers_ > 1 || loop_.busy_ > 0 || loop_.Crowded()) HandOverLocked();
-}
+// One thread's time in one call.
+class CallLoop::Shift final : public Lookout {
+ public:
+  Shift(CallLoop& loop, bool watching) : loop_(loop), watching_(watching) {}
 
-void CallLoop::Shift::Glance() {
-  if (Clock::now() > start_ + kLongestGlancing) HandOver();
-  Event* const event = watching_ ? loop_.Poll() : nullptr;
-  if (event == nullptr || loop_.RunIfBrief(event)) return;
-  const std::lock_guard lock(loop_.mutex_);
-  loop_.unclaimed_.push_back(event);
-  loop_.AddWatcher();
-  HandOverLocked();
-}
+  bool watching() const { return watching_; }
 
-void CallLoop::Shift::HandOver() {
-  if (!watching_) return;
-  const std::lock_guard lock(loop_.mutex_);
-  HandOverLocked();
-}
+  void Glance() override {
+    if (Clock::now() > start_ + kLongestGlancing) HandOver();
+    Event* const event = watching_ ? loop_.Poll() : nullptr;
+    if (event != nullptr && !loop_.RunIfBrief(event)) loop_.PassOn(event);
+  }
 
-void CallLoop::Shift::HandOverLocked() {
-  watching_ = false;
-  busy_ = true;
-  if (++loop_.busy_ > 1) loop_.crowded_until_ = Clock::now() + kCrowdLinger;
-  if (--loop_.watchers_ == 0) loop_.AddWatcher();
-}
+  void HandOver() override {
+    if (!std::exchange(watching_, false)) return;
+    ++loop_.calls_off_watch_;
+    const std::lock_guard lock(loop_.mutex_);
+    if (loop_.watchers_ > 1) {
+      --loop_.watchers_;
+    } else {
+      loop_.crew_.Run([&loop = loop_] { loop.Watch(); });
+    }
+  }
 
-void CallLoop::Shift::EndWork() {
-  if (!std::exchange(busy_, false)) return;
-  const std::lock_guard lock(loop_.mutex_);
-  --loop_.busy_;
-}
+ private:
+  CallLoop& loop_;
+  const Time start_ = Clock::now();
+  bool watching_;
+};
 
-void CallLoop::Start(grpc::CompletionQueue& queue) {
-  const std::lock_guard lock(mutex_);
-  queue_ = &queue;
-  std::thread([this] { Work(); }).detach();
-  threads_ = watchers_ = 1;
-}
-
-void CallLoop::Stop() {
+CallLoop::~CallLoop() {
   if (queue_ == nullptr) return;
   while (tags_.load() > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   queue_->Shutdown();
-  std::unique_lock lock(mutex_);
-  stopping_ = true;
-  summons_.notify_one();
-  thread_ended_.wait(lock, [this] { return threads_ == 0; });
-  queue_ = nullptr;
+  crew_.Join();
+}
+
+void CallLoop::Start(grpc::CompletionQueue& queue) {
+  queue_ = &queue;
+  crew_.Run([this] { Watch(); });
 }
 
 void* CallLoop::ThenBriefly(std::function<void(bool)> then) {
   return Tag({.brief = std::move(then)});
 }
 
-void* CallLoop::ThenServe(std::function<void(bool, Shift&)> then) {
+void* CallLoop::ThenServe(std::function<void(bool, Lookout&)> then) {
   return Tag({.serve = std::move(then)});
 }
 
@@ -88,6 +76,11 @@ void* CallLoop::Tag(Event event) {
 void CallLoop::Forget(void* tag) {
   delete static_cast<Event*>(tag);
   --tags_;
+}
+
+void CallLoop::ExpectBulk() {
+  const std::lock_guard lock(mutex_);
+  bulk_until_ = Clock::now() + kBulkLinger;
 }
 
 CallLoop::Event* CallLoop::Claim(void* tag, bool ok) {
@@ -120,61 +113,41 @@ bool CallLoop::RunIfBrief(Event* event) {
   return true;
 }
 
-void CallLoop::Work() {
-  std::unique_lock lock(mutex_);
-  do {
-    Event* first = nullptr;
-    if (!unclaimed_.empty()) {
-      first = unclaimed_.front();
-      unclaimed_.pop_front();
-    }
-    lock.unlock();
-    const bool open = WatchUntilRelieved(first);
-    lock.lock();
-    if (!open) break;
-  } while (WaitToWatch(lock));
-  --threads_;
-  thread_ended_.notify_one();
-}
-
-bool CallLoop::WatchUntilRelieved(Event* first) {
+void CallLoop::Watch() {
   Time spin_until;
-  for (Event* event = first != nullptr ? first : Await(spin_until); event != nullptr;
-       event = Await(spin_until)) {
+  while (Event* const event = Await(spin_until)) {
     if (RunIfBrief(event)) continue;
-    Shift shift(*this);
-    event->serve(event->ok, shift);
-    Forget(event);
-    if (!shift.watching()) return true;
-    if (spins_) spin_until = Clock::now() + kLongestSpin;
-  }
-  return false;
-}
-
-void CallLoop::AddWatcher() {
-  if (std::exchange(has_spare_, false)) {
-    spare_is_summoned_ = true;
-    summons_.notify_one();
-  } else {
-    try {
-      std::thread([this] { Work(); }).detach();
-    } catch (const std::system_error&) {
-      return;  // New calls then wait for one of those that are running.
+    std::unique_lock lock(mutex_);
+    const bool leaves = watchers_ > 1;
+    if (leaves) --watchers_;
+    lock.unlock();
+    if (leaves) ++calls_off_watch_;
+    if (!leaves && calls_off_watch_.load() > 0) {
+      PassOn(event);
+    } else if (!Serve(event, /*as_watcher=*/!leaves)) {
+      return;
     }
-    ++threads_;
+    if (spins_ && !leaves) spin_until = Clock::now() + kLongestSpin;
   }
-  ++watchers_;
 }
 
-bool CallLoop::WaitToWatch(std::unique_lock<std::mutex>& lock) {
-  if (watchers_ == 0 || !unclaimed_.empty() || (Crowded() && watchers_ < kMostWatchers)) {
-    ++watchers_;
-    return true;
-  }
-  if (has_spare_ || spare_is_summoned_) return false;
-  has_spare_ = true;
-  summons_.wait(lock, [this] { return spare_is_summoned_ || stopping_; });
-  return std::exchange(spare_is_summoned_, false);
+void CallLoop::PassOn(Event* event) {
+  ++calls_off_watch_;
+  crew_.Run([this, event] {
+    if (Serve(event, /*as_watcher=*/false)) Watch();
+  });
+}
+
+bool CallLoop::Serve(Event* event, bool as_watcher) {
+  Shift shift(*this, as_watcher);
+  event->serve(event->ok, shift);
+  Forget(event);
+  if (shift.watching()) return true;
+  --calls_off_watch_;
+  const std::lock_guard lock(mutex_);
+  if (Clock::now() >= bulk_until_ || watchers_ == kMostWatchers) return false;
+  ++watchers_;
+  return true;
 }
 
 }  // namespace kernelserve

@@ -5,15 +5,14 @@
 #include <optional>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
-
 namespace kernelserve {
 namespace {
 
-using Shift = CallLoop::Shift;
-
 // How many calls of one RPC gRPC can hand out at once. More wait their turn inside it.
 constexpr int kCallsAskedFor = 8;
+
+// Copying this much takes longer than waking a thread.
+constexpr size_t kBulkBytes = size_t{256} << 10;
 
 // Each tag that is out holds the call.
 template <typename Self, typename Rpc>
@@ -32,18 +31,20 @@ class ServedCall : public std::enable_shared_from_this<Self> {
     const auto call = std::make_shared<Self>(rpc, loop, drain);
     void* const end = loop.ThenBriefly([call](bool) { call->cancelled_.store(true); });
     call->context_.AsyncNotifyWhenDone(end);
-    call->Ask(loop.ThenServe([call, end](bool arrived, Shift& shift) {
+    call->Ask(loop.ThenServe([call, end](bool arrived, Lookout& lookout) {
       if (!arrived) return call->loop_.Forget(end);
       AskForOne(call->rpc_, call->loop_, call->drain_);
-      call->Begin(shift);
+      call->Begin(lookout);
     }));
   }
 
-  grpc::Status Answer(Exchange& exchange, Shift& shift) {
+  grpc::Status Answer(Exchange& exchange) {
     reply_is_owed_.emplace(drain_);
-    const absl::Cleanup end_work = [&] { shift.EndWork(); };
+    const size_t request_bytes = exchange.request.Length();
     try {
-      return rpc_->answer(exchange);
+      grpc::Status status = rpc_->answer(exchange);
+      if (request_bytes + exchange.reply.Length() >= kBulkBytes) loop_.ExpectBulk();
+      return status;
     } catch (const std::exception& error) {
       return {grpc::StatusCode::UNKNOWN, error.what()};
     }
@@ -69,9 +70,9 @@ class UnaryCall final : public ServedCall<UnaryCall, UnaryRpc> {
 
   void Ask(void* tag) { rpc_->ask(context_, request_, responder_, tag); }
 
-  void Begin(Shift& shift) {
-    Exchange exchange{context_, cancelled_, shift, request_};
-    const grpc::Status status = Answer(exchange, shift);
+  void Begin(Lookout& lookout) {
+    Exchange exchange{context_, cancelled_, lookout, request_};
+    const grpc::Status status = Answer(exchange);
     responder_.Finish(exchange.reply, status, ThenEnd());
   }
 };
@@ -82,7 +83,7 @@ class StreamCall final : public ServedCall<StreamCall, StreamRpc> {
 
   void Ask(void* tag) { rpc_->ask(context_, responder_, tag); }
 
-  void Begin(Shift& /*shift*/) {
+  void Begin(Lookout& /*lookout*/) {
     const grpc::Status status = rpc_->open(context_, open_);
     status.ok() ? Read() : Finish(status);
   }
@@ -90,14 +91,14 @@ class StreamCall final : public ServedCall<StreamCall, StreamRpc> {
  private:
   void Read() {
     responder_.Read(&request_,
-                    loop_.ThenServe([call = shared_from_this()](bool read, Shift& shift) {
-                      read ? call->Reply(shift) : call->Finish(grpc::Status::OK);
+                    loop_.ThenServe([call = shared_from_this()](bool read, Lookout& lookout) {
+                      read ? call->Reply(lookout) : call->Finish(grpc::Status::OK);
                     }));
   }
 
-  void Reply(Shift& shift) {
-    Exchange exchange{context_, cancelled_, shift, request_};
-    const grpc::Status status = Answer(exchange, shift);
+  void Reply(Lookout& lookout) {
+    Exchange exchange{context_, cancelled_, lookout, request_};
+    const grpc::Status status = Answer(exchange);
     if (!status.ok()) return Finish(status);
     responder_.Write(exchange.reply, loop_.ThenBriefly([call = shared_from_this()](bool sent) {
       call->reply_is_owed_.reset();
