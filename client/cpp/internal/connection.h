@@ -10,6 +10,7 @@
 #include <string>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -101,17 +102,18 @@ class Connection {
   absl::StatusOr<Response> Call(AsyncRpc<Stub, Request, Response> rpc, const Request& request,
                                 const CallOptions& call) const {
     Response response;
-    Events events(longest_spin());
+    std::unique_ptr<Events> events = events_.Borrow();
     absl::Status status =
         Persist(request, call, [&](const Server& server, grpc::ClientContext& context) {
           grpc::Status reply;
-          const auto reader = (server.stub<Stub>().*rpc)(&context, request, events.queue());
-          reader->Finish(&response, &reply, &events);
-          const bool parsed = events.Await(1);
+          const auto reader = (server.stub<Stub>().*rpc)(&context, request, events->queue());
+          reader->Finish(&response, &reply, events.get());
+          const bool parsed = events->Await(1);
           return parsed || !reply.ok() ? reply
                                        : grpc::Status(grpc::StatusCode::INTERNAL,
                                                       "the server's reply cannot be parsed");
         });
+    events_.Return(std::move(events));
     if (!status.ok()) return status;
     return response;
   }
@@ -133,6 +135,7 @@ class Connection {
 
   Options options_;
   Settings settings_;
+  mutable EventsPool events_{settings_.longest_spin};
   std::deque<Server> servers_;
   const Server* home_ = nullptr;
   mutable std::atomic<size_t> turn_;

@@ -1,6 +1,7 @@
 #include "client/cpp/internal/events.h"
 
 #include <atomic>
+#include <utility>
 
 namespace kernelserve::client {
 
@@ -30,6 +31,19 @@ bool Events::Await(int count) {
   spinners.fetch_sub(1);
   for (; count > 0; --count) all_ok &= queue_.Next(&tag, &ok) && ok;
   return all_ok;
+}
+
+std::unique_ptr<Events> EventsPool::Borrow() {
+  const std::scoped_lock lock(mutex_);
+  if (free_.empty()) return std::make_unique<Events>(longest_spin_);
+  std::unique_ptr<Events> events = std::move(free_.back());
+  free_.pop_back();
+  return events;
+}
+
+void EventsPool::Return(std::unique_ptr<Events> events) {
+  const std::scoped_lock lock(mutex_);
+  free_.push_back(std::move(events));
 }
 
 }  // namespace kernelserve::client

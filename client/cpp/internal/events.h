@@ -3,6 +3,9 @@
 #include <grpcpp/completion_queue.h>
 
 #include <chrono>
+#include <memory>
+#include <mutex>
+#include <vector>
 
 namespace kernelserve::client {
 
@@ -24,6 +27,20 @@ class Events {
  private:
   std::chrono::milliseconds longest_spin_;
   grpc::CompletionQueue queue_;
+};
+
+// Lends them out, since making one takes some microseconds. Thread-safe.
+class EventsPool {
+ public:
+  explicit EventsPool(std::chrono::milliseconds longest_spin) : longest_spin_(longest_spin) {}
+
+  std::unique_ptr<Events> Borrow();
+  void Return(std::unique_ptr<Events> events);  // With no operation under way.
+
+ private:
+  const std::chrono::milliseconds longest_spin_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Events>> free_;
 };
 
 }  // namespace kernelserve::client
