@@ -7,7 +7,8 @@ namespace kernelserve::service_bench {
 // since a slow call leaves threads deeper asleep, and so would slow a quick one that came next.
 std::vector<Row> MeasureRoundTrip(const Rig& rig) {
   constexpr int kCallsInTurn = 20;
-  const TinyGemm gemm(rig.client());
+  // None of the three sets a deadline, which would cost it a timer at each end.
+  const TinyGemm gemm(Must(client::Client::Connect(rig.server().address())));
   const TinyGemm sleeping_gemm(
       Must(client::Client::Connect(rig.server().address(), {.spin = false})));
   const auto connection = Must(client::Connection::Open(rig.server().address(), {}));

@@ -9,6 +9,9 @@ namespace {
 // A client's next call often follows this soon after its last.
 constexpr std::chrono::milliseconds kLongestSpin(1);
 
+// A glance is a system call, which a result would have to wait for.
+constexpr std::chrono::microseconds kBetweenGlances(30);
+
 // Beside a call this long, waking a thread costs nothing.
 constexpr std::chrono::milliseconds kLongestGlancing(2);
 
@@ -25,9 +28,15 @@ class CallLoop::Shift final : public Lookout {
   bool watching() const { return watching_; }
 
   void Glance() override {
-    if (Clock::now() > start_ + kLongestGlancing) HandOver();
-    Event* const event = watching_ ? loop_.Poll() : nullptr;
-    if (event != nullptr && !loop_.RunIfBrief(event)) loop_.PassOn(event);
+    const Time now = Clock::now();
+    if (now > start_ + kLongestGlancing) HandOver();
+    if (!watching_ || now < next_glance_) return;
+    Event* const event = loop_.Poll();
+    if (event == nullptr) {
+      next_glance_ = now + kBetweenGlances;
+    } else if (!loop_.RunIfBrief(event)) {
+      loop_.PassOn(event);
+    }
   }
 
   void HandOver() override {
@@ -44,6 +53,7 @@ class CallLoop::Shift final : public Lookout {
  private:
   CallLoop& loop_;
   const Time start_ = Clock::now();
+  Time next_glance_;
   bool watching_;
 };
 
