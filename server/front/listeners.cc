@@ -91,11 +91,11 @@ absl::StatusOr<GrpcEndpoint> PlanGrpcEndpoint(const std::string& listen, const S
                  "--token_file or --tls_client_ca, or else --allow_insecure");
 }
 
-GrpcListener::GrpcListener() : loop_(SpinsFromFlags()) {}
+GrpcListener::GrpcListener() : loop_({.spins = SpinsFromFlags()}) {}
 
 absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
     const Config& config, const GrpcEndpoint& endpoint,
-    std::span<const std::unique_ptr<Handler>> services) {
+    std::span<const std::unique_ptr<Handler>> services, Drain& drain) {
   absl::string_view path = config.listen;
   const bool is_unix = absl::ConsumePrefix(&path, "unix:");
   if (is_unix && SomeoneListensAt(path)) return CannotListen("--listen", config.listen);
@@ -107,6 +107,9 @@ absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
   builder.AddListeningPort(endpoint.target, endpoint.credentials, &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(static_cast<int>(config.limits.max_message_bytes));
+  // gRPC would inflate a stranger's request whole, before any limit, while other calls wait.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
   std::unique_ptr<GrpcListener> listener(new GrpcListener);
   listener->queue_ = builder.AddCompletionQueue();
   builder.RegisterService(&listener->health_);
@@ -115,7 +118,7 @@ absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
   if (listener->server_ == nullptr) return CannotListen("--listen", config.listen);
   listener->address_ = is_unix ? config.listen : absl::StrCat(endpoint.host, ":", port);
 
-  listener->health_.Listen(listener->loop_, *listener->queue_);
+  listener->health_.Listen(listener->loop_, *listener->queue_, drain);
   for (const std::unique_ptr<Handler>& service : services)
     service->Listen(listener->loop_, *listener->queue_);
   listener->loop_.Start(*listener->queue_);

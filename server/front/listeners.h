@@ -33,7 +33,7 @@ class GrpcListener {
  public:
   static absl::StatusOr<std::unique_ptr<GrpcListener>> Start(
       const Config& config, const GrpcEndpoint& endpoint,
-      std::span<const std::unique_ptr<Handler>> services);
+      std::span<const std::unique_ptr<Handler>> services, Drain& drain);
   GrpcListener(const GrpcListener&) = delete;
   GrpcListener& operator=(const GrpcListener&) = delete;
   ~GrpcListener();

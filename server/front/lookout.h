@@ -3,7 +3,8 @@
 namespace kernelserve {
 
 // The thread that runs a call may still be the only one that looks out for other calls, which
-// spares a short call the waking of a second. So it says when it waits.
+// spares a short call the waking of a second. So it says when it waits; if it does
+// not, the others wait for some milliseconds.
 class Lookout {
  public:
   // While it spins: passes on any other call that has come.

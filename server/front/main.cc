@@ -86,7 +86,7 @@ absl::Status Serve(int argc, char** argv) {
                          admission, drain,  access, health,   call_log,   rpc_metrics};
   const std::array services = {MakeKernelsService(parts), MakeMemoryService(parts),
                                MakeAdminService(parts)};
-  KS_ASSIGN_OR_RETURN(const auto calls, GrpcListener::Start(config, endpoint, services));
+  KS_ASSIGN_OR_RETURN(const auto calls, GrpcListener::Start(config, endpoint, services, drain));
   health.MarkStarted(std::bind_front(&HealthService::SetServing, &calls->health()));
   std::cout << "ready grpc=" << calls->address() << " metrics=" << http.address << '\n'
             << std::flush;

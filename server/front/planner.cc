@@ -145,10 +145,13 @@ absl::Status Planner::CheckLimits(const BoundStep& bound, bool runs, StepPlan& p
       return Invalid("the ", Name(*op), " needs ", plan.usage.flops,
                      " FLOPs, but --max_op_flops is ", limits_.max_op_flops);
     }
+    if (names_ != nullptr) {  // The tensors that a program returns are counted with its transfers.
+      reply_bytes = 0;
+      inline_output = "seed";
+    }
     reply_bytes += MissingSeeds(*op) * kBytesPerSeed;
   }
-  // What a program returns is counted with its transfers.
-  if (!runs || (names_ != nullptr && bound.op() != nullptr)) return absl::OkStatus();
+  if (!runs) return absl::OkStatus();
   if (reply_bytes > limits_.max_message_bytes - reply_bytes_) {
     return Invalid(inline_output, " would bring the reply to ", reply_bytes_ + reply_bytes,
                    " bytes, but --max_message_bytes is ", limits_.max_message_bytes,

@@ -158,6 +158,18 @@ TEST_F(Requests, NoMutatedRequestHarmsTheWorker) {
   EXPECT_EQ(Metric("kernelserve_breaker_trips_total"), 0);
 }
 
+TEST_F(Requests, TheSeedsThatAProgramWouldReturnCountTowardItsReply) {
+  Start({"--max_message_bytes=10000"});
+  const auto logits = Must(client().CreateTensor(v1::DTYPE_FLOAT32, {600, 2}));
+  const auto tokens = Must(client().CreateTensor(v1::DTYPE_INT32, {600}));
+  v1::Op op;
+  *op.mutable_sample()->mutable_logits() = logits.tensor();
+  *op.mutable_sample()->mutable_tokens() = tokens.tensor();
+  Must(Must(client().CreateProgram({op}, {}, {})).Run({}));
+  EXPECT_THAT(client().CreateProgram({op, op}, {}, {}).status(),
+              Fails(StatusCode::kInvalidArgument, "ops[1]: seed would bring the reply to 12000"));
+}
+
 TEST_F(Requests, EachLimitIsRefusedByName) {
   Start({"--max_items=2", "--max_rank=2", "--max_tensor_bytes=100000", "--max_op_flops=100000",
          "--max_message_bytes=10000", "--max_scratch_bytes=1"});

@@ -5,12 +5,13 @@
 #include <csignal>
 #include <future>
 #include <list>
+#include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "tests/end_to_end/served.h"
 #include "tests/support/process_facts.h"
+#include "tests/support/wire_bytes.h"
 
 namespace kernelserve {
 namespace {
@@ -24,17 +25,28 @@ using grpc::health::v1::HealthCheckResponse;
 constexpr int kThreadsThatComeAndGo = 8;
 constexpr int kCrowd = 40;
 
+constexpr char kCheck[] = "/grpc.health.v1.Health/Check";
+constexpr char kWatch[] = "/grpc.health.v1.Health/Watch";
+constexpr char kGemm[] = "/kernelserve.v1.Kernels/Gemm";
+
+// So that a server that has stalled fails the test.
+struct Context : grpc::ClientContext {
+  Context() { set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1)); }
+};
+
 class Threads : public Served, public testing::WithParamInterface<std::string> {
  protected:
-  void SetUp() override { Start({"--" + GetParam(), "--watchdog=1h"}); }
+  void SetUp() override { Start({"--" + GetParam(), "--watchdog=1h", "--max_streams=1"}); }
 
   std::vector<float> Product() {
     return FloatsOf(Must(client().Run(SmallGemm())).outputs().at("out"));
   }
 
-  // Opens a call, and ends its side with no message.
-  absl::Status CallWithNoRequest(const std::string& path) {
-    grpc::ClientContext context;
+  // Opens a call, sends the request if there is one, and ends its side.
+  absl::Status Send(const std::string& path, const std::optional<std::string>& request,
+                    grpc_compression_algorithm compression = GRPC_COMPRESS_NONE) {
+    Context context;
+    context.set_compression_algorithm(compression);
     grpc::CompletionQueue queue;
     const auto await = [&] {
       void* tag = nullptr;
@@ -44,7 +56,15 @@ class Threads : public Served, public testing::WithParamInterface<std::string> {
     const auto call = grpc::GenericStub(Channel()).PrepareCall(&context, path, &queue);
     call->StartCall(&queue);
     await();
+    if (request) {
+      const grpc::Slice bytes(*request);
+      call->Write(grpc::ByteBuffer(&bytes, 1), &queue);
+      await();
+    }
     call->WritesDone(&queue);
+    await();
+    grpc::ByteBuffer reply;
+    call->Read(&reply, &queue);
     await();
     grpc::Status status;
     call->Finish(&status, &queue);
@@ -58,17 +78,13 @@ INSTANTIATE_TEST_SUITE_P(, Threads, testing::Values("spin", "nospin"),
 
 TEST_P(Threads, ALoneCallThatWaitsHoldsUpNoOther) {
   const pid_t worker = WorkerPid();
-  for (int round = 0; round < 10; ++round) {
-    ASSERT_EQ(Product(), kProduct);
-    kill(worker, SIGSTOP);
-    auto stuck = std::async(std::launch::async, [&] { return Product(); });
-    // The first round's other calls come at once, and the last round's once the first one sleeps.
-    std::this_thread::sleep_for(std::chrono::microseconds(30 << round));
-    EXPECT_TRUE(client().GetInfo().ok());
-    EXPECT_TRUE(Serving());
-    kill(worker, SIGCONT);
-    EXPECT_EQ(stuck.get(), kProduct);
-  }
+  kill(worker, SIGSTOP);
+  auto stuck = std::async(std::launch::async, [&] { return Product(); });
+  EXPECT_TRUE(Eventually([&] { return Metric("kernelserve_calls_in_flight") == 1; }));
+  EXPECT_THAT(Send("/kernelserve.v1.Admin/GetInfo", ""), Fails(StatusCode::kOk));
+  EXPECT_THAT(Send(kCheck, ""), Fails(StatusCode::kOk));
+  kill(worker, SIGCONT);
+  EXPECT_EQ(stuck.get(), kProduct);
 }
 
 TEST_P(Threads, ACrowdGetsItsOwnAndLeavesNoneBehind) {
@@ -93,10 +109,10 @@ TEST_P(Threads, HealthWatchesTakeNoneAndEachHearsOfTheStop) {
   ASSERT_TRUE(Serving());
   const int64_t before = ThreadCount(server().pid());
   const auto stub = Health::NewStub(Channel());
-  std::list<grpc::ClientContext> contexts(kCrowd);
+  std::list<Context> contexts(kCrowd);
   std::vector<std::unique_ptr<grpc::ClientReader<HealthCheckResponse>>> watches;
   HealthCheckResponse health;
-  for (grpc::ClientContext& context : contexts) {
+  for (Context& context : contexts) {
     ASSERT_TRUE(watches.emplace_back(stub->Watch(&context, {}))->Read(&health));
     EXPECT_EQ(health.status(), HealthCheckResponse::SERVING);
   }
@@ -118,26 +134,39 @@ TEST_P(Threads, HealthKnowsOnlyTheServicesThatExist) {
   HealthCheckRequest request;
   HealthCheckResponse health;
   for (const std::string name : {"Kernels", "Memory", "Admin"}) {
-    grpc::ClientContext context;
+    Context context;
     request.set_service("kernelserve.v1." + name);
     Must(StatusOf(stub->Check(&context, request, &health)));
     EXPECT_EQ(health.status(), HealthCheckResponse::SERVING) << name;
   }
   request.set_service("kernelserve.v1.Other");
-  grpc::ClientContext checking;
+  Context checking;
   EXPECT_THAT(StatusOf(stub->Check(&checking, request, &health)), Fails(StatusCode::kNotFound));
-  grpc::ClientContext watching;
+  Context watching;
   ASSERT_TRUE(stub->Watch(&watching, request)->Read(&health));
   EXPECT_EQ(health.status(), HealthCheckResponse::SERVICE_UNKNOWN);
 }
 
+TEST_P(Threads, WhatWouldKeepTheWatcherBusyIsRefused) {
+  for (const char* path : {kCheck, kWatch}) {
+    for (const std::string& request : {Repeated(DelimitedField(2, ""), 513), std::string("\xff")})
+      EXPECT_THAT(Send(path, request), Fails(StatusCode::kInvalidArgument, "1 KiB")) << path;
+  }
+  for (const auto compression : {GRPC_COMPRESS_GZIP, GRPC_COMPRESS_DEFLATE}) {
+    EXPECT_THAT(Send(kGemm, std::string(size_t{64} << 20, '\0'), compression),
+                Fails(StatusCode::kUnimplemented, "disabled"));
+  }
+  if (kMemoryIsMeasurable) {
+    EXPECT_LT(PeakResidentBytes(server().pid()), 60 << 20) << "it was inflated";
+  }
+}
+
 TEST_P(Threads, CallsWithNoRequestOrNoMethodUseNothingUp) {
   for (int i = 0; i < kCrowd; ++i) {
-    for (const char* path : {"/kernelserve.v1.Kernels/Gemm", "/grpc.health.v1.Health/Watch"})
-      ASSERT_THAT(CallWithNoRequest(path), Fails(StatusCode::kInternal)) << path;
-    ASSERT_THAT(CallWithNoRequest("/kernelserve.v1.Kernels/Other"),
-                Fails(StatusCode::kUnimplemented));
-    Must(CallWithNoRequest("/kernelserve.v1.Kernels/ExecuteStream"));
+    for (const char* path : {kGemm, kWatch})
+      ASSERT_THAT(Send(path, {}), Fails(StatusCode::kInternal)) << path;
+    ASSERT_THAT(Send("/kernelserve.v1.Kernels/Other", {}), Fails(StatusCode::kUnimplemented));
+    Must(Send("/kernelserve.v1.Kernels/ExecuteStream", {}));
   }
   EXPECT_EQ(Product(), kProduct);
   EXPECT_EQ(server().Stop(SIGTERM), 0);

@@ -1,7 +1,8 @@
 #include "server/front/rpc/call_loop.h"
 
-#include <thread>
 #include <utility>
+
+#include "server/front/log.h"
 
 namespace kernelserve {
 namespace {
@@ -12,9 +13,6 @@ constexpr std::chrono::milliseconds kLongestSpin(1);
 // A glance is a system call, which a result would have to wait for.
 constexpr std::chrono::microseconds kBetweenGlances(30);
 
-// Beside a call this long, waking a thread costs nothing.
-constexpr std::chrono::milliseconds kLongestGlancing(2);
-
 constexpr std::chrono::milliseconds kBulkLinger(200);
 constexpr int kMostWatchers = 16;
 
@@ -23,14 +21,14 @@ constexpr int kMostWatchers = 16;
 // One thread's time in one call.
 class CallLoop::Shift final : public Lookout {
  public:
-  Shift(CallLoop& loop, bool watching) : loop_(loop), watching_(watching) {}
+  explicit Shift(CallLoop& loop) : loop_(loop) {}
 
-  bool watching() const { return watching_; }
+  bool watching() const { return loop_.lone_call_.load() == this; }
 
   void Glance() override {
     const Time now = Clock::now();
-    if (now > start_ + kLongestGlancing) HandOver();
-    if (!watching_ || now < next_glance_) return;
+    if (now < next_glance_ || !watching()) return;
+    const LogScope not_this_call([] { return LogFields(); });
     Event* const event = loop_.Poll();
     if (event == nullptr) {
       next_glance_ = now + kBetweenGlances;
@@ -40,26 +38,20 @@ class CallLoop::Shift final : public Lookout {
   }
 
   void HandOver() override {
-    if (!std::exchange(watching_, false)) return;
-    ++loop_.calls_off_watch_;
     const std::lock_guard lock(loop_.mutex_);
-    if (loop_.watchers_ > 1) {
-      --loop_.watchers_;
-    } else {
-      loop_.crew_.Run([&loop = loop_] { loop.Watch(); });
-    }
+    if (watching()) loop_.HandOverLocked();
   }
 
  private:
   CallLoop& loop_;
-  const Time start_ = Clock::now();
   Time next_glance_;
-  bool watching_;
 };
 
 CallLoop::~CallLoop() {
   if (queue_ == nullptr) return;
   while (tags_.load() > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  relief_.request_stop();
+  relief_.join();
   queue_->Shutdown();
   crew_.Join();
 }
@@ -127,37 +119,70 @@ void CallLoop::Watch() {
   Time spin_until;
   while (Event* const event = Await(spin_until)) {
     if (RunIfBrief(event)) continue;
+    Shift shift(*this);
     std::unique_lock lock(mutex_);
     const bool leaves = watchers_ > 1;
-    if (leaves) --watchers_;
+    const bool passes_on = !leaves && calls_off_watch_.load() > 0;
+    if (leaves) {
+      --watchers_;
+      ++calls_off_watch_;
+    } else if (!passes_on) {
+      lone_call_.store(&shift);
+      ++lone_calls_;
+      if (std::exchange(relief_sleeps_, false)) relief_alarm_.notify_one();
+    }
     lock.unlock();
-    if (leaves) ++calls_off_watch_;
-    if (!leaves && calls_off_watch_.load() > 0) {
+    if (passes_on) {
       PassOn(event);
-    } else if (!Serve(event, /*as_watcher=*/!leaves)) {
+    } else if (!Serve(event, shift)) {
       return;
     }
-    if (spins_ && !leaves) spin_until = Clock::now() + kLongestSpin;
+    if (options_.spins && !leaves) spin_until = Clock::now() + kLongestSpin;
   }
 }
 
 void CallLoop::PassOn(Event* event) {
   ++calls_off_watch_;
   crew_.Run([this, event] {
-    if (Serve(event, /*as_watcher=*/false)) Watch();
+    if (Shift shift(*this); Serve(event, shift)) Watch();
   });
 }
 
-bool CallLoop::Serve(Event* event, bool as_watcher) {
-  Shift shift(*this, as_watcher);
+bool CallLoop::Serve(Event* event, Shift& shift) {
   event->serve(event->ok, shift);
   Forget(event);
-  if (shift.watching()) return true;
-  --calls_off_watch_;
   const std::lock_guard lock(mutex_);
+  if (shift.watching()) {
+    lone_call_.store(nullptr);
+    return true;
+  }
+  --calls_off_watch_;
   if (Clock::now() >= bulk_until_ || watchers_ == kMostWatchers) return false;
   ++watchers_;
   return true;
+}
+
+void CallLoop::HandOverLocked() {
+  lone_call_.store(nullptr);
+  ++calls_off_watch_;
+  if (watchers_ > 1) {
+    --watchers_;
+  } else {
+    crew_.Run([this] { Watch(); });
+  }
+}
+
+// A call can be held up where nobody foresaw it, as by a log that is not being read.
+void CallLoop::RelieveAbsentWatchers(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (!stop.stop_requested()) {
+    const uint64_t before = lone_calls_;
+    relief_alarm_.wait_for(lock, stop, options_.longest_absence, [] { return false; });
+    if (lone_calls_ != before) continue;
+    if (lone_call_.load() != nullptr) HandOverLocked();
+    relief_sleeps_ = true;
+    relief_alarm_.wait(lock, stop, [this] { return !relief_sleeps_; });
+  }
 }
 
 }  // namespace kernelserve

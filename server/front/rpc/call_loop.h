@@ -3,9 +3,11 @@
 #include <grpcpp/completion_queue.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <thread>
 
 #include "engine/core/clock.h"
 #include "server/front/lookout.h"
@@ -18,8 +20,14 @@ namespace kernelserve {
 // on those that overlap. Thread-safe.
 class CallLoop {
  public:
-  // With `spins`, the watcher stays awake for a moment after each call.
-  explicit CallLoop(bool spins) : spins_(spins) {}
+  struct Options {
+    bool spins = false;  // The watcher stays awake for a moment after each call.
+
+    // A watcher that is in one call for this long, or at most twice this, is replaced.
+    Duration longest_absence = std::chrono::milliseconds(2);
+  };
+
+  explicit CallLoop(const Options& options) : options_(options) {}
   CallLoop(const CallLoop&) = delete;
   CallLoop& operator=(const CallLoop&) = delete;
 
@@ -54,11 +62,13 @@ class CallLoop {
 
   void Watch();
   void PassOn(Event* event);
+  void RelieveAbsentWatchers(const std::stop_token& stop);
+  void HandOverLocked();
 
   // Returns whether the thread is a watcher afterwards.
-  bool Serve(Event* event, bool as_watcher);
+  bool Serve(Event* event, Shift& shift);
 
-  const bool spins_;
+  const Options options_;
   grpc::CompletionQueue* queue_ = nullptr;
   std::atomic<int64_t> tags_ = 0;
   std::atomic<int> calls_off_watch_ = 0;
@@ -66,8 +76,13 @@ class CallLoop {
   std::mutex mutex_;
   int watchers_ = 1;  // With any that is on its way.
   Time bulk_until_;
+  std::atomic<const Shift*> lone_call_ = nullptr;  // The watcher's own. Written under the mutex.
+  uint64_t lone_calls_ = 0;
+  bool relief_sleeps_ = false;
+  std::condition_variable_any relief_alarm_;
 
   Crew crew_;
+  std::jthread relief_{std::bind_front(&CallLoop::RelieveAbsentWatchers, this)};
 };
 
 }  // namespace kernelserve

@@ -16,7 +16,7 @@
 namespace kernelserve {
 namespace {
 
-// Planning one this long takes about a millisecond at most, which other callers can wait for.
+// Other callers are not kept waiting while a larger one is parsed and copied.
 constexpr size_t kLargestBriefRequest = size_t{16} << 10;
 
 absl::Status Serialize(const google::protobuf::Message& response, grpc::ByteBuffer& bytes) {
@@ -97,8 +97,7 @@ grpc::Status Handler::Serve(Exchange& exchange, const Method& method,
                             google::protobuf::Message& request,
                             const google::protobuf::Message& response, UnknownFields unknown,
                             absl::FunctionRef<absl::Status(const Call&)> body) const {
-  if (!method.waits_only_for_devices || exchange.request.Length() > kLargestBriefRequest)
-    exchange.lookout.HandOver();
+  if (exchange.request.Length() > kLargestBriefRequest) exchange.lookout.HandOver();
   CallLog::Entry entry(front_.call_log, exchange.context, method);
   absl::StatusOr<Call> call = Admit(exchange, method);
   const absl::Status status = [&] {

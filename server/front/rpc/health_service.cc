@@ -2,10 +2,36 @@
 
 #include <optional>
 
+#include "server/front/rpc/methods.h"
+#include "server/front/rpc/raw_request.h"
+
 namespace kernelserve {
+namespace {
 
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
+
+// Health needs no token, and parsing can take many times a request's length.
+constexpr size_t kLargestRequest = 1024;
+
+grpc::Status ReadServiceName(grpc::ByteBuffer& bytes, std::string& name) {
+  HealthCheckRequest request;
+  const bool valid = bytes.Length() <= kLargestRequest && Parse(bytes, request).ok();
+  bytes.Clear();
+  name = request.service();
+  if (valid) return grpc::Status::OK;
+  return {grpc::StatusCode::INVALID_ARGUMENT,
+          "the request is not a HealthCheckRequest of up to 1 KiB"};
+}
+
+grpc::ByteBuffer Reply(HealthCheckResponse::ServingStatus verdict) {
+  HealthCheckResponse response;
+  response.set_status(verdict);
+  const grpc::Slice bytes(response.SerializeAsString());
+  return {&bytes, 1};
+}
+
+}  // namespace
 
 // A slow reader is sent one message at a time, and so only ever the latest verdict.
 struct HealthService::Watcher {
@@ -13,11 +39,17 @@ struct HealthService::Watcher {
 
   CallLoop& loop;
   grpc::ServerContext context;
-  HealthCheckRequest request;
-  grpc::ServerAsyncWriter<HealthCheckResponse> writer{&context};
+  grpc::ByteBuffer request;
+  grpc::ServerAsyncWriter<grpc::ByteBuffer> writer{&context};
+  std::string service;
   std::optional<Verdict> told;
   bool writing = false, gone = false;
 };
+
+HealthService::HealthService() : serving_{{"", false}} {
+  for (const Method& method : Methods())
+    serving_[method.path.substr(1, method.path.rfind('/') - 1)] = false;
+}
 
 void HealthService::SetServing(const std::string& service, bool serving) {
   const std::lock_guard lock(mutex_);
@@ -25,7 +57,26 @@ void HealthService::SetServing(const std::string& service, bool serving) {
   for (const std::shared_ptr<Watcher>& watcher : watchers_) Tell(watcher);
 }
 
-void HealthService::Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue) {
+void HealthService::Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue, Drain& drain) {
+  const auto ask = [this, &queue](auto& context, auto& request, auto& responder, void* tag) {
+    RequestCheck(&context, &request, &responder, &queue, &queue, tag);
+  };
+  TakeCalls(UnaryRpc{ask, std::bind_front(&HealthService::AnswerCheck, this)}, loop, drain);
+  AskForWatch(loop, queue);
+}
+
+grpc::Status HealthService::AnswerCheck(Exchange& exchange) {
+  std::string service;
+  if (grpc::Status status = ReadServiceName(exchange.request, service); !status.ok()) return status;
+  const std::lock_guard lock(mutex_);
+  const Verdict verdict = VerdictOn(service);
+  if (verdict == HealthCheckResponse::SERVICE_UNKNOWN)
+    return {grpc::StatusCode::NOT_FOUND, "this server has no such service"};
+  exchange.reply = Reply(verdict);
+  return grpc::Status::OK;
+}
+
+void HealthService::AskForWatch(CallLoop& loop, grpc::ServerCompletionQueue& queue) {
   const auto watcher = std::make_shared<Watcher>(loop);
   void* const end = loop.ThenBriefly([this, watcher](bool) {
     const std::lock_guard lock(mutex_);
@@ -35,7 +86,10 @@ void HealthService::Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue) {
   watcher->context.AsyncNotifyWhenDone(end);
   const auto begin = [this, watcher, end, &queue](bool arrived) {
     if (!arrived) return watcher->loop.Forget(end);
-    Listen(watcher->loop, queue);
+    AskForWatch(watcher->loop, queue);
+    const grpc::Status status = ReadServiceName(watcher->request, watcher->service);
+    if (!status.ok())
+      return watcher->writer.Finish(status, watcher->loop.ThenBriefly([watcher](bool) {}));
     const std::lock_guard lock(mutex_);
     if (watcher->gone) return;
     watchers_.insert(watcher);
@@ -45,15 +99,6 @@ void HealthService::Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue) {
                loop.ThenBriefly(begin));
 }
 
-grpc::Status HealthService::Check(grpc::ServerContext* /*context*/,
-                                  const HealthCheckRequest* request,
-                                  HealthCheckResponse* response) {
-  const std::lock_guard lock(mutex_);
-  response->set_status(VerdictOn(request->service()));
-  if (response->status() != HealthCheckResponse::SERVICE_UNKNOWN) return grpc::Status::OK;
-  return {grpc::StatusCode::NOT_FOUND, "this server has no such service"};
-}
-
 HealthService::Verdict HealthService::VerdictOn(const std::string& service) const {
   const auto found = serving_.find(service);
   if (found == serving_.end()) return HealthCheckResponse::SERVICE_UNKNOWN;
@@ -61,13 +106,11 @@ HealthService::Verdict HealthService::VerdictOn(const std::string& service) cons
 }
 
 void HealthService::Tell(const std::shared_ptr<Watcher>& watcher) {
-  const Verdict verdict = VerdictOn(watcher->request.service());
+  const Verdict verdict = VerdictOn(watcher->service);
   if (watcher->writing || watcher->gone || watcher->told == verdict) return;
   watcher->writing = true;
   watcher->told = verdict;
-  HealthCheckResponse response;
-  response.set_status(verdict);
-  watcher->writer.Write(response, watcher->loop.ThenBriefly([this, watcher](bool sent) {
+  watcher->writer.Write(Reply(verdict), watcher->loop.ThenBriefly([this, watcher](bool sent) {
     const std::lock_guard lock(mutex_);
     watcher->writing = false;
     if (sent) Tell(watcher);

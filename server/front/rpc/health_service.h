@@ -8,27 +8,29 @@
 #include <set>
 #include <string>
 
-#include "server/front/rpc/call_loop.h"
+#include "server/front/rpc/served_calls.h"
 
 namespace kernelserve {
 
 // grpc.health.v1. gRPC's own version starts threads that poll every socket, so each request of
 // every service would first have to wake one of those. Thread-safe.
 class HealthService final
-    : public grpc::health::v1::Health::WithAsyncMethod_Watch<grpc::health::v1::Health::Service> {
+    : public grpc::health::v1::Health::WithRawMethod_Check<
+          grpc::health::v1::Health::WithRawMethod_Watch<grpc::health::v1::Health::Service>> {
  public:
+  HealthService();  // No service is serving yet.
+
   void SetServing(const std::string& service, bool serving);
 
-  // Takes watches until the server shuts down.
-  void Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue);
-
-  grpc::Status Check(grpc::ServerContext* context,
-                     const grpc::health::v1::HealthCheckRequest* request,
-                     grpc::health::v1::HealthCheckResponse* response) override;
+  // Takes calls until the server shuts down.
+  void Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue, Drain& drain);
 
  private:
   using Verdict = grpc::health::v1::HealthCheckResponse::ServingStatus;
   struct Watcher;
+
+  grpc::Status AnswerCheck(Exchange& exchange);
+  void AskForWatch(CallLoop& loop, grpc::ServerCompletionQueue& queue);
 
   // These need the mutex held.
   Verdict VerdictOn(const std::string& service) const;

@@ -29,8 +29,7 @@ const std::vector<Method>& Methods() {
       for (int i = 0; i < service.method_count(); ++i) {
         const google::protobuf::MethodDescriptor& method = *service.method(i);
         all.push_back({method.name(), "/" + service.full_name() + "/" + method.name(),
-                       method.input_type(), method.client_streaming(), PurposeOf(method),
-                       service.name() == "Kernels"});
+                       method.input_type(), method.client_streaming(), PurposeOf(method)});
       }
     }
     return all;

@@ -22,7 +22,6 @@ struct Method {
   const google::protobuf::Descriptor* request;
   bool streams;
   Purpose purpose;
-  bool waits_only_for_devices;  // Others may also wait for the kernel, or for each other.
 };
 
 // Every RPC of Kernels, Memory and Admin, read from the protos.
