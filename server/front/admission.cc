@@ -40,6 +40,7 @@ struct Admission::Ledger {
   Load total;
   absl::flat_hash_map<uint64_t, Load> by_owner;  // Only those that hold a place.
   Duration typical_stay{};
+  uint64_t calls_ended = 0;
 };
 
 class Admission::Place {
@@ -56,6 +57,7 @@ class Admission::Place {
     const Duration stay = Clock::now() - since_;
     const std::lock_guard lock(ledger_->mutex);
     Count(-1);
+    ++ledger_->calls_ended;
     ledger_->typical_stay += (stay - ledger_->typical_stay) / kCallsAveraged;
   }
 
@@ -100,6 +102,11 @@ milliseconds Admission::RetryHint() const {
 Admission::Load Admission::load() const {
   const std::lock_guard lock(ledger_->mutex);
   return ledger_->total;
+}
+
+uint64_t Admission::calls_ended() const {
+  const std::lock_guard lock(ledger_->mutex);
+  return ledger_->calls_ended;
 }
 
 }  // namespace kernelserve

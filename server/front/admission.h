@@ -20,7 +20,7 @@ class Admission {
   // RESOURCE_EXHAUSTED, naming the flag. A call that is alone fits whatever its size.
   absl::StatusOr<std::shared_ptr<const void>> Admit(uint64_t owner, int64_t bytes);
 
-  // An open stream ties up a thread, even while it has no request.
+  // An open stream takes memory, even while it has no request.
   absl::StatusOr<Quota::Share> AdmitStream() { return streams_.Take(1); }
 
   // When a refused caller should come back: about as long as recent calls kept their places.
@@ -31,6 +31,7 @@ class Admission {
     int64_t bytes = 0;
   };
   Load load() const;
+  uint64_t calls_ended() const;
 
  private:
   struct Ledger;

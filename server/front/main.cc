@@ -10,6 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "engine/core/status.h"
 #include "server/front/config.h"
+#include "server/front/heap_trimmer.h"
 #include "server/front/listeners.h"
 #include "server/front/log.h"
 #include "server/front/metrics/state_collector.h"
@@ -36,9 +37,13 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void WatchHealthUntilSignal(const sigset_t& signals, Health& health) {
+void DoChoresUntilSignal(const sigset_t& signals, Health& health, const Admission& admission,
+                         HeapTrimmer& trimmer) {
   constexpr timespec kTick{.tv_nsec = 100'000'000};
-  while (sigtimedwait(&signals, nullptr, &kTick) < 0) health.Refresh();
+  while (sigtimedwait(&signals, nullptr, &kTick) < 0) {
+    health.Refresh();
+    trimmer.Tick(admission.calls_ended());
+  }
 }
 
 void Stop(const Config& config, Health& health, Drain& drain) {
@@ -56,6 +61,7 @@ absl::Status Serve(int argc, char** argv) {
   const sigset_t stop_signals = BlockStopSignals();
   (void)std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
+  HeapTrimmer trimmer;
   // Debian's Abseil checks each of gRPC's locks for deadlock, under one global lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   grpc_init();  // Never undone: after a large reply, gRPC takes ten seconds to shut down.
@@ -91,7 +97,7 @@ absl::Status Serve(int argc, char** argv) {
   std::cout << "ready grpc=" << calls->address() << " metrics=" << http.address << '\n'
             << std::flush;
 
-  WatchHealthUntilSignal(stop_signals, health);
+  DoChoresUntilSignal(stop_signals, health, admission, trimmer);
   Stop(config, health, drain);
   return absl::OkStatus();
 }

@@ -191,9 +191,10 @@ TEST_P(Chaos, NoAnswerIsWrongNoTensorIsLostAndNothingLeaks) {
   }));
   EXPECT_TRUE(Eventually([&] { return FrontDescriptors() == descriptors_at_start; }))
       << FrontDescriptors() << " are open, and at the start " << descriptors_at_start;
+  std::this_thread::sleep_for(std::chrono::seconds(3));  // A lull, for it to trim its heaps.
   const int64_t growth = ResidentBytes(server().pid()) - memory_at_start;
-  // The allowance is for the idle threads that gRPC keeps, and their heaps.
-  EXPECT_TRUE(!kMemoryIsMeasurable || growth < 32 << 20) << growth << " bytes";
+  // The allowance is for code that has since been paged in, and for scraps of many threads' heaps.
+  EXPECT_TRUE(!kMemoryIsMeasurable || growth < 24 << 20) << growth << " bytes";
 
   std::cout << faults << " faults, "
             << static_cast<int64_t>(Metric("kernelserve_ops_total", {R"(code="OK")"})) << " ops, "

@@ -105,6 +105,26 @@ TEST_P(Threads, ACrowdGetsItsOwnAndLeavesNoneBehind) {
   }));
 }
 
+TEST_P(Threads, TheMemoryThatACrowdUsedGoesBackToTheSystem) {
+  if (!kMemoryIsMeasurable) GTEST_SKIP() << "a sanitizer keeps freed memory";
+  constexpr int64_t kDepth = 1 << 18;
+  v1::GemmOp op;
+  *op.mutable_a() = Floats({1, kDepth}, std::vector<float>(kDepth, 1));
+  *op.mutable_b() = Floats({kDepth, 1}, std::vector<float>(kDepth, 1));
+  const int64_t before = ResidentBytes(server().pid());
+  std::vector<std::future<void>> callers(kCrowd);
+  for (auto& caller : callers) {
+    caller = std::async(std::launch::async, [&] {
+      for (int i = 0; i < 5; ++i) Must(client().Run(op));
+    });
+  }
+  for (auto& caller : callers) caller.get();
+  const int64_t peak_growth = PeakResidentBytes(server().pid()) - before;
+  ASSERT_GT(peak_growth, 60 << 20);
+  EXPECT_TRUE(Eventually([&] { return ResidentBytes(server().pid()) - before < peak_growth / 3; }))
+      << ResidentBytes(server().pid()) - before << " of " << peak_growth << " bytes are kept";
+}
+
 TEST_P(Threads, HealthWatchesTakeNoneAndEachHearsOfTheStop) {
   ASSERT_TRUE(Serving());
   const int64_t before = ThreadCount(server().pid());
