@@ -22,7 +22,7 @@ using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
 // gRPC starts and ends a few threads of its own.
-constexpr int kThreadsThatComeAndGo = 8;
+constexpr int64_t kThreadsThatComeAndGo = 8;
 constexpr int kCrowd = 40;
 
 constexpr char kCheck[] = "/grpc.health.v1.Health/Check";

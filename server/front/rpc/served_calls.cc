@@ -18,15 +18,17 @@ constexpr size_t kBulkBytes = size_t{256} << 10;
 template <typename Self, typename Rpc>
 class ServedCall : public std::enable_shared_from_this<Self> {
  public:
-  ServedCall(std::shared_ptr<const Rpc> rpc, CallLoop& loop, Drain& drain)
-      : rpc_(std::move(rpc)), loop_(loop), drain_(drain) {}
-
   static void AskForSome(Rpc rpc, CallLoop& loop, Drain& drain) {
     const auto shared = std::make_shared<const Rpc>(std::move(rpc));
     for (int i = 0; i < kCallsAskedFor; ++i) AskForOne(shared, loop, drain);
   }
 
- protected:
+ private:
+  friend Self;
+
+  ServedCall(std::shared_ptr<const Rpc> rpc, CallLoop& loop, Drain& drain)
+      : rpc_(std::move(rpc)), loop_(loop), drain_(drain) {}
+
   static void AskForOne(const std::shared_ptr<const Rpc>& rpc, CallLoop& loop, Drain& drain) {
     const auto call = std::make_shared<Self>(rpc, loop, drain);
     void* const end = loop.ThenBriefly([call](bool) { call->cancelled_.store(true); });
@@ -66,7 +68,8 @@ class ServedCall : public std::enable_shared_from_this<Self> {
 
 class UnaryCall final : public ServedCall<UnaryCall, UnaryRpc> {
  public:
-  using ServedCall::ServedCall;
+  UnaryCall(std::shared_ptr<const UnaryRpc> rpc, CallLoop& loop, Drain& drain)
+      : ServedCall(std::move(rpc), loop, drain) {}
 
   void Ask(void* tag) { rpc_->ask(context_, request_, responder_, tag); }
 
@@ -79,7 +82,8 @@ class UnaryCall final : public ServedCall<UnaryCall, UnaryRpc> {
 
 class StreamCall final : public ServedCall<StreamCall, StreamRpc> {
  public:
-  using ServedCall::ServedCall;
+  StreamCall(std::shared_ptr<const StreamRpc> rpc, CallLoop& loop, Drain& drain)
+      : ServedCall(std::move(rpc), loop, drain) {}
 
   void Ask(void* tag) { rpc_->ask(context_, responder_, tag); }
 
