@@ -13,6 +13,7 @@
 #include "client/cpp/client.h"
 #include "kernelserve/v1/memory.pb.h"
 #include "tests/fuzz/message_mutator.h"
+#include "tests/fuzz/starting_ops.h"
 #include "tests/support/must.h"
 #include "tests/support/raw_call.h"
 #include "tests/support/server_process.h"
@@ -47,6 +48,13 @@ class Corpus {
     mutator.Repair(*child, parent.error);
     while (dice.OneIn(accepted_.empty() ? 20 : 4)) mutator.Mutate(*child);
     return child;
+  }
+
+  // One that is known to be valid. It counts as no success, and no other takes its place.
+  void Plant(const Message& message) {
+    std::unique_ptr<Message> copy = New(message.GetDescriptor());
+    copy->CopyFrom(message);
+    accepted_.push_back({std::move(copy)});
   }
 
   void Learn(std::unique_ptr<Message> message, const absl::Status& status) {
@@ -133,6 +141,14 @@ class Target {
              canaries_[0].tensor().resident_id()}};
   }
 
+  v1::Tensor PackedWeight(const std::vector<int64_t>& shape) {
+    v1::PackWeightRequest request;
+    v1::PackWeightResponse response;
+    *request.mutable_weight() = PackingOf(shape);
+    Must(Call("PackWeight", request, response));
+    return response.tensor();
+  }
+
   absl::Status Call(const std::string& rpc, const Message& request, Message& response) {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(2));
@@ -199,6 +215,7 @@ class Fuzzer {
   explicit Fuzzer(Dice& dice) : dice_(dice), mutator_(dice, target_.Vocabulary()) {}
 
   void Run() {
+    PlantStartingOps();
     for (int i = 0; i < kGenerations && !testing::Test::HasFailure(); ++i) {
       for (int kind = 0; kind < v1::Op::descriptor()->field_count(); ++kind) {
         SendOps(*v1::Op::descriptor()->field(kind));
@@ -220,6 +237,20 @@ class Fuzzer {
   }
 
  private:
+  void PlantStartingOps() {
+    for (const v1::Op& op :
+         StartingOps(target_.Vocabulary().resident_id, target_.PackedWeight(kWeightShape),
+                     target_.PackedWeight(kExpertsShape))) {
+      v1::ExecuteRequest request;
+      *request.add_ops() = op;
+      EXPECT_EQ(EndingsOf(request).at(0), absl::OkStatus()) << op.ShortDebugString();
+      const auto& kind = *v1::Op::descriptor()->FindFieldByNumber(op.kind_case());
+      CorpusOf(kind.message_type()).Plant(v1::Op::GetReflection()->GetMessage(op, &kind));
+    }
+    for (const auto& shape : {kWeightShape, kExpertsShape})
+      CorpusOf(v1::PackWeightOp::descriptor()).Plant(PackingOf(shape));
+  }
+
   void SendOps(const google::protobuf::FieldDescriptor& kind) {
     Corpus& corpus = CorpusOf(kind.message_type());
     std::vector<std::unique_ptr<Message>> ops;
@@ -292,17 +323,16 @@ class Fuzzer {
 };
 
 TEST(Fuzz, Requests) {
-  std::map<const Descriptor*, int> successes = {{v1::AttentionOp::descriptor(), 0},
-                                                {v1::GemmOp::descriptor(), 0},
-                                                {v1::SampleOp::descriptor(), 0},
-                                                {v1::PackWeightOp::descriptor(), 0}};
+  std::map<const Descriptor*, int> successes;
+  for (int kind = 0; kind < v1::Op::descriptor()->field_count(); ++kind)
+    successes[v1::Op::descriptor()->field(kind)->message_type()] = 0;
   RunCampaign([&](Dice& dice) {
     Fuzzer fuzzer(dice);
     fuzzer.Run();
     for (auto& [type, count] : successes) count += fuzzer.CorpusOf(type).successes();
   });
   for (const auto& [type, count] : successes) {
-    EXPECT_GT(count, 0) << "no " << type->name() << " got past validation, so little was tested";
+    EXPECT_GT(count, 0) << "no " << type->name() << " got past validation; give it a starting op";
   }
 }
 
