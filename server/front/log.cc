@@ -2,11 +2,14 @@
 
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
+#include <poll.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -61,17 +64,32 @@ void Append(const LogFields& fields, std::string& line) {
   }
 }
 
+// A stranger can cause these, inside gRPC's polling, where a wait for room would stop every call.
+void ReportForLibrary(Severity severity, absl::string_view text, std::string detail) {
+  static std::atomic<int64_t> dropped = 0;
+  pollfd room{.fd = STDERR_FILENO, .events = POLLOUT};
+  if (poll(&room, 1, 0) == 0) {
+    ++dropped;
+    return;
+  }
+  LogFields fields = {{"detail", std::move(detail)}};
+  if (const int64_t count = dropped.exchange(0); count > 0)
+    fields.emplace_back("reports_not_logged", absl::StrCat(count));
+  LogLine(severity, text, fields);
+}
+
 }  // namespace
 
 void SetUpLog(LogFormat format) {
   log_format = format;
   gpr_set_log_function([](gpr_log_func_args* entry) {
-    LogLine(entry->severity == GPR_LOG_SEVERITY_ERROR ? Severity::kWarning : Severity::kInfo,
-            "gRPC reports", {{"detail", entry->message}});
+    const bool is_error = entry->severity == GPR_LOG_SEVERITY_ERROR;
+    ReportForLibrary(is_error ? Severity::kWarning : Severity::kInfo, "gRPC reports",
+                     entry->message);
   });
   google::protobuf::SetLogHandler(
       [](google::protobuf::LogLevel, const char*, int, const std::string& message) {
-        LogLine(Severity::kWarning, "protobuf reports", {{"detail", message}});
+        ReportForLibrary(Severity::kWarning, "protobuf reports", message);
       });
 }
 
