@@ -10,6 +10,8 @@ kernelserve_proto_library(kernelserve_link_proto
 target_link_libraries(kernelserve_link_proto PUBLIC kernelserve_proto)
 kernelserve_proto_library(kernelserve_health_proto GRPC
   ROOT "${GRPC_PROTO_DIR}" FILES grpc/health/v1/health.proto)
+kernelserve_proto_library(kernelserve_reflection_proto GRPC ROOT "${GRPC_PROTO_DIR}"
+  FILES grpc/reflection/v1/reflection.proto grpc/reflection/v1alpha/reflection.proto)
 
 # Conversion between protos and the engine's types.
 add_library(kernelserve_wire STATIC
@@ -44,14 +46,14 @@ add_library(kernelserve_front STATIC
   front/metrics/op_metrics.cc front/metrics/state_collector.cc
   front/rpc/admin_service.cc front/rpc/handler.cc front/rpc/kernels_service.cc
   front/rpc/memory_service.cc front/rpc/call_loop.cc front/rpc/health_service.cc
-  front/rpc/crew.cc front/rpc/served_calls.cc)
+  front/rpc/crew.cc front/rpc/served_calls.cc front/rpc/reflection_service.cc
+  front/rpc/tokenless.cc)
 set_source_files_properties(front/config.cc PROPERTIES
   COMPILE_DEFINITIONS KERNELSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kernelserve_front
-  PUBLIC kernelserve_link kernelserve_services kernelserve_health_proto absl::synchronization
-         prometheus-cpp::core
-  PRIVATE absl::cleanup absl::random_random gRPC::grpc++_reflection
-          spdlog::spdlog civetweb::civetweb-cpp OpenSSL::Crypto)
+  PUBLIC kernelserve_link kernelserve_services kernelserve_health_proto
+         kernelserve_reflection_proto absl::synchronization prometheus-cpp::core
+  PRIVATE absl::cleanup absl::random_random spdlog::spdlog civetweb::civetweb-cpp OpenSSL::Crypto)
 
 add_executable(kernelserve front/main.cc)
 target_link_libraries(kernelserve PRIVATE kernelserve_front)

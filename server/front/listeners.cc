@@ -1,6 +1,5 @@
 #include "server/front/listeners.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/server_builder.h>
 #include <netdb.h>
 #include <sys/socket.h>
@@ -100,8 +99,6 @@ absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
   const bool is_unix = absl::ConsumePrefix(&path, "unix:");
   if (is_unix && SomeoneListensAt(path)) return CannotListen("--listen", config.listen);
 
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-
   grpc::ServerBuilder builder;
   int port = 0;
   builder.AddListeningPort(endpoint.target, endpoint.credentials, &port);
@@ -113,12 +110,14 @@ absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
   std::unique_ptr<GrpcListener> listener(new GrpcListener);
   listener->queue_ = builder.AddCompletionQueue();
   builder.RegisterService(&listener->health_);
+  listener->reflection_.Register(builder);
   for (const std::unique_ptr<Handler>& service : services) builder.RegisterService(service.get());
   listener->server_ = builder.BuildAndStart();
   if (listener->server_ == nullptr) return CannotListen("--listen", config.listen);
   listener->address_ = is_unix ? config.listen : absl::StrCat(endpoint.host, ":", port);
 
   listener->health_.Listen(listener->loop_, *listener->queue_, drain);
+  listener->reflection_.Listen(listener->loop_, *listener->queue_, drain);
   for (const std::unique_ptr<Handler>& service : services)
     service->Listen(listener->loop_, *listener->queue_);
   listener->loop_.Start(*listener->queue_);

@@ -13,6 +13,7 @@
 #include "server/front/rpc/call_loop.h"
 #include "server/front/rpc/handler.h"
 #include "server/front/rpc/health_service.h"
+#include "server/front/rpc/reflection_service.h"
 
 // The server's two sockets. Each fails, naming its address, rather than share it with another
 // server. `address` is what was bound, with the real port in place of 0.
@@ -45,6 +46,7 @@ class GrpcListener {
   GrpcListener();
 
   HealthService health_;
+  ReflectionService reflection_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   CallLoop loop_;

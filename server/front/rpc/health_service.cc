@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "server/front/rpc/methods.h"
-#include "server/front/rpc/raw_request.h"
+#include "server/front/rpc/tokenless.h"
 
 namespace kernelserve {
 namespace {
@@ -11,24 +11,10 @@ namespace {
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
-// Health needs no token, and parsing can take many times a request's length.
-constexpr size_t kLargestRequest = 1024;
-
-grpc::Status ReadServiceName(grpc::ByteBuffer& bytes, std::string& name) {
-  HealthCheckRequest request;
-  const bool valid = bytes.Length() <= kLargestRequest && Parse(bytes, request).ok();
-  bytes.Clear();
-  name = request.service();
-  if (valid) return grpc::Status::OK;
-  return {grpc::StatusCode::INVALID_ARGUMENT,
-          "the request is not a HealthCheckRequest of up to 1 KiB"};
-}
-
 grpc::ByteBuffer Reply(HealthCheckResponse::ServingStatus verdict) {
   HealthCheckResponse response;
   response.set_status(verdict);
-  const grpc::Slice bytes(response.SerializeAsString());
-  return {&bytes, 1};
+  return TokenlessReply(response);
 }
 
 }  // namespace
@@ -39,16 +25,15 @@ struct HealthService::Watcher {
 
   CallLoop& loop;
   grpc::ServerContext context;
-  grpc::ByteBuffer request;
+  grpc::ByteBuffer bytes;
   grpc::ServerAsyncWriter<grpc::ByteBuffer> writer{&context};
-  std::string service;
+  HealthCheckRequest request;
   std::optional<Verdict> told;
   bool writing = false, gone = false;
 };
 
 HealthService::HealthService() : serving_{{"", false}} {
-  for (const Method& method : Methods())
-    serving_[method.path.substr(1, method.path.rfind('/') - 1)] = false;
+  for (const std::string& service : ServiceNames()) serving_[service] = false;
 }
 
 void HealthService::SetServing(const std::string& service, bool serving) {
@@ -66,10 +51,10 @@ void HealthService::Listen(CallLoop& loop, grpc::ServerCompletionQueue& queue, D
 }
 
 grpc::Status HealthService::AnswerCheck(Exchange& exchange) {
-  std::string service;
-  if (grpc::Status status = ReadServiceName(exchange.request, service); !status.ok()) return status;
+  HealthCheckRequest request;
+  if (grpc::Status status = ParseTokenless(exchange.request, request); !status.ok()) return status;
   const std::lock_guard lock(mutex_);
-  const Verdict verdict = VerdictOn(service);
+  const Verdict verdict = VerdictOn(request.service());
   if (verdict == HealthCheckResponse::SERVICE_UNKNOWN)
     return {grpc::StatusCode::NOT_FOUND, "this server has no such service"};
   exchange.reply = Reply(verdict);
@@ -87,7 +72,7 @@ void HealthService::AskForWatch(CallLoop& loop, grpc::ServerCompletionQueue& que
   const auto begin = [this, watcher, end, &queue](bool arrived) {
     if (!arrived) return watcher->loop.Forget(end);
     AskForWatch(watcher->loop, queue);
-    const grpc::Status status = ReadServiceName(watcher->request, watcher->service);
+    const grpc::Status status = ParseTokenless(watcher->bytes, watcher->request);
     if (!status.ok())
       return watcher->writer.Finish(status, watcher->loop.ThenBriefly([watcher](bool) {}));
     const std::lock_guard lock(mutex_);
@@ -95,7 +80,7 @@ void HealthService::AskForWatch(CallLoop& loop, grpc::ServerCompletionQueue& que
     watchers_.insert(watcher);
     Tell(watcher);
   };
-  RequestWatch(&watcher->context, &watcher->request, &watcher->writer, &queue, &queue,
+  RequestWatch(&watcher->context, &watcher->bytes, &watcher->writer, &queue, &queue,
                loop.ThenBriefly(begin));
 }
 
@@ -106,7 +91,7 @@ HealthService::Verdict HealthService::VerdictOn(const std::string& service) cons
 }
 
 void HealthService::Tell(const std::shared_ptr<Watcher>& watcher) {
-  const Verdict verdict = VerdictOn(watcher->service);
+  const Verdict verdict = VerdictOn(watcher->request.service());
   if (watcher->writing || watcher->gone || watcher->told == verdict) return;
   watcher->writing = true;
   watcher->told = verdict;

@@ -1,5 +1,6 @@
 #include "server/front/rpc/methods.h"
 
+#include <array>
 #include <cstdlib>
 
 #include "kernelserve/v1/admin.pb.h"
@@ -18,23 +19,33 @@ Purpose PurposeOf(const google::protobuf::MethodDescriptor& method) {
   return name == "CreateLease" || name == "CreateBuffer" ? Purpose::kSetUp : Purpose::kWork;
 }
 
+std::array<const google::protobuf::ServiceDescriptor*, 3> Services() {
+  return {v1::GemmRequest::descriptor()->file()->service(0),
+          v1::CreateLeaseRequest::descriptor()->file()->service(0),
+          v1::GetInfoRequest::descriptor()->file()->service(0)};
+}
+
 }  // namespace
 
 const std::vector<Method>& Methods() {
   static const std::vector<Method> methods = [] {
     std::vector<Method> all;
-    for (const auto* message : {v1::GemmRequest::descriptor(), v1::CreateLeaseRequest::descriptor(),
-                                v1::GetInfoRequest::descriptor()}) {
-      const google::protobuf::ServiceDescriptor& service = *message->file()->service(0);
-      for (int i = 0; i < service.method_count(); ++i) {
-        const google::protobuf::MethodDescriptor& method = *service.method(i);
-        all.push_back({method.name(), "/" + service.full_name() + "/" + method.name(),
+    for (const auto* service : Services()) {
+      for (int i = 0; i < service->method_count(); ++i) {
+        const google::protobuf::MethodDescriptor& method = *service->method(i);
+        all.push_back({method.name(), "/" + service->full_name() + "/" + method.name(),
                        method.input_type(), method.client_streaming(), PurposeOf(method)});
       }
     }
     return all;
   }();
   return methods;
+}
+
+std::vector<std::string> ServiceNames() {
+  std::vector<std::string> names;
+  for (const auto* service : Services()) names.push_back(service->full_name());
+  return names;
 }
 
 const Method& MethodOf(const google::protobuf::Descriptor* request, bool streams) {

@@ -27,6 +27,9 @@ struct Method {
 // Every RPC of Kernels, Memory and Admin, read from the protos.
 const std::vector<Method>& Methods();
 
+// Their services' full names, such as "kernelserve.v1.Kernels".
+std::vector<std::string> ServiceNames();
+
 // The RPC that takes this type of request. There must be one.
 const Method& MethodOf(const google::protobuf::Descriptor* request, bool streams);
 
