@@ -44,7 +44,9 @@ def by_bitsandbytes(columns=256, default_map=False, **options):
     tensors = {f"weight.{name}": part for name, part in state.as_dict(packed=True).items()}
     if default_map:
         del tensors["weight.quant_map"]
-    matrix = functional.dequantize_4bit(weight, state)
+    # As one row, since on some CPUs it takes the wrong scales where a block spans two.
+    state.shape = torch.Size([1, layer.numel()])
+    matrix = functional.dequantize_4bit(weight, state).reshape(layer.shape)
     return through_a_file("nf4", tensors | {"weight": weight}, matrix)
 
 
