@@ -2,7 +2,6 @@ include(Protos)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(civetweb CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 
 kernelserve_proto_library(kernelserve_link_proto
@@ -32,7 +31,7 @@ target_link_libraries(kernelserve_worker PUBLIC kernelserve_link)
 
 # The front links no CUDA library, so no GPU fault can reach it.
 add_library(kernelserve_front STATIC
-  front/config.cc front/dispatcher.cc front/listeners.cc front/log.cc front/planner.cc
+  front/config.cc front/dispatcher.cc front/listeners.cc front/log.cc front/standard_error.cc front/planner.cc
   front/admission.cc front/drain.cc front/rpc/methods.cc
   front/health.cc front/metrics/http_pages.cc front/metrics/rpc_metrics.cc
   front/rpc/call_log.cc front/rpc/raw_request.cc front/rpc/trace_parent.cc
@@ -53,7 +52,7 @@ set_source_files_properties(front/config.cc PROPERTIES
 target_link_libraries(kernelserve_front
   PUBLIC kernelserve_link kernelserve_services kernelserve_health_proto
          kernelserve_reflection_proto absl::synchronization prometheus-cpp::core
-  PRIVATE absl::cleanup absl::random_random spdlog::spdlog civetweb::civetweb-cpp OpenSSL::Crypto)
+  PRIVATE absl::cleanup absl::random_random absl::time civetweb::civetweb-cpp OpenSSL::Crypto)
 
 add_executable(kernelserve front/main.cc)
 target_link_libraries(kernelserve PRIVATE kernelserve_front)

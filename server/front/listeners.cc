@@ -94,7 +94,7 @@ GrpcListener::GrpcListener() : loop_({.spins = SpinsFromFlags()}) {}
 
 absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
     const Config& config, const GrpcEndpoint& endpoint,
-    std::span<const std::unique_ptr<Handler>> services, Drain& drain) {
+    std::span<const std::unique_ptr<Handler>> services) {
   absl::string_view path = config.listen;
   const bool is_unix = absl::ConsumePrefix(&path, "unix:");
   if (is_unix && SomeoneListensAt(path)) return CannotListen("--listen", config.listen);
@@ -116,8 +116,8 @@ absl::StatusOr<std::unique_ptr<GrpcListener>> GrpcListener::Start(
   if (listener->server_ == nullptr) return CannotListen("--listen", config.listen);
   listener->address_ = is_unix ? config.listen : absl::StrCat(endpoint.host, ":", port);
 
-  listener->health_.Listen(listener->loop_, *listener->queue_, drain);
-  listener->reflection_.Listen(listener->loop_, *listener->queue_, drain);
+  listener->health_.Listen(listener->loop_, *listener->queue_, listener->unawaited_);
+  listener->reflection_.Listen(listener->loop_, *listener->queue_, listener->unawaited_);
   for (const std::unique_ptr<Handler>& service : services)
     service->Listen(listener->loop_, *listener->queue_);
   listener->loop_.Start(*listener->queue_);

@@ -34,17 +34,19 @@ class GrpcListener {
  public:
   static absl::StatusOr<std::unique_ptr<GrpcListener>> Start(
       const Config& config, const GrpcEndpoint& endpoint,
-      std::span<const std::unique_ptr<Handler>> services, Drain& drain);
+      std::span<const std::unique_ptr<Handler>> services);
   GrpcListener(const GrpcListener&) = delete;
   GrpcListener& operator=(const GrpcListener&) = delete;
   ~GrpcListener();
 
   const std::string& address() const { return address_; }
   HealthService& health() { return health_; }
+  uint64_t bulk_messages() const { return loop_.bulk_messages(); }
 
  private:
   GrpcListener();
 
+  Drain unawaited_;  // For calls that need no token, lest a stranger hold up a shutdown.
   HealthService health_;
   ReflectionService reflection_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;

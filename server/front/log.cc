@@ -2,10 +2,6 @@
 
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
-#include <poll.h>
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -14,26 +10,15 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
+#include "server/front/standard_error.h"
 
 namespace kernelserve {
 namespace {
 
 LogFormat log_format = LogFormat::kText;
+std::atomic<int64_t> dropped_lines = 0;
 thread_local const std::function<LogFields()>* scope_fields = nullptr;
-
-// Never destroyed, since gRPC's threads may log while the program exits.
-spdlog::logger& Logger() {
-  static spdlog::logger* const logger = [] {
-    auto* logger =
-        new spdlog::logger("kernelserve", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    logger->set_pattern(log_format == LogFormat::kJson
-                            ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})"
-                            : "%Y-%m-%dT%H:%M:%S.%eZ %l %v",
-                        spdlog::pattern_time_type::utc);
-    return logger;
-  }();
-  return *logger;
-}
 
 std::string Printable(absl::string_view text) {
   std::string printable;
@@ -64,18 +49,14 @@ void Append(const LogFields& fields, std::string& line) {
   }
 }
 
-// A stranger can cause these, inside gRPC's polling, where a wait for room would stop every call.
-void ReportForLibrary(Severity severity, absl::string_view text, std::string detail) {
-  static std::atomic<int64_t> dropped = 0;
-  pollfd room{.fd = STDERR_FILENO, .events = POLLOUT};
-  if (poll(&room, 1, 0) == 0) {
-    ++dropped;
-    return;
-  }
-  LogFields fields = {{"detail", std::move(detail)}};
-  if (const int64_t count = dropped.exchange(0); count > 0)
-    fields.emplace_back("reports_not_logged", absl::StrCat(count));
-  LogLine(severity, text, fields);
+std::string Heading(Severity severity, absl::string_view text) {
+  constexpr std::array kLevels = {"info", "warning", "error"};
+  const char* const level = kLevels[static_cast<size_t>(severity)];
+  const std::string time =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone());
+  if (log_format == LogFormat::kText) return absl::StrCat(time, " ", level, " ", Printable(text));
+  return absl::StrCat(R"({"time":")", time, R"(","level":")", level, R"(","message":)",
+                      InQuotes(text));
 }
 
 }  // namespace
@@ -83,23 +64,23 @@ void ReportForLibrary(Severity severity, absl::string_view text, std::string det
 void SetUpLog(LogFormat format) {
   log_format = format;
   gpr_set_log_function([](gpr_log_func_args* entry) {
-    const bool is_error = entry->severity == GPR_LOG_SEVERITY_ERROR;
-    ReportForLibrary(is_error ? Severity::kWarning : Severity::kInfo, "gRPC reports",
-                     entry->message);
+    LogLine(entry->severity == GPR_LOG_SEVERITY_ERROR ? Severity::kWarning : Severity::kInfo,
+            "gRPC reports", {{"detail", entry->message}});
   });
   google::protobuf::SetLogHandler(
       [](google::protobuf::LogLevel, const char*, int, const std::string& message) {
-        ReportForLibrary(Severity::kWarning, "protobuf reports", message);
+        LogLine(Severity::kWarning, "protobuf reports", {{"detail", message}});
       });
 }
 
 void LogLine(Severity severity, absl::string_view text, const LogFields& fields) {
-  std::string line =
-      log_format == LogFormat::kJson ? "\"message\":" + InQuotes(text) : Printable(text);
+  std::string line = Heading(severity, text);
   if (scope_fields != nullptr) Append((*scope_fields)(), line);
   Append(fields, line);
-  constexpr std::array kLevels = {spdlog::level::info, spdlog::level::warn, spdlog::level::err};
-  Logger().log(kLevels[static_cast<size_t>(severity)], spdlog::string_view_t(line));
+  const int64_t dropped = dropped_lines.exchange(0);
+  if (dropped > 0) Append({{"lines_not_logged", absl::StrCat(dropped)}}, line);
+  line += log_format == LogFormat::kJson ? "}\n" : "\n";
+  if (!WriteToStandardError(std::move(line))) dropped_lines += dropped + 1;
 }
 
 LogScope::LogScope(std::function<LogFields()> fields)

@@ -15,6 +15,7 @@
 #include "server/front/log.h"
 #include "server/front/metrics/state_collector.h"
 #include "server/front/rpc/services.h"
+#include "server/front/standard_error.h"
 
 namespace kernelserve {
 namespace {
@@ -38,11 +39,11 @@ void RaiseDescriptorLimit() {
 }
 
 void DoChoresUntilSignal(const sigset_t& signals, Health& health, const Admission& admission,
-                         HeapTrimmer& trimmer) {
+                         const GrpcListener& calls, HeapTrimmer& trimmer) {
   constexpr timespec kTick{.tv_nsec = 100'000'000};
   while (sigtimedwait(&signals, nullptr, &kTick) < 0) {
     health.Refresh();
-    trimmer.Tick(admission.calls_ended());
+    trimmer.Tick(admission.calls_ended() + calls.bulk_messages());
   }
 }
 
@@ -92,12 +93,12 @@ absl::Status Serve(int argc, char** argv) {
                          admission, drain,  access, health,   call_log,   rpc_metrics};
   const std::array services = {MakeKernelsService(parts), MakeMemoryService(parts),
                                MakeAdminService(parts)};
-  KS_ASSIGN_OR_RETURN(const auto calls, GrpcListener::Start(config, endpoint, services, drain));
+  KS_ASSIGN_OR_RETURN(const auto calls, GrpcListener::Start(config, endpoint, services));
   health.MarkStarted(std::bind_front(&HealthService::SetServing, &calls->health()));
   std::cout << "ready grpc=" << calls->address() << " metrics=" << http.address << '\n'
             << std::flush;
 
-  DoChoresUntilSignal(stop_signals, health, admission, trimmer);
+  DoChoresUntilSignal(stop_signals, health, admission, *calls, trimmer);
   Stop(config, health, drain);
   return absl::OkStatus();
 }
@@ -107,7 +108,7 @@ absl::Status Serve(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   const absl::Status status = kernelserve::Serve(argc, argv);
-  if (status.ok()) return EXIT_SUCCESS;
-  kernelserve::Log(kernelserve::Severity::kError, status.message());
-  return EXIT_FAILURE;
+  if (!status.ok()) kernelserve::Log(kernelserve::Severity::kError, status.message());
+  kernelserve::FlushStandardError();
+  return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

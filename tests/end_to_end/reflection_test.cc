@@ -2,10 +2,13 @@
 #include <google/protobuf/descriptor.pb.h>
 #include <grpc/reflection/v1/reflection.grpc.pb.h>
 #include <grpc/reflection/v1alpha/reflection.grpc.pb.h>
+#include <grpcpp/create_channel.h>
 
+#include <csignal>
 #include <list>
 #include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tests/end_to_end/served.h"
@@ -25,10 +28,12 @@ class Conversation {
   explicit Conversation(const std::shared_ptr<grpc::Channel>& channel)
       : stream_(Service::NewStub(channel)->ServerReflectionInfo(&context_)) {}
 
+  bool Send(const Request& request) { return stream_->Write(request); }
+
   // Empty if the stream has ended.
   ResponseType Ask(const Request& request) {
     ResponseType response;
-    if (stream_->Write(request)) stream_->Read(&response);
+    if (Send(request)) stream_->Read(&response);
     return response;
   }
 
@@ -63,7 +68,7 @@ using Versions =
 template <typename>
 class Reflection : public Served {
  protected:
-  void SetUp() override { Start(); }
+  void SetUp() override { Start({"--shutdown_grace=1h"}); }
 };
 TYPED_TEST_SUITE(Reflection, Versions);
 
@@ -101,12 +106,25 @@ TYPED_TEST(Reflection, EachListedServiceComesFirstWithAllThatItImportsOnce) {
   Must(conversation.End());
 }
 
+TYPED_TEST(Reflection, EachKindOfSymbolIsFound) {
+  TypeParam conversation(this->Channel());
+  for (const std::string symbol :
+       {"OUTCOME_FAILED", "DTYPE_FLOAT32", "Dtype", "Tensor", "Tensor.shape", "Kernels.Gemm"}) {
+    typename TypeParam::Request request;
+    request.set_file_containing_symbol("kernelserve.v1." + symbol);
+    EXPECT_TRUE(conversation.Ask(request).has_file_descriptor_response()) << symbol;
+  }
+  Must(conversation.End());
+}
+
 TYPED_TEST(Reflection, WhatIsNotThereLeavesTheStreamOpen) {
   TypeParam conversation(this->Channel());
   typename TypeParam::Request request;
   const auto code = [&] { return conversation.Ask(request).error_response().error_code(); };
   EXPECT_EQ(code(), grpc::INVALID_ARGUMENT);
   request.set_file_by_filename("other.proto");
+  EXPECT_EQ(code(), grpc::NOT_FOUND);
+  request.set_file_by_filename("kernelserve/link/link.proto");
   EXPECT_EQ(code(), grpc::NOT_FOUND);
   request.set_file_containing_symbol("kernelserve.v1.Other");
   EXPECT_EQ(code(), grpc::NOT_FOUND);
@@ -141,6 +159,20 @@ TYPED_TEST(Reflection, AnOpenStreamHoldsNoThread) {
   EXPECT_TRUE(
       Eventually([&] { return ThreadCount(this->server().pid()) < before + kStreams / 2; }));
   for (TypeParam& conversation : conversations) Must(conversation.End());
+}
+
+// Were it waited for, the test would run out of time.
+TYPED_TEST(Reflection, AReplyThatIsNotReadDoesNotHoldUpAShutdown) {
+  grpc::ChannelArguments small_window;
+  small_window.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  small_window.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 1024);
+  TypeParam conversation(grpc::CreateCustomChannel(
+      this->server().address(), grpc::InsecureChannelCredentials(), small_window));
+  typename TypeParam::Request request;
+  request.set_file_containing_symbol("kernelserve.v1.Kernels");
+  for (int i = 0; i < 100; ++i) ASSERT_TRUE(conversation.Send(request));
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));  // For the window to fill.
+  EXPECT_EQ(this->server().Stop(SIGTERM), 0);
 }
 
 }  // namespace

@@ -125,6 +125,26 @@ TEST_P(Threads, TheMemoryThatACrowdUsedGoesBackToTheSystem) {
       << ResidentBytes(server().pid()) - before << " of " << peak_growth << " bytes are kept";
 }
 
+TEST_P(Threads, SoDoesTheMemoryOfRequestsThatWereRefused) {
+  if (!kMemoryIsMeasurable) GTEST_SKIP() << "a sanitizer keeps freed memory";
+  grpc::health::v1::HealthCheckRequest request;
+  request.set_service(std::string(4 << 20, 'x'));
+  const auto stub = Health::NewStub(Channel());
+  const int64_t before = ResidentBytes(server().pid());
+  std::vector<std::future<void>> callers(kCrowd);
+  for (auto& caller : callers) {
+    caller = std::async(std::launch::async, [&] {
+      Context context;
+      HealthCheckResponse health;
+      EXPECT_EQ(stub->Check(&context, request, &health).error_code(), grpc::INVALID_ARGUMENT);
+    });
+  }
+  for (auto& caller : callers) caller.get();
+  const int64_t peak_growth = PeakResidentBytes(server().pid()) - before;
+  EXPECT_TRUE(Eventually([&] { return ResidentBytes(server().pid()) - before < peak_growth / 3; }))
+      << ResidentBytes(server().pid()) - before << " of " << peak_growth << " bytes are kept";
+}
+
 TEST_P(Threads, HealthWatchesTakeNoneAndEachHearsOfTheStop) {
   ASSERT_TRUE(Serving());
   const int64_t before = ThreadCount(server().pid());

@@ -81,6 +81,7 @@ void CallLoop::Forget(void* tag) {
 }
 
 void CallLoop::ExpectBulk() {
+  ++bulk_messages_;
   const std::lock_guard lock(mutex_);
   bulk_until_ = Clock::now() + kBulkLinger;
 }
@@ -172,7 +173,7 @@ void CallLoop::HandOverLocked() {
   }
 }
 
-// A call can be held up where nobody foresaw it, as by a log that is not being read.
+// A call can be held up where nobody foresaw it, as by a slow reader of the log.
 void CallLoop::RelieveAbsentWatchers(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {

@@ -45,6 +45,7 @@ class CallLoop {
 
   // Watchers also copy and decrypt what arrives, so large messages get several for a while.
   void ExpectBulk();
+  uint64_t bulk_messages() const { return bulk_messages_.load(); }
 
  private:
   struct Event {
@@ -72,6 +73,7 @@ class CallLoop {
   grpc::CompletionQueue* queue_ = nullptr;
   std::atomic<int64_t> tags_ = 0;
   std::atomic<int> calls_off_watch_ = 0;
+  std::atomic<uint64_t> bulk_messages_ = 0;
 
   std::mutex mutex_;
   int watchers_ = 1;  // With any that is on its way.

@@ -26,14 +26,38 @@ void Refuse(grpc::StatusCode code, const std::string& reason, Response& response
   response.mutable_error_response()->set_error_message(reason);
 }
 
-void ListServices(Response& response) {
+std::vector<std::string> ListedServices() {
   std::vector<std::string> names = ServiceNames();
   // Naming a message keeps its proto in the program, though nothing else may use it.
   for (const auto* message :
        {grpc::health::v1::HealthCheckRequest::descriptor(), Request::descriptor(),
         grpc::reflection::v1alpha::ServerReflectionRequest::descriptor()})
     names.push_back(message->file()->service(0)->full_name());
-  for (const std::string& name : names)
+  return names;
+}
+
+void AddWithImports(const FileDescriptor& file, DescriptorPool& pool) {
+  if (pool.FindFileByName(file.name()) != nullptr) return;
+  for (int i = 0; i < file.dependency_count(); ++i) AddWithImports(*file.dependency(i), pool);
+  google::protobuf::FileDescriptorProto description;
+  file.CopyTo(&description);
+  pool.BuildFile(description);
+}
+
+// The program's own pool also holds the workers' protocol, and finds some names only once their
+// file has been asked for.
+const DescriptorPool& PublicProtos() {
+  static const DescriptorPool* const pool = [] {
+    auto* const pool = new DescriptorPool;
+    for (const std::string& name : ListedServices())
+      AddWithImports(*DescriptorPool::generated_pool()->FindServiceByName(name)->file(), *pool);
+    return pool;
+  }();
+  return *pool;
+}
+
+void ListServices(Response& response) {
+  for (const std::string& name : ListedServices())
     response.mutable_list_services_response()->add_service()->set_name(name);
 }
 
@@ -60,7 +84,7 @@ void ListExtensions(const google::protobuf::Descriptor* type, Response& response
 }
 
 void Fill(const Request& request, Response& response) {
-  const DescriptorPool& pool = *DescriptorPool::generated_pool();
+  const DescriptorPool& pool = PublicProtos();
   switch (request.message_request_case()) {
     case Request::kListServices:
       return ListServices(response);
