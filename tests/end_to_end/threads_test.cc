@@ -1,5 +1,6 @@
 // The threads that take calls: none holds up another's caller, and few stay.
 #include <grpc/health/v1/health.grpc.pb.h>
+#include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
 #include <csignal>
@@ -129,7 +130,8 @@ TEST_P(Threads, SoDoesTheMemoryOfRequestsThatWereRefused) {
   if (!kMemoryIsMeasurable) GTEST_SKIP() << "a sanitizer keeps freed memory";
   grpc::health::v1::HealthCheckRequest request;
   request.set_service(std::string(4 << 20, 'x'));
-  const auto stub = Health::NewStub(Channel());
+  auto stub =
+      Health::NewStub(grpc::CreateChannel(server().address(), grpc::InsecureChannelCredentials()));
   const int64_t before = ResidentBytes(server().pid());
   std::vector<std::future<void>> callers(kCrowd);
   for (auto& caller : callers) {
@@ -140,6 +142,7 @@ TEST_P(Threads, SoDoesTheMemoryOfRequestsThatWereRefused) {
     });
   }
   for (auto& caller : callers) caller.get();
+  stub.reset();  // An open connection can hold tens of megabytes after such a burst.
   const int64_t peak_growth = PeakResidentBytes(server().pid()) - before;
   EXPECT_TRUE(Eventually([&] { return ResidentBytes(server().pid()) - before < peak_growth / 3; }))
       << ResidentBytes(server().pid()) - before << " of " << peak_growth << " bytes are kept";
