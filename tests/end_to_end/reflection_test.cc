@@ -2,7 +2,6 @@
 #include <google/protobuf/descriptor.pb.h>
 #include <grpc/reflection/v1/reflection.grpc.pb.h>
 #include <grpc/reflection/v1alpha/reflection.grpc.pb.h>
-#include <grpcpp/create_channel.h>
 
 #include <csignal>
 #include <list>
@@ -166,8 +165,7 @@ TYPED_TEST(Reflection, AReplyThatIsNotReadDoesNotHoldUpAShutdown) {
   grpc::ChannelArguments small_window;
   small_window.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   small_window.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 1024);
-  TypeParam conversation(grpc::CreateCustomChannel(
-      this->server().address(), grpc::InsecureChannelCredentials(), small_window));
+  TypeParam conversation(this->NewChannel(small_window));
   typename TypeParam::Request request;
   request.set_file_containing_symbol("kernelserve.v1.Kernels");
   for (int i = 0; i < 100; ++i) ASSERT_TRUE(conversation.Send(request));

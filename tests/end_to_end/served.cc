@@ -74,10 +74,7 @@ v1::Op AsOp(v1::GemmOp gemm) {
 void Served::Start(const std::vector<std::string>& flags, client::Options options) {
   server_ = Must(ServerProcess::Start(flags, Programs()));
   client_ = Connect(std::move(options));
-  grpc::ChannelArguments arguments;  // Or it would share an earlier server's failed connection.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  channel_ =
-      grpc::CreateCustomChannel(server_->address(), grpc::InsecureChannelCredentials(), arguments);
+  channel_ = NewChannel();
 }
 
 client::Client Served::Connect(client::Options options) {
@@ -102,6 +99,13 @@ void Served::TearDown() {
 }
 
 std::shared_ptr<grpc::Channel> Served::Channel() { return channel_; }
+
+std::shared_ptr<grpc::Channel> Served::NewChannel(grpc::ChannelArguments arguments) {
+  // Or it would share a connection, even an earlier server's failed one.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  return grpc::CreateCustomChannel(server_->address(), grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
 
 Served::RawReply Served::RawGemm(const std::map<std::string, std::string>& metadata,
                                  grpc::ClientContext* context) {

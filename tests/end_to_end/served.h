@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/support/channel_arguments.h>
 #include <gtest/gtest.h>
 
 #include <cstdint>
@@ -58,6 +59,8 @@ class Served : public testing::Test {
 
   // For requests that the client library would not send.
   std::shared_ptr<grpc::Channel> Channel();
+  // The same, on a connection of its own that closes with it.
+  std::shared_ptr<grpc::Channel> NewChannel(grpc::ChannelArguments arguments = {});
 
   // One Gemm call, with any metadata. All share a connection.
   struct RawReply {

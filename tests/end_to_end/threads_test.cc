@@ -1,6 +1,5 @@
 // The threads that take calls: none holds up another's caller, and few stay.
 #include <grpc/health/v1/health.grpc.pb.h>
-#include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
 #include <csignal>
@@ -130,8 +129,7 @@ TEST_P(Threads, SoDoesTheMemoryOfRequestsThatWereRefused) {
   if (!kMemoryIsMeasurable) GTEST_SKIP() << "a sanitizer keeps freed memory";
   grpc::health::v1::HealthCheckRequest request;
   request.set_service(std::string(4 << 20, 'x'));
-  auto stub =
-      Health::NewStub(grpc::CreateChannel(server().address(), grpc::InsecureChannelCredentials()));
+  auto stub = Health::NewStub(NewChannel());
   const int64_t before = ResidentBytes(server().pid());
   std::vector<std::future<void>> callers(kCrowd);
   for (auto& caller : callers) {
