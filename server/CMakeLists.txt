@@ -31,7 +31,8 @@ target_link_libraries(kernelserve_worker PUBLIC kernelserve_link)
 
 # The front links no CUDA library, so no GPU fault can reach it.
 add_library(kernelserve_front STATIC
-  front/config.cc front/dispatcher.cc front/listeners.cc front/log.cc front/standard_error.cc front/planner.cc
+  front/config.cc front/dispatcher.cc front/listeners.cc front/log.cc front/planner.cc
+  front/exit_timer.cc front/standard_streams.cc
   front/admission.cc front/drain.cc front/rpc/methods.cc
   front/health.cc front/metrics/http_pages.cc front/metrics/rpc_metrics.cc
   front/rpc/call_log.cc front/rpc/raw_request.cc front/rpc/trace_parent.cc

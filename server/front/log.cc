@@ -9,9 +9,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "server/front/standard_error.h"
+#include "server/front/line_budget.h"
+#include "server/front/standard_streams.h"
 
 namespace kernelserve {
 namespace {
@@ -59,17 +61,36 @@ std::string Heading(Severity severity, absl::string_view text) {
                       InQuotes(text));
 }
 
+// Strangers can cause these, as with a failed handshake or a string that is not UTF-8.
+void LogReport(Severity severity, absl::string_view text, const std::string& detail) {
+  static LineBudget budget;
+  if (budget.Take()) return LogLine(severity, text, {{"detail", detail}});
+  ++dropped_lines;
+}
+
+// The library ends the program as soon as this returns.
+void LogLastWords(absl::string_view text, const std::string& detail) {
+  FlushStandardError();  // To make room.
+  LogLine(Severity::kError, text, {{"detail", detail}});
+  FlushStandardError();
+}
+
 }  // namespace
 
 void SetUpLog(LogFormat format) {
   log_format = format;
   gpr_set_log_function([](gpr_log_func_args* entry) {
-    LogLine(entry->severity == GPR_LOG_SEVERITY_ERROR ? Severity::kWarning : Severity::kInfo,
-            "gRPC reports", {{"detail", entry->message}});
+    // gRPC has no severity for a fatal error.
+    if (absl::StartsWith(entry->message, "assertion failed"))
+      return LogLastWords("gRPC reports", entry->message);
+    LogReport(entry->severity == GPR_LOG_SEVERITY_ERROR ? Severity::kWarning : Severity::kInfo,
+              "gRPC reports", entry->message);
   });
   google::protobuf::SetLogHandler(
-      [](google::protobuf::LogLevel, const char*, int, const std::string& message) {
-        LogLine(Severity::kWarning, "protobuf reports", {{"detail", message}});
+      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
+        if (level == google::protobuf::LOGLEVEL_FATAL)
+          return LogLastWords("protobuf reports", message);
+        LogReport(Severity::kWarning, "protobuf reports", message);
       });
 }
 

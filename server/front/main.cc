@@ -4,18 +4,18 @@
 #include <array>
 #include <csignal>
 #include <functional>
-#include <iostream>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
 #include "engine/core/status.h"
 #include "server/front/config.h"
+#include "server/front/exit_timer.h"
 #include "server/front/heap_trimmer.h"
 #include "server/front/listeners.h"
 #include "server/front/log.h"
 #include "server/front/metrics/state_collector.h"
 #include "server/front/rpc/services.h"
-#include "server/front/standard_error.h"
+#include "server/front/standard_streams.h"
 
 namespace kernelserve {
 namespace {
@@ -63,6 +63,7 @@ absl::Status Serve(int argc, char** argv) {
   (void)std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
   HeapTrimmer trimmer;
+  ExitTimer exit_timer;  // Outlives all that follows.
   // Debian's Abseil checks each of gRPC's locks for deadlock, under one global lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   grpc_init();  // Never undone: after a large reply, gRPC takes ten seconds to shut down.
@@ -95,11 +96,12 @@ absl::Status Serve(int argc, char** argv) {
                                MakeAdminService(parts)};
   KS_ASSIGN_OR_RETURN(const auto calls, GrpcListener::Start(config, endpoint, services));
   health.MarkStarted(std::bind_front(&HealthService::SetServing, &calls->health()));
-  std::cout << "ready grpc=" << calls->address() << " metrics=" << http.address << '\n'
-            << std::flush;
+  WriteToStandardOutput(
+      absl::StrCat("ready grpc=", calls->address(), " metrics=", http.address, "\n"));
 
   DoChoresUntilSignal(stop_signals, health, admission, *calls, trimmer);
   Stop(config, health, drain);
+  exit_timer.Start();
   return absl::OkStatus();
 }
 

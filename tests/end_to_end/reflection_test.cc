@@ -160,7 +160,6 @@ TYPED_TEST(Reflection, AnOpenStreamHoldsNoThread) {
   for (TypeParam& conversation : conversations) Must(conversation.End());
 }
 
-// Were it waited for, the test would run out of time.
 TYPED_TEST(Reflection, AReplyThatIsNotReadDoesNotHoldUpAShutdown) {
   grpc::ChannelArguments small_window;
   small_window.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);

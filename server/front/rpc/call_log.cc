@@ -1,7 +1,6 @@
 #include "server/front/rpc/call_log.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -15,7 +14,6 @@ namespace kernelserve {
 namespace {
 
 constexpr char kRequestIdKey[] = "x-request-id";
-constexpr int kMostLinesEachSecond = 50;
 
 bool IsUsableId(absl::string_view id) {
   constexpr size_t kLongest = 64;
@@ -52,28 +50,18 @@ void CallLog::Entry::Finish(const absl::Status& status) {
     const auto trace = ParseTraceParent(Metadata(context_, kTraceParentKey));
     if (!trace || !trace->sampled) return;
   }
-  const std::optional<int64_t> left_out = log_.TakeTurn();
-  if (!left_out) return;
+  if (!log_.every_call_ && !log_.budget_.Take()) {
+    ++log_.left_out_;
+    return;
+  }
+  const int64_t left_out = log_.left_out_.exchange(0);
   LogFields fields = {{"code", absl::StatusCodeToString(status.code())},
                       {"seconds", absl::StrFormat("%.6f", ToSeconds(Clock::now() - start_))}};
   if (!status.ok()) fields.emplace_back("error", CappedMessage(status));
-  if (*left_out > 0) fields.emplace_back("calls_not_logged", std::to_string(*left_out));
+  if (left_out > 0) fields.emplace_back("calls_not_logged", std::to_string(left_out));
   LogLine(status.ok() ? Severity::kInfo : Severity::kWarning, "call ended", fields);
   // A stream has one set of trailers, which belongs to the request that ends it.
   if (!method_.streams || !status.ok()) context_.AddTrailingMetadata(kRequestIdKey, RequestId());
-}
-
-std::optional<int64_t> CallLog::TakeTurn() {
-  if (every_call_) return 0;
-  const Time now = Clock::now();
-  const std::lock_guard lock(mutex_);
-  if (now >= second_ends_) {
-    second_ends_ = now + std::chrono::seconds(1);
-    lines_this_second_ = 0;
-  }
-  if (++lines_this_second_ <= kMostLinesEachSecond) return std::exchange(left_out_, 0);
-  ++left_out_;
-  return std::nullopt;
 }
 
 }  // namespace kernelserve

@@ -2,13 +2,13 @@
 
 #include <grpcpp/server_context.h>
 
+#include <atomic>
 #include <cstdint>
-#include <mutex>
-#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "engine/core/clock.h"
+#include "server/front/line_budget.h"
 #include "server/front/log.h"
 #include "server/front/rpc/methods.h"
 
@@ -41,14 +41,9 @@ class CallLog {
   };
 
  private:
-  // How many lines were left out since the last; nothing if this one must be left out too.
-  std::optional<int64_t> TakeTurn();
-
   const bool every_call_;
-  std::mutex mutex_;
-  Time second_ends_;
-  int lines_this_second_ = 0;
-  int64_t left_out_ = 0;
+  LineBudget budget_;
+  std::atomic<int64_t> left_out_ = 0;
 };
 
 }  // namespace kernelserve

@@ -1,4 +1,4 @@
-#include "server/front/standard_error.h"
+#include "server/front/standard_streams.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -20,12 +20,12 @@ constexpr size_t kMostWaitingBytes = size_t{1} << 20;
 constexpr std::chrono::milliseconds kPatience(100);
 
 // Not through stdio, whose lock the program's exit would wait for.
-void WriteWhole(std::string_view text) {
+void WriteWhole(int fd, std::string_view text) {
   while (!text.empty()) {
-    if (const ssize_t written = write(STDERR_FILENO, text.data(), text.size()); written >= 0) {
+    if (const ssize_t written = write(fd, text.data(), text.size()); written >= 0) {
       text.remove_prefix(written);
     } else if (errno == EAGAIN) {
-      pollfd room{.fd = STDERR_FILENO, .events = POLLOUT};
+      pollfd room{.fd = fd, .events = POLLOUT};
       poll(&room, 1, -1);
     } else if (errno != EINTR) {
       return;
@@ -69,7 +69,7 @@ class Writer {
       arrived_.wait(lock, [this] { return !waiting_.empty(); });
       const std::string line = std::move(waiting_.front());
       lock.unlock();
-      WriteWhole(line);
+      WriteWhole(STDERR_FILENO, line);
       lock.lock();
       waiting_.pop_front();
       waiting_bytes_ -= line.size();
@@ -88,6 +88,10 @@ class Writer {
 };
 
 }  // namespace
+
+void WriteToStandardOutput(std::string line) {
+  std::thread(WriteWhole, STDOUT_FILENO, std::move(line)).detach();
+}
 
 bool WriteToStandardError(std::string line) { return Writer::Get().Write(std::move(line)); }
 
