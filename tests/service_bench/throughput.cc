@@ -13,11 +13,22 @@ namespace {
 
 constexpr int64_t kCopyBytes = 256 << 20;
 
-double GigabytesEachSecond(absl::FunctionRef<void()> copy) {
-  copy();  // Maps and pins the pages.
-  std::vector<double> seconds(9);
-  for (double& one : seconds) one = SecondsFor(copy);
-  return kCopyBytes / Median(seconds) / 1e9;
+struct CopyRates {
+  double ours, baseline;  // In GB/s.
+};
+
+// They take turns, since other machines on the host share its memory and its buses.
+CopyRates Compare(double seconds, absl::FunctionRef<void()> ours,
+                  absl::FunctionRef<void()> baseline) {
+  ours();  // Maps and pins the pages.
+  baseline();
+  std::vector<double> of_ours, of_baseline;
+  const Time end = Clock::now() + FromSeconds(seconds);
+  do {
+    of_ours.push_back(SecondsFor(ours));
+    of_baseline.push_back(SecondsFor(baseline));
+  } while (Clock::now() < end);
+  return {kCopyBytes / Median(of_ours) / 1e9, kCopyBytes / Median(of_baseline) / 1e9};
 }
 
 // The CUDA runtime is loaded by name, so that this program builds and starts without it.
@@ -37,7 +48,8 @@ void CallCuda(const char* name, Arguments... arguments) {
   }
 }
 
-double PinnedCopyRate(const std::string& device) {
+CopyRates CompareWithPinnedCopy(double seconds, absl::FunctionRef<void()> ours,
+                                const std::string& device) {
   constexpr int kHostToDevice = 1;
   constexpr size_t kBytes = kCopyBytes;
   void* from = nullptr;
@@ -45,17 +57,18 @@ double PinnedCopyRate(const std::string& device) {
   CallCuda("cudaSetDevice", std::stoi(device.substr(device.find(':') + 1)));
   CallCuda("cudaMallocHost", &from, kBytes);
   CallCuda("cudaMalloc", &to, kBytes);
-  const double rate =
-      GigabytesEachSecond([&] { CallCuda("cudaMemcpy", to, from, kBytes, kHostToDevice); });
+  const CopyRates rates =
+      Compare(seconds, ours, [&] { CallCuda("cudaMemcpy", to, from, kBytes, kHostToDevice); });
   CallCuda("cudaFree", to);
   CallCuda("cudaFreeHost", from);
-  return rate;
+  return rates;
 }
 
-double HostCopyRate(client::ConstBytes from) {
+CopyRates CompareWithHostCopy(double seconds, absl::FunctionRef<void()> ours,
+                              client::ConstBytes from) {
   std::vector<std::byte> to(from.size());
   void* (*volatile copy)(void*, const void*, size_t) = std::memcpy;  // Or it would be left out.
-  return GigabytesEachSecond([&] { copy(to.data(), from.data(), from.size()); });
+  return Compare(seconds, ours, [&] { copy(to.data(), from.data(), from.size()); });
 }
 
 }  // namespace
@@ -65,15 +78,17 @@ std::vector<Row> MeasureUpload(const Rig& rig) {
   std::ranges::fill(buffer.bytes(), std::byte{7});
   const v1::Tensor source = Must(buffer.Allocate(v1::DTYPE_INT8, {kCopyBytes}));
   const auto resident = Must(rig.client().CreateTensor(v1::DTYPE_INT8, {kCopyBytes}));
-  const double rate = GigabytesEachSecond([&] { Must(resident.Write(source)); });
+  const auto upload = [&] { Must(resident.Write(source)); };
+  const bool on_gpu = rig.settings().on_gpu();
+  const double seconds = rig.settings().seconds;
+  const CopyRates rates = on_gpu ? CompareWithPinnedCopy(seconds, upload, resident.device())
+                                 : CompareWithHostCopy(seconds, upload, buffer.bytes());
   std::byte last{};
   Must(resident.ReadBytes(kCopyBytes - 1, {&last, 1}));
   if (last != std::byte{7}) throw std::runtime_error("the upload did not arrive");
 
-  const bool on_gpu = rig.settings().on_gpu();
-  return {{"256 MiB through shared memory to the device", "GB/s", rate,
-           on_gpu ? "cudaMemcpy from pinned memory" : "memcpy",
-           on_gpu ? PinnedCopyRate(resident.device()) : HostCopyRate(buffer.bytes())}};
+  return {{"256 MiB through shared memory to the device", "GB/s", rates.ours,
+           on_gpu ? "cudaMemcpy from pinned memory" : "memcpy", rates.baseline}};
 }
 
 std::vector<Row> MeasureAttention(const Rig& rig) {
