@@ -67,6 +67,21 @@ TEST_F(Loop, AGlancePassesOnAnotherCall) {
   for (int i = 0; i < 20; ++i) ASSERT_TRUE(ServesBeside(&Lookout::Glance));
 }
 
+TEST_F(Loop, ALongCallThatGlancesKeepsTheWatch) {
+  constexpr std::chrono::milliseconds kAbsence(20);
+  Start({.longest_absence = kAbsence});
+  bool kept = false;
+  for (int i = 0; i < 20 && !kept; ++i) {  // A busy machine can make it absent after all.
+    std::thread::id watcher;
+    Call([&](Lookout& lookout) {
+      watcher = std::this_thread::get_id();
+      for (const Time end = Clock::now() + 5 * kAbsence; Clock::now() < end;) lookout.Glance();
+    }).wait();
+    Call([&](Lookout&) { kept = std::this_thread::get_id() == watcher; }).wait();
+  }
+  EXPECT_TRUE(kept);
+}
+
 TEST_F(Loop, AHandOverLetsAnotherCallIn) {
   Start({.longest_absence = kNever});
   for (int i = 0; i < 20; ++i) ASSERT_TRUE(ServesBeside(&Lookout::HandOver));

@@ -13,22 +13,29 @@ namespace {
 
 constexpr int64_t kCopyBytes = 256 << 20;
 
+// In GB/s.
 struct CopyRates {
-  double ours, baseline;  // In GB/s.
+  double ours, ours_from_idle, baseline;
 };
 
-// They take turns, since other machines on the host share its memory and its buses.
+// They take turns, since other machines on the host share its memory and its buses. The first
+// upload of a turn finds the server asleep.
 CopyRates Compare(double seconds, absl::FunctionRef<void()> ours,
                   absl::FunctionRef<void()> baseline) {
+  constexpr int kCopiesInTurn = 5;
   ours();  // Maps and pins the pages.
   baseline();
-  std::vector<double> of_ours, of_baseline;
+  std::vector<double> of_ours, from_idle, of_baseline;
   const Time end = Clock::now() + FromSeconds(seconds);
   do {
-    of_ours.push_back(SecondsFor(ours));
-    of_baseline.push_back(SecondsFor(baseline));
+    for (int i = 0; i < kCopiesInTurn; ++i) of_baseline.push_back(SecondsFor(baseline));
+    from_idle.push_back(SecondsFor(ours));
+    for (int i = 0; i < kCopiesInTurn; ++i) of_ours.push_back(SecondsFor(ours));
   } while (Clock::now() < end);
-  return {kCopyBytes / Median(of_ours) / 1e9, kCopyBytes / Median(of_baseline) / 1e9};
+  const auto rate = [](const std::vector<double>& times) {
+    return kCopyBytes / Median(times) / 1e9;
+  };
+  return {rate(of_ours), rate(from_idle), rate(of_baseline)};
 }
 
 // The CUDA runtime is loaded by name, so that this program builds and starts without it.
@@ -87,8 +94,11 @@ std::vector<Row> MeasureUpload(const Rig& rig) {
   Must(resident.ReadBytes(kCopyBytes - 1, {&last, 1}));
   if (last != std::byte{7}) throw std::runtime_error("the upload did not arrive");
 
-  return {{"256 MiB through shared memory to the device", "GB/s", rates.ours,
-           on_gpu ? "cudaMemcpy from pinned memory" : "memcpy", rates.baseline}};
+  const char* const baseline = on_gpu ? "cudaMemcpy from pinned memory" : "memcpy";
+  return {
+      {"256 MiB through shared memory to the device", "GB/s", rates.ours, baseline, rates.baseline},
+      {"The same, to a server that has gone to sleep", "GB/s", rates.ours_from_idle, baseline,
+       rates.baseline}};
 }
 
 std::vector<Row> MeasureAttention(const Rig& rig) {

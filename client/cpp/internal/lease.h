@@ -43,6 +43,13 @@ class Lease {
     return connection_->Call(rpc, request, call_options());
   }
 
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Call(AsyncRpc<Stub, Request, Response> rpc,
+                                const Request& request) const {
+    if (ended()) return EndedError();
+    return connection_->Call(rpc, request, call_options());
+  }
+
   // For destructors, which must not wait for ever and have nobody to tell. What a failed call
   // leaves on the server goes when the lease ends.
   template <typename Stub, typename Request, typename Response>

@@ -23,7 +23,8 @@ namespace kernelserve::client {
 namespace {
 
 constexpr int kDefaultRetries = 4;
-constexpr std::chrono::milliseconds kLongestSpin(3);  // Covers a small model's decode step.
+// As the server's. Past this, waking a thread adds only a percent or two.
+constexpr std::chrono::milliseconds kLongestSpin(10);
 
 // An option's value, and the name of the option or variable that gave it.
 struct Setting {

@@ -28,6 +28,7 @@ class CallLoop::Shift final : public Lookout {
   void Glance() override {
     const Time now = Clock::now();
     if (now < next_glance_ || !watching()) return;
+    ++loop_.signs_of_life_;
     const LogScope not_this_call([] { return LogFields(); });
     Event* const event = loop_.Poll();
     if (event == nullptr) {
@@ -129,7 +130,7 @@ void CallLoop::Watch() {
       ++calls_off_watch_;
     } else if (!passes_on) {
       lone_call_.store(&shift);
-      ++lone_calls_;
+      ++signs_of_life_;
       if (std::exchange(relief_sleeps_, false)) relief_alarm_.notify_one();
     }
     lock.unlock();
@@ -177,9 +178,9 @@ void CallLoop::HandOverLocked() {
 void CallLoop::RelieveAbsentWatchers(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {
-    const uint64_t before = lone_calls_;
+    const uint64_t before = signs_of_life_.load();
     relief_alarm_.wait_for(lock, stop, options_.longest_absence, [] { return false; });
-    if (lone_calls_ != before) continue;
+    if (signs_of_life_.load() != before) continue;
     if (lone_call_.load() != nullptr) HandOverLocked();
     relief_sleeps_ = true;
     relief_alarm_.wait(lock, stop, [this] { return !relief_sleeps_; });

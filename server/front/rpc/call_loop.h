@@ -23,7 +23,8 @@ class CallLoop {
   struct Options {
     bool spins = false;  // The watcher stays awake for a moment after each call.
 
-    // A watcher that is in one call for this long, or at most twice this, is replaced.
+    // A watcher that is in one call for this long without a glance, or at most twice this, is
+    // replaced.
     Duration longest_absence = std::chrono::milliseconds(2);
   };
 
@@ -74,12 +75,12 @@ class CallLoop {
   std::atomic<int64_t> tags_ = 0;
   std::atomic<int> calls_off_watch_ = 0;
   std::atomic<uint64_t> bulk_messages_ = 0;
+  std::atomic<uint64_t> signs_of_life_ = 0;  // The watcher's lone calls and glances.
 
   std::mutex mutex_;
   int watchers_ = 1;  // With any that is on its way.
   Time bulk_until_;
   std::atomic<const Shift*> lone_call_ = nullptr;  // The watcher's own. Written under the mutex.
-  uint64_t lone_calls_ = 0;
   bool relief_sleeps_ = false;
   std::condition_variable_any relief_alarm_;
 
