@@ -29,8 +29,8 @@ struct Options {
   // server's default.
   std::optional<std::chrono::milliseconds> lease_ttl;
 
-  // Keeps the caller's core busy for the first milliseconds of an op, a program or a copy, which is
-  // quicker than waking it. Unset, it is on with 4 cores or more.
+  // Keeps the caller's core busy for the first milliseconds of an op, a program or a one-call copy,
+  // which is quicker than waking it. Unset, it is on with 4 cores or more.
   std::optional<bool> spin;
 
   // Each of the rest, if unset or empty, is read from the environment: tls_ca from

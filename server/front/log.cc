@@ -81,8 +81,10 @@ void SetUpLog(LogFormat format) {
   log_format = format;
   gpr_set_log_function([](gpr_log_func_args* entry) {
     // gRPC has no severity for a fatal error.
-    if (absl::StartsWith(entry->message, "assertion failed"))
-      return LogLastWords("gRPC reports", entry->message);
+    for (const char* fatal : {"assertion failed", "UNREACHABLE CODE"}) {
+      if (absl::StartsWith(entry->message, fatal))
+        return LogLastWords("gRPC reports", entry->message);
+    }
     LogReport(entry->severity == GPR_LOG_SEVERITY_ERROR ? Severity::kWarning : Severity::kInfo,
               "gRPC reports", entry->message);
   });

@@ -77,6 +77,7 @@ TEST_F(Loop, ALongCallThatGlancesKeepsTheWatch) {
       watcher = std::this_thread::get_id();
       for (const Time end = Clock::now() + 5 * kAbsence; Clock::now() < end;) lookout.Glance();
     }).wait();
+    std::this_thread::sleep_for(2 * kAbsence);  // A thread that lost the watch goes idle.
     Call([&](Lookout&) { kept = std::this_thread::get_id() == watcher; }).wait();
   }
   EXPECT_TRUE(kept);

@@ -116,6 +116,7 @@ TEST_F(LogDeathTest, ALibrarysFloodIsCounted) {
 
 TEST_F(LogDeathTest, ALibrarysLastWordsWaitForTheReader) {
   EXPECT_DEATH(FailWhileTheReaderIsBehind([] { GPR_ASSERT(getpid() == 0); }), "assertion failed");
+  EXPECT_DEATH(FailWhileTheReaderIsBehind([] { GPR_UNREACHABLE_CODE(return); }), "UNREACHABLE");
   EXPECT_DEATH(FailWhileTheReaderIsBehind([] { GOOGLE_LOG(FATAL) << "broken"; }), "broken");
 }
 

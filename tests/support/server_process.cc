@@ -10,6 +10,7 @@
 #include <csignal>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "engine/core/status.h"
 
@@ -87,6 +88,7 @@ int ServerProcess::Stop(int signal) {
   kill(pid, signal);
   int status = 0;
   waitpid(pid, &status, 0);
+  if (absl::StrContains(Log(), "exiting without waiting")) return -1;
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 

@@ -32,7 +32,8 @@ class ServerProcess {
   // All that it has written to standard error.
   std::string Log() const;
 
-  // Sends `signal` and waits. Returns the exit status, or 128 plus the signal that ended it.
+  // Sends `signal` and waits. Returns the exit status, or 128 plus the signal that ended it;
+  // or -1 if its teardown stalled, which the server's own status of 0 would hide.
   int Stop(int signal);
 
  private:
