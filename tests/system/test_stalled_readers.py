@@ -84,6 +84,10 @@ def test_a_client_whose_socket_is_full(path):
 def test_output_that_is_full_from_the_start(path):
     unread, output = os.pipe()
     os.write(output, bytes(fcntl.fcntl(output, fcntl.F_GETPIPE_SZ)))
-    with open(unread), open(output, "w"), serving(path, stdout=output, stderr=output) as server:
+    with (
+        os.fdopen(unread),
+        os.fdopen(output, "w"),
+        serving(path, stdout=output, stderr=output) as server,
+    ):
         server.terminate()
         assert server.wait(PATIENCE_SECONDS) == 0
