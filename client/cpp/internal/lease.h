@@ -37,17 +37,10 @@ class Lease {
   void MarkEnded() { ended_ = true; }
   static absl::Status EndedError();
 
-  template <typename Stub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(Rpc<Stub, Request, Response> rpc, const Request& request) const {
-    if (ended()) return EndedError();
-    return connection_->Call(rpc, request, call_options());
-  }
-
-  template <typename Stub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(AsyncRpc<Stub, Request, Response> rpc,
-                                const Request& request) const {
-    if (ended()) return EndedError();
-    return connection_->Call(rpc, request, call_options());
+  // `rpc` is an Rpc or an AsyncRpc.
+  template <typename AnyRpc, typename Request>
+  auto Call(AnyRpc rpc, const Request& request) const {
+    return ended() ? EndedError() : connection_->Call(rpc, request, call_options());
   }
 
   // For destructors, which must not wait for ever and have nobody to tell. What a failed call
