@@ -102,7 +102,25 @@ absl::StatusOr<std::unique_ptr<PjrtClient>> PjrtClient::Open(const std::string& 
 
 absl::Status PjrtClient::Connect(int index) {
   KS_PJRT_CALL(api_, initialize, Plugin_Initialize);
-  KS_PJRT_CALL(api_, create, Client_Create);
+  KS_PJRT_CALL(api_, plugin, Plugin_Attributes);
+  bool for_cuda = false;
+  for (const PJRT_NamedValue& value : std::span(plugin.attributes, plugin.num_attributes)) {
+    const absl::string_view name(value.name, value.name_size);
+    for_cuda |= name == "cuda_version";
+    if (name == "stablehlo_current_version" && value.type == PJRT_NamedValue_kInt64List)
+      info_.stablehlo_version =
+          absl::StrJoin(std::span(value.int64_array_value, value.value_size), ".");
+  }
+  // Otherwise each worker takes three quarters of every GPU. Other plugins refuse the option.
+  constexpr absl::string_view kPreallocate = "preallocate";
+  const PJRT_NamedValue grow{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+                             .name = kPreallocate.data(),
+                             .name_size = kPreallocate.size(),
+                             .type = PJRT_NamedValue_kBool,
+                             .bool_value = false,
+                             .value_size = 1};
+  KS_PJRT_CALL(api_, create, Client_Create, .create_options = &grow,
+               .num_options = for_cuda ? 1U : 0U);
   client_.reset(create.client, [api = api_](PJRT_Client* client) {
     auto destroy = KS_PJRT_ARGS(Client_Destroy, .client = client);
     TakeStatus(api, api->PJRT_Client_Destroy(&destroy)).IgnoreError();
@@ -125,14 +143,6 @@ absl::Status PjrtClient::Describe() {
   info_.description = absl::StrCat(absl::string_view(kind.device_kind, kind.device_kind_size),
                                    ", through the ", info_.platform, " plugin of PJRT ",
                                    PJRT_API_MAJOR, ".", api_->pjrt_api_version.minor_version);
-
-  KS_PJRT_CALL(api_, plugin, Plugin_Attributes);
-  for (const PJRT_NamedValue& value : std::span(plugin.attributes, plugin.num_attributes)) {
-    if (absl::string_view(value.name, value.name_size) == "stablehlo_current_version" &&
-        value.type == PJRT_NamedValue_kInt64List)
-      info_.stablehlo_version =
-          absl::StrJoin(std::span(value.int64_array_value, value.value_size), ".");
-  }
 
   // Not every plugin keeps these.
   auto memory = KS_PJRT_ARGS(Device_MemoryStats, .device = device_);

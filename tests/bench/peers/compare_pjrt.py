@@ -59,7 +59,7 @@ def main() -> None:
     flags = parser.parse_args()
     if min(flags.rounds, *flags.sizes) < 1:
         parser.error("--rounds and --sizes must be above 0")
-    # The server's plugin has already taken most of a GPU's memory.
+    # The server's plugin needs some of a GPU's memory too.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with kernelserve.connect(flags.server) as client:
         print(client.admin.info().devices[0].description)

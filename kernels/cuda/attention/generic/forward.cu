@@ -11,6 +11,7 @@
 #include "kernels/common/params/sequence.h"
 #include "kernels/cuda/attention/tile_grid.cuh"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/primitives/dependent_launch.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace kernelserve {
@@ -182,6 +183,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     return !(fabsf(p.lse.FloatAt(p.lse.Offset(tile.batch, tile.head, query))) < kCoarseLseInHalves);
   };
   bool any = false;
+  TriggerAndSync();
 #pragma unroll 4
   for (unsigned index = blockIdx.x + threadIdx.x / kTileQueries * gridDim.x; index < tiles;
        index += kTilesToRedo * gridDim.x)
@@ -229,8 +231,8 @@ cudaError_t LaunchRedoCoarseRows(const AttentionParams& params, ErrorRecord* err
       int64_t{params.batch} * params.q_heads * CeilDiv(params.q_len, kTileQueries);
   if (tiles > INT32_MAX) return cudaErrorInvalidValue;
   constexpr int64_t kMostBlocks = 256;  // All start at once.
-  RedoCoarseTiles<<<std::min(tiles, kMostBlocks), kThreads, 0, stream>>>(params, tiles, errors);
-  return cudaGetLastError();
+  return LaunchDependent(RedoCoarseTiles, std::min(tiles, kMostBlocks), kThreads, stream, params,
+                         tiles, errors);
 }
 
 cudaError_t LaunchGenericAttention(const AttentionParams& params, const Sequence* sequences,
