@@ -1,6 +1,7 @@
 # Tensors, ops and their float64 references. No CUDA.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cc ops/*.cc)
 add_library(kernelserve_core STATIC ${sources})
+kernelserve_share(kernelserve_core)
 target_link_libraries(kernelserve_core PUBLIC
   absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format
   absl::strings Threads::Threads)

@@ -42,3 +42,9 @@ function(kernelserve_sources result extension)
   file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ${patterns})
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
+
+# For a static library that is also a part of the shared one which our own programs load.
+function(kernelserve_share target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+endfunction()
