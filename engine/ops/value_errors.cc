@@ -111,6 +111,8 @@ absl::Status ToStatus(const ErrorRecord& record, const Op& op) {
       return entry("order", "it must hold each number from 0 up to its length once");
     case ValueError::kDivisionByZero:
       return Invalid("other holds 0, which no integer can be divided by");
+    case ValueError::kBadItem:
+      break;
     case ValueError::kGatherIndex: {
       const auto& gather = Get<Gather>(op);
       return Invalid(Operands(op)[1].name, " holds ", value, "; each must be 0 or more, and below ",

@@ -2,6 +2,7 @@
 #include "engine/ops/host/call.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <string>
 
@@ -49,6 +50,11 @@ absl::Status CheckAttribute(const Call& call, const Argument& argument) {
   if (!call.has(argument.name)) return absl::OkStatus();
   if (argument.kind == Argument::kReal)
     return CheckRange(argument, " is ", call.real(argument.name));
+  if (argument.kind == Argument::kRealList) {
+    for (const double value : call.reals(argument.name))
+      KS_RETURN_IF_ERROR(CheckRange(argument, " holds ", value));
+    return absl::OkStatus();
+  }
   if (argument.kind == Argument::kDType)
     return CheckDType(call, argument, "dtype", call.dtype_or(DType::kNone));
   for (const int64_t value : integers) {
@@ -67,6 +73,20 @@ double Extent(const Tensor& tensor) {
 }
 
 }  // namespace
+
+Call::Call(const Spec& spec) : spec_(&spec) {
+  for (const Argument& argument : spec.arguments)
+    ++(argument.is_attribute() ? attribute_count_ : tensor_count_);
+}
+
+Call::Call(const Call& other)
+    : spec_(other.spec_),
+      tensor_count_(other.tensor_count_),
+      attribute_count_(other.attribute_count_),
+      list_(other.list_) {
+  for (int i = 0; i < tensor_count_; ++i) operands_.at(i) = other.operands_.at(i);
+  for (int i = 0; i < attribute_count_; ++i) settings_.at(i) = other.settings_.at(i);
+}
 
 int Call::Find(const char* name, bool is_attribute) const {
   int place = 0;
@@ -107,6 +127,12 @@ int64_t Call::integer(const char* name) const {
   return values.empty() ? 0 : values.front();
 }
 
+std::vector<double> Call::reals(const char* name) const {
+  std::vector<double> values;
+  for (const int64_t bits : integers(name)) values.push_back(std::bit_cast<double>(bits));
+  return values;
+}
+
 absl::string_view Call::choice(const char* name) const {
   for (const Argument& argument : spec_->arguments) {
     if (std::strcmp(argument.name, name) != 0) continue;
@@ -137,9 +163,9 @@ void Call::set_seed(uint64_t seed) {
 Described Call::Describe() const {
   for (const Argument& argument : spec_->arguments) {
     // The wire cannot tell an empty list from none.
-    const bool is_list = argument.kind == Argument::kTensorList ||
-                         argument.kind == Argument::kIntegers ||
-                         argument.kind == Argument::kDimensions;
+    const bool is_list =
+        argument.kind == Argument::kTensorList || argument.kind == Argument::kIntegers ||
+        argument.kind == Argument::kRealList || argument.kind == Argument::kDimensions;
     if (argument.required && !is_list && !has(argument.name))
       return Invalid(argument.name, " is required");
     if (argument.kind == Argument::kOutput) continue;
@@ -152,10 +178,15 @@ Described Call::Describe() const {
 double Call::Flops() const {
   constexpr double kFlopsPerElement = 32;
   double elements = 0;
-  for (const TensorOrNumber& operand : operands_) elements += Extent(operand.tensor);
+  for (int i = 0; i < tensor_count_; ++i) elements += Extent(operands_.at(i).tensor);
   for (const Tensor& tensor : list_) elements += Extent(tensor);
   return kFlopsPerElement * elements +
          (spec_->more_flops != nullptr ? spec_->more_flops(*this) : 0);
+}
+
+void Compute(const Call& call, ForEach for_each, ErrorRecord& errors) {
+  const Spec& spec = call.spec();
+  spec.try_run != nullptr ? spec.try_run(call, for_each, errors) : spec.run(call, for_each);
 }
 
 Described Out(DType dtype, const Dims& shape) { return OutputSpecs{{"out", dtype, shape}}; }

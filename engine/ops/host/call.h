@@ -25,7 +25,16 @@ struct CallParams {
 // by name, so do that outside loops. One that the op lacks reads as one that was not given.
 class Call {
  public:
-  explicit Call(const Spec& spec) : spec_(&spec) {}
+  static constexpr int kMostTensors = 20, kMostAttributes = 12;
+
+  explicit Call(const Spec& spec);
+
+  // Copies only the places that the Spec uses.
+  Call(const Call& other);
+  Call(Call&&) = default;
+  Call& operator=(const Call&) = default;
+  Call& operator=(Call&&) = default;
+  ~Call() = default;
 
   // Sets the defaults. The row's fields are members of this.
   OpRow MakeRow();
@@ -49,6 +58,7 @@ class Call {
   int64_t integer(const char* name) const;
   const Dims& integers(const char* name) const { return Attribute(name).integers; }
   double real(const char* name) const { return Attribute(name).real; }
+  std::vector<double> reals(const char* name) const;
   absl::string_view choice(const char* name) const;
   DType dtype_or(DType fallback) const;
 
@@ -61,7 +71,7 @@ class Call {
  private:
   struct Setting {
     bool given = false;
-    Dims integers;  // One for a bool, an integer, a dtype or a choice.
+    Dims integers;  // One for a bool, an integer, a dtype or a choice. A list of reals is its bits.
     double real = 0;
   };
 
@@ -74,9 +84,10 @@ class Call {
   Field AttributeField(const Argument& argument);
 
   const Spec* spec_;
-  std::array<TensorOrNumber, 8> operands_;
+  int tensor_count_ = 0, attribute_count_ = 0;
+  std::array<TensorOrNumber, kMostTensors> operands_;
   std::vector<Tensor> list_;
-  std::array<Setting, 8> settings_;
+  std::array<Setting, kMostAttributes> settings_;
 };
 
 // Shape rules that many ops have or share.
@@ -91,13 +102,23 @@ absl::Status BadShape(const Call& call, const char* name, absl::string_view want
 absl::Status RequireShape(const Call& call, const char* name, const Dims& shape);
 absl::Status RequireScalar(const Call& call, const char* name, DType fits_in);
 
+// Empty if its Spec has none.
+ValueRules RulesOf(const Call& call);
+
+// Runs the Spec's function, on values that have been checked.
+void Compute(const Call& call, ForEach for_each, ErrorRecord& errors);
+
+// The values that a self-test gives a tensor that is changed in place. They are fixed, so that its
+// results can be checked once they are gone.
+void FillState(const Tensor& state);
+
 // What the table of ops needs.
 void CheckValues(const Call& call, ErrorRecord& errors);
 void MakePlausible(const Call& call);
 void ComputeReference(const Call& call, ErrorRecord& errors);
 absl::Status VerifyResults(const Call& call, const VerifyScope& scope);
 
-// Words for what CheckValues reported. It reads no tensor's data.
+// Words for what CheckValues or the op reported. It reads no tensor's data.
 absl::Status BadValue(const Call& call, const ErrorRecord& record);
 
 }  // namespace kernelserve::host

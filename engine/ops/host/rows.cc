@@ -1,9 +1,12 @@
 // Makes a row of the table from each Spec.
+#include <array>
+#include <bit>
 #include <cmath>
 #include <string>
 
 #include "absl/strings/str_split.h"
 #include "engine/ops/host/call.h"
+#include "engine/ops/host/families.h"
 #include "engine/ops/table.h"
 
 namespace kernelserve {
@@ -23,6 +26,8 @@ Field Call::TensorField(const Argument& argument) {
       field.content = content;
       return field;
     }
+    case Argument::kUpdate:
+      return Update(argument.name, member.tensor, argument.help);
     case Argument::kOutput:
       return Output(argument.name, member.tensor, argument.help);
     default:
@@ -42,6 +47,7 @@ Field Call::AttributeField(const Argument& argument) {
     for (const AttributeValue& value : values.first(std::min(values.size(), kMostValues))) {
       if (std::holds_alternative<double>(value)) {
         setting.real = std::get<double>(value);
+        setting.integers.push_back(std::bit_cast<int64_t>(setting.real));
       } else {
         SetMember(setting.integers.emplace_back(), {&value, 1});
       }
@@ -88,11 +94,27 @@ OpRow Call::MakeRow() {
 }  // namespace host
 
 void AddHostOps(OpTable& table) {
-  for (const auto family :
-       {host::StatisticSpecs, host::ScanSpecs, host::RowSpecs, host::ChannelNormSpecs,
-        host::RearrangingSpecs, host::FactorySpecs, host::ScatterSpecs, host::SegmentSpecs,
-        host::SortingSpecs, host::CountingSpecs, host::RandomSpecs, host::PointwiseLossSpecs,
-        host::ClassLossSpecs, host::MarginLossSpecs, host::CtcSpecs, host::BackwardSpecs}) {
+  // clang-format off
+  constexpr std::array kFamilies = {
+      host::StatisticSpecs,
+      host::ScanSpecs,
+      host::RowSpecs,
+      host::ChannelNormSpecs,
+      host::RearrangingSpecs,
+      host::FactorySpecs,
+      host::ScatterSpecs,
+      host::SegmentSpecs,
+      host::SortingSpecs,
+      host::CountingSpecs,
+      host::RandomSpecs,
+      host::PointwiseLossSpecs,
+      host::ClassLossSpecs,
+      host::MarginLossSpecs,
+      host::CtcSpecs,
+      host::BackwardSpecs,
+  };
+  // clang-format on
+  for (const auto family : kFamilies) {
     for (const host::Spec& spec : family())
       table.Add(host::Call(spec), [](host::Call& call) { return call.MakeRow(); });
   }

@@ -11,9 +11,11 @@
 #include "absl/status/statusor.h"
 #include "engine/ops/operand.h"
 #include "kernels/common/elementwise/row.h"
+#include "kernels/common/params/value_error.h"
 
-// A host op has no kernel of a device's own. It is one Spec: its arguments, its shape rule, and a
-// function that computes it in float64, which is both its CPU kernel and its reference.
+// A host op is one Spec: its arguments, its shape rule, and a function that computes it on the host
+// in float64, which is both its CPU kernel and its reference. engine/cuda/host gives it GPU
+// kernels.
 namespace kernelserve::host {
 
 class Call;
@@ -31,6 +33,7 @@ struct Argument {
     kIndices,  // int32 or int64, which nobody can change once they are checked.
     kTensorOrNumber,
     kTensorList,
+    kUpdate,  // Read, and changed in place.
     kOutput,
     kBool,
     kInteger,
@@ -38,6 +41,7 @@ struct Argument {
     kDimension,  // Of the first tensor.
     kDimensions,
     kReal,
+    kRealList,
     kSeed,
     kDType,
     kChoice,
@@ -87,6 +91,9 @@ constexpr Argument IndexTensor(const char* name, const char* help) {
 constexpr Argument Scalar(const char* name, const char* help) {
   return {Argument::kTensorOrNumber, name, help};
 }
+constexpr Argument State(const char* name, const char* help) {
+  return Argument{Argument::kUpdate, name, help}.Of(kFloats);
+}
 constexpr Argument Result(const char* name, const char* help) {
   return {Argument::kOutput, name, help};
 }
@@ -102,6 +109,9 @@ constexpr Argument Sizes(const char* name, const char* help) {
 constexpr Argument Real(const char* name, const char* help) {
   return {Argument::kReal, name, help};
 }
+constexpr Argument RealList(const char* name, const char* help) {
+  return {Argument::kRealList, name, help};
+}
 constexpr Argument DTypeOption(const char* help) { return {Argument::kDType, "dtype", help}; }
 constexpr Argument OneOf(const char* name, const char* choices, const char* help) {
   return {.kind = Argument::kChoice, .name = name, .help = help, .choices = choices};
@@ -115,7 +125,15 @@ inline constexpr Argument kOutLikeInput = Result("out", "Like the input");
 // What the values of a tensor must be. They are checked before anything is written.
 struct ValueRule {
   // Of each row along the last dimension.
-  enum Order : uint8_t { kAnyOrder, kRising, kRisingFromZero, kSumIsMost, kSumIsAtMost };
+  enum Order : uint8_t {
+    kAnyOrder,
+    kDistinct,  // No value comes twice, unless it is exempt.
+    kRising,
+    kRisingFromZero,
+    kRisingToMost,  // And from zero.
+    kSumIsMost,
+    kSumIsAtMost,
+  };
 
   const char* tensor;
   double least, most;
@@ -147,24 +165,17 @@ struct Spec {
 
   ValueRules (*rules)(const Call&) = nullptr;
   double (*more_flops)(const Call&) = nullptr;  // If the work is not linear in the operands.
-};
 
-// The families.
-std::span<const Spec> StatisticSpecs();
-std::span<const Spec> ScanSpecs();
-std::span<const Spec> RowSpecs();
-std::span<const Spec> ChannelNormSpecs();
-std::span<const Spec> RearrangingSpecs();
-std::span<const Spec> FactorySpecs();
-std::span<const Spec> ScatterSpecs();
-std::span<const Spec> SegmentSpecs();
-std::span<const Spec> SortingSpecs();
-std::span<const Spec> CountingSpecs();
-std::span<const Spec> RandomSpecs();
-std::span<const Spec> PointwiseLossSpecs();
-std::span<const Spec> ClassLossSpecs();
-std::span<const Spec> MarginLossSpecs();
-std::span<const Spec> CtcSpecs();
-std::span<const Spec> BackwardSpecs();
+  // In place of `run`, if only the work can find that an input is bad. It and the op's GPU kernels
+  // report ValueError::kBadItem, and `explain` puts the report into words without reading any data.
+  void (*try_run)(const Call&, ForEach for_each, ErrorRecord& errors) = nullptr;
+  absl::Status (*explain)(const Call&, int64_t item, int32_t value) = nullptr;
+
+  // Makes a self-test's random inputs fit for the op, where its rules are not enough.
+  void (*make_plausible)(const Call&) = nullptr;
+
+  // Checks the outputs, where they may rightly differ from the reference's.
+  absl::Status (*verify)(const Call&) = nullptr;
+};
 
 }  // namespace kernelserve::host

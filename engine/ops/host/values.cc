@@ -4,15 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <string>
+#include <vector>
 
 #include "engine/ops/host/call.h"
 
 namespace kernelserve::host {
 namespace {
-
-ValueRules RulesOf(const Call& call) {
-  return call.spec().rules != nullptr ? call.spec().rules(call) : ValueRules();
-}
 
 Lines RowsOf(const Tensor& tensor) { return Lines::Along(tensor, std::max(tensor.rank() - 1, 0)); }
 
@@ -22,11 +19,23 @@ bool IsInRange(const ValueRule& rule, const Line& row, int64_t i) {
          (rule.exempt && row.Integer(i) == *rule.exempt);
 }
 
+bool AreDistinct(const ValueRule& rule, const Line& row) {
+  std::vector<int64_t> values;
+  for (int64_t i = 0; i < row.size(); ++i) {
+    if (row.Integer(i) != rule.exempt) values.push_back(row.Integer(i));
+  }
+  std::ranges::sort(values);
+  return std::ranges::adjacent_find(values) == values.end();
+}
+
 // For a row whose values are in range.
 bool IsInOrder(const ValueRule& rule, const Line& row) {
   if (rule.order == ValueRule::kAnyOrder) return true;
+  if (rule.order == ValueRule::kDistinct) return AreDistinct(rule, row);
   double sum = 0;
-  bool rises = rule.order != ValueRule::kRisingFromZero || row.size() == 0 || row[0] == 0;
+  bool rises = rule.order == ValueRule::kRising || row.size() == 0 || row[0] == 0;
+  if (rule.order == ValueRule::kRisingToMost)
+    rises &= row.size() > 0 && row[row.size() - 1] == rule.most;
   for (int64_t i = 0; i < row.size(); ++i) {
     sum += row[i];
     rises &= i == 0 || row[i - 1] <= row[i];
@@ -59,6 +68,8 @@ double Plausible(const ValueRule& rule, const Line& row, int64_t i, int64_t elem
     return std::floor(rule.most * static_cast<double>(entry) / static_cast<double>(row.size()));
   };
   if (rule.order >= ValueRule::kSumIsMost) return boundary(i + 1) - boundary(i);
+  if (rule.order == ValueRule::kDistinct) return rule.most - static_cast<double>(i);
+  if (rule.order == ValueRule::kRisingToMost && i + 1 == row.size()) return rule.most;
   if (rule.order != ValueRule::kAnyOrder) return boundary(i);
   return rule.most -
          std::fmod(static_cast<double>(element) * 7919, std::max(rule.most - rule.least + 1, 1.0));
@@ -67,6 +78,16 @@ double Plausible(const ValueRule& rule, const Line& row, int64_t i, int64_t elem
 std::string Whole(double value) { return absl::StrCat(static_cast<int64_t>(value)); }
 
 }  // namespace
+
+ValueRules RulesOf(const Call& call) {
+  return call.spec().rules != nullptr ? call.spec().rules(call) : ValueRules();
+}
+
+void FillState(const Tensor& state) {
+  const Line values(state);
+  for (int64_t i = 0; i < values.size(); ++i)
+    values.Set(i, static_cast<double>(i * 37 % 127 - 63) / 128);
+}
 
 void CheckValues(const Call& call, ErrorRecord& errors) {
   const ValueRules rules = RulesOf(call);
@@ -86,11 +107,22 @@ void MakePlausible(const Call& call) {
         row.Set(i, Plausible(rule, row, i, r * row.size() + i));
     }
   }
+  for (const Argument& argument : call.spec().arguments) {
+    if (argument.kind == Argument::kUpdate && call[argument.name].present())
+      FillState(call[argument.name]);
+  }
+  if (call.spec().make_plausible != nullptr) call.spec().make_plausible(call);
 }
 
 absl::Status BadValue(const Call& call, const ErrorRecord& record) {
+  if (record.error() == ValueError::kBadItem)
+    return call.spec().explain(call, record.index(), record.value());
   const ValueRule rule = RulesOf(call).at(record.index() / 2);
   if (record.index() % 2 == 1) {
+    if (rule.order == ValueRule::kDistinct) return Invalid(rule.tensor, " holds a value twice");
+    if (rule.order == ValueRule::kRisingToMost)
+      return Invalid(rule.tensor, " must start at 0, never decrease, and end at ",
+                     Whole(rule.most));
     if (rule.order >= ValueRule::kSumIsMost) {
       return Invalid(rule.tensor, " must add up to ",
                      rule.order == ValueRule::kSumIsAtMost ? "at most " : "", Whole(rule.most));

@@ -33,6 +33,7 @@ enum class ValueError : uint8_t {
   kPosition,
   kSharedSlot,
   kDivisionByZero,
+  kBadItem,  // Of a host op, whose Spec explains it.
   kBiasId,
   kRepeatedBiasId,
   // Sampling's options. The value of one that is a float is its bits.
