@@ -17,6 +17,7 @@ add_subdirectory(proto)
 add_subdirectory(engine)
 add_subdirectory(server)
 add_subdirectory(client)
+include(SharedOps)
 include(Install)
 
 option(KERNELSERVE_TESTS "Build the tests and kernelserve-bench" ON)

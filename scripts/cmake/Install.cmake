@@ -4,20 +4,17 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # The server looks for its workers beside itself.
-install(TARGETS kernelserve kernelserve-worker-cpu kernelctl COMPONENT programs)
+set(private_libraries "${CMAKE_INSTALL_LIBDIR}/kernelserve")
+set_target_properties(${KERNELSERVE_PROGRAMS} PROPERTIES
+  INSTALL_RPATH "$ORIGIN/../${private_libraries}")
+install(TARGETS ${KERNELSERVE_PROGRAMS} kernelserve_ops RUNTIME COMPONENT programs
+        LIBRARY DESTINATION "${private_libraries}" COMPONENT programs)
 if(TARGET kernelserve-worker-cuda)
-  set(private_libraries "${CMAKE_INSTALL_LIBDIR}/kernelserve")
-  set_target_properties(kernelserve-worker-cuda PROPERTIES
-    INSTALL_RPATH "$ORIGIN/../${private_libraries}")
   # A CUDA Toolkit is often not on the loader's path.
   set_target_properties(kernelserve-worker-cuda kernelserve_cuda_kernels PROPERTIES
     INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS kernelserve-worker-cuda kernelserve_cuda_kernels
-          RUNTIME COMPONENT programs
+  install(TARGETS kernelserve_cuda_kernels
           LIBRARY DESTINATION "${private_libraries}" COMPONENT programs)
-endif()
-if(TARGET kernelserve-worker-xla)
-  install(TARGETS kernelserve-worker-xla COMPONENT programs)
 endif()
 install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT programs)
 install(DIRECTORY docs deploy proto TYPE DOC COMPONENT programs

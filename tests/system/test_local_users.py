@@ -118,9 +118,14 @@ def test_a_publication_is_its_users(listen):
 def test_the_servers_own_user_may_change_it():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
-        for name in ("kernelserve", "kernelserve-worker-cpu"):
-            shutil.copy(PROGRAMS / name, folder)
-        with programs.server(programs=Path(folder), user=1234) as server:
+        for part in (
+            "bin/kernelserve",
+            "bin/kernelserve-worker-cpu",
+            "lib/libkernelserve_ops.so",
+        ):
+            Path(folder, part).parent.mkdir(exist_ok=True)
+            shutil.copy(PROGRAMS.parent / part, Path(folder, part))
+        with programs.server(programs=Path(folder, "bin"), user=1234) as server:
             assert call_as(1234, server.address, "Admin/ResetStats") == ["OK"]
             assert call_as(1235, server.address, "Admin/ResetStats") != ["OK"]
 
