@@ -28,10 +28,10 @@ class Precision {
 
   double Sum(double value) const { return exact() ? value : static_cast<float>(value); }
   double Stored(double value) const { return exact() ? value : RoundTo(inputs_, value); }
+  bool exact() const { return inputs_ == DType::kNone; }
 
  private:
   explicit Precision(DType inputs) : inputs_(inputs) {}
-  bool exact() const { return inputs_ == DType::kNone; }
 
   DType inputs_;
 };
@@ -47,6 +47,9 @@ struct OutputRun {
   // Of a row of attention whose every key is masked by a huge bias. Such rows have a tolerance of
   // their own, or their size would excuse any error in the others.
   bool is_masked = false;
+
+  // A dtype coarser than the tensor's, if the op lets the values pass through one.
+  DType coarsest = DType::kNone;
 };
 using Piece = absl::InlinedVector<OutputRun, 2>;
 

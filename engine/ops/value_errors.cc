@@ -89,6 +89,8 @@ absl::Status ToStatus(const ErrorRecord& record, const Op& op) {
       return entry("seqused_kv", kUseRule);
     case ValueError::kPrefix:
       return entry("prefix_lens", "it cannot be negative");
+    case ValueError::kKvStart:
+      return entry("kv_start", "it must be from 0 to the keys that the sequence uses");
     case ValueError::kMaskLacksQueries:
       return uncovered("queries");
     case ValueError::kMaskLacksKeys:

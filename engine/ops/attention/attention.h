@@ -48,7 +48,7 @@ struct Attention {
   Tensor prefix_lens;                  // int32 [B]
   Tensor block_table;                  // int32 [B, max_pages]
   PageLayout page_layout = PageLayout::kNhd;
-  Tensor q_scale, k_scale, v_scale;  // float32, one value or [Hkv]
+  Tensor q_scale, k_scale, v_scale;  // float32, one value, [Hkv] or [B, Hkv]
 
   float softcap = 0;
   Tensor alibi_slopes;              // float32 [Hq] or [B, Hq]
@@ -65,6 +65,10 @@ struct Attention {
   Tensor row_max, row_sum;  // Like lse.
 
   bool batch_invariant = false;
+
+  int64_t chunk = 0;  // Keys in each; 0 for none.
+  Tensor kv_start;    // int32 [B]
+  bool float8_weights = false;
 
   absl::StatusOr<OutputSpecs> Describe() const;
 

@@ -5,7 +5,7 @@
 
 namespace kernelserve {
 
-// The gradients of an Attention with respect to q, k, v and its sinks.
+// The gradients of an Attention with respect to q, k, v, its sinks and its bias.
 struct AttentionBackward {
   static constexpr absl::string_view kName = "attention_backward";
 
@@ -15,6 +15,8 @@ struct AttentionBackward {
   Tensor dout;        // out's shape and dtype.
   Tensor dq, dk, dv;  // Like q, k and v.
   Tensor dsinks;      // Like sinks, if there are any.
+  bool return_dbias = false;
+  Tensor dbias;  // Like bias, with return_dbias.
 
   absl::StatusOr<OutputSpecs> Describe() const;
 
@@ -24,7 +26,7 @@ struct AttentionBackward {
   AttentionBackwardParams Params() const;
 };
 
-// A piece is one row of dq, one of dk and dv, or one of dsinks.
+// A piece is one row of dq, one of dk and dv, one of dsinks, or one element of dbias.
 int64_t PieceCount(const AttentionBackward& op);
 Formula FormulaOf(const AttentionBackward& op, Precision precision);
 void CheckValues(const AttentionBackward& op, ErrorRecord& errors);

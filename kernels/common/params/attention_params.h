@@ -55,9 +55,10 @@ struct AttentionParams {
 
   // The rest is optional. Kernels reach it through Sequence and AttentionHead.
   Reach reach;
-  IndexView cu_seqlens_q, cu_seqlens_kv, seqused_q, seqused_kv, prefix_lens;
+  int chunk = 0;  // Keys in each; 0 for none.
+  IndexView cu_seqlens_q, cu_seqlens_kv, seqused_q, seqused_kv, prefix_lens, kv_start;
   Paging paging;
-  FloatsView q_scale, k_scale, v_scale;  // [kv_heads]
+  FloatsView q_scale, k_scale, v_scale;  // [batch, kv_heads]
   float softcap = 0;
   FloatsView alibi_slopes;  // [batch, q_heads]
   FloatsView sinks;         // [q_heads]
@@ -67,6 +68,11 @@ struct AttentionParams {
       masked_keys = kMaxAttentionCount;  // What all three cover.
   Dropout dropout;
   bool batch_invariant = false;  // No sequence's bits may depend on the rest of the batch.
+  bool float8_weights = false;   // The weights may be rounded to float8_e4m3.
+
+  static KS_HOST_DEVICE float ScaleAt(const FloatsView& scales, int batch, int kv_head) {
+    return scales.present() ? scales.At(batch, kv_head) : 1;
+  }
 
   // At the padded lengths, a query sees keys [KeyBegin, KeyEnd). Both rise with the query, and the
   // range may be empty or reversed.
@@ -76,13 +82,19 @@ struct AttentionParams {
 
   // Whether every sequence has the padded lengths, with its keys in one piece.
   KS_HOST_DEVICE bool IsDense() const {
-    return !cu_seqlens_q.present() && !seqused_q.present() && !seqused_kv.present();
+    return !cu_seqlens_q.present() && !seqused_q.present() && !seqused_kv.present() &&
+           !kv_start.present();
+  }
+
+  // Whether a kernel has something to read or to draw for each score.
+  KS_HOST_DEVICE bool HasPerScoreOptions() const {
+    return alibi_slopes.present() || bias.present() || mask.present() || dropout.present();
   }
 
   // Whether anything but the scale and the band decides a weight.
   KS_HOST_DEVICE bool HasScoreOptions() const {
-    return softcap != 0 || prefix_lens.present() || alibi_slopes.present() || bias.present() ||
-           mask.present() || block_mask.present() || dropout.present();
+    return HasPerScoreOptions() || softcap != 0 || chunk != 0 || prefix_lens.present() ||
+           kv_start.present() || block_mask.present();
   }
 
   // Whether the fields above "optional" say it all.
@@ -92,12 +104,22 @@ struct AttentionParams {
   }
 };
 
+// Along a size of 1, an element sums the gradients of all the scores that it was added to.
+struct BiasGradient {
+  HeadsView view;  // Its tokens are queries, and its channels are keys.
+  int batches = 0, heads = 0, queries = 0, keys = 0;
+
+  KS_HOST_DEVICE int64_t rows() const { return int64_t{batches} * heads * queries; }
+  KS_HOST_DEVICE int64_t elements() const { return rows() * keys; }
+};
+
 // `forward` has no pages and no quantised tensors, and its out and lse are inputs.
 struct AttentionBackwardParams {
   AttentionParams forward;
   HeadsView dout;        // Like out.
   HeadsView dq, dk, dv;  // Like q, k and v.
   FloatsView dsinks;     // [q_heads]; present with sinks.
+  BiasGradient dbias;    // No elements unless it is wanted.
 };
 
 // New token t of sequence b goes to position seqused_kv[b] + t.

@@ -19,6 +19,7 @@ enum class ValueError : uint8_t {
   kUsedQ,
   kUsedKv,
   kPrefix,
+  kKvStart,
   kMaskLacksQueries,
   kMaskLacksKeys,
   kPageId,
