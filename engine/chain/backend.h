@@ -92,6 +92,10 @@ class AnyBackend {
   // False if a recording of Run could outlast something that it needs.
   virtual bool CanBeRecorded() const { return true; }
 
+  // For an accepted op. While the result lives, the backend evicts nothing that the op, or a
+  // recording of it, needs.
+  virtual std::shared_ptr<const void> Retain(const Op& /*op*/) const { return nullptr; }
+
   // For an accepted op.
   virtual int64_t WorkspaceBytes(const Op& /*op*/) const { return 0; }
 

@@ -182,10 +182,10 @@ Engine::Link* Engine::Find(absl::string_view op, absl::string_view backend) {
   return found == links_.end() ? nullptr : &*found;
 }
 
-Engine::Pick Engine::Choose(const Op& op, const RunOptions& options) {
+Engine::Pick Engine::Choose(const Op& op, const RunOptions& options, bool prepares) {
   const Chain chain = Candidates(op, options).value_or(Chain());
   Pick pick;
-  pick.link = Walk(chain, op, options, {.prepare = true, .stop = false}, pick.report.fallbacks);
+  pick.link = Walk(chain, op, options, {.prepare = prepares, .stop = false}, pick.report.fallbacks);
   for (size_t i = 0; i < pick.report.fallbacks.size(); ++i) {
     const Fallback& fallback = pick.report.fallbacks[i];
     pick.counters.push_back(&chain[i]->state->stats[fallback.outcome()]);

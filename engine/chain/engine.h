@@ -105,7 +105,8 @@ class Engine {
     std::vector<ResettableCounter*> counters;
     bool provisional = false;  // An earlier backend is preparing.
   };
-  Pick Choose(const Op& op, const RunOptions& options);
+  // Without `prepares`, a backend that is not ready is left so.
+  Pick Choose(const Op& op, const RunOptions& options, bool prepares = true);
 
   // Changes whenever a switch, a breaker or a fault could make Choose pick otherwise for one of
   // the ops of these names.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/core/status.h"
-#include "engine/ops/gemm/gemm.h"
 
 namespace kernelserve {
 namespace {
@@ -30,18 +29,33 @@ Program::Program(Engine& engine, Scratchpad& workspace, UndoLog& undo_log,
       undo_log_(undo_log),
       ops_(std::move(ops)),
       tracer_(intermediates),
-      reports_(ops_.size()) {
-  op_names_.push_back(FusedGemm::kName);
+      reports_(ops_.size()),
+      fusable_(ops_.size() + 1) {
+  for (const FusionPattern& pattern : FusionPatterns()) {
+    std::vector<Engine::Link*> links;
+    for (Engine::Link& link : engine_.links()) {
+      if (link.backend->op_name() == pattern.op_name) links.push_back(&link);
+    }
+    if (links.empty()) continue;
+    patterns_.emplace_back(&pattern, std::move(links));
+    op_names_.push_back(pattern.op_name);
+  }
   for (const ProgramOp& part : ops_) {
     updates_.push_back(tracer_.Trace(part.op));
     if (std::ranges::count(op_names_, Name(part.op)) == 0) op_names_.push_back(Name(part.op));
   }
+  for (size_t i = ops_.size(); i-- > 0;)
+    fusable_[i] = ops_[i].options.backend.empty() && !updates_[i] ? fusable_[i + 1] + 1 : 0;
 }
 
 bool Program::Ready() {
   if (!Stale()) return true;
   bool ready = true;
-  for (const ProgramOp& part : ops_) ready &= engine_.Ready(part.op, part.options);
+  for (size_t i = 0; i < ops_.size();) {
+    const std::optional<Found> found = ops_[i].options.warm_up ? FindFusion(i) : std::nullopt;
+    ready &= found ? found->ready : engine_.Ready(ops_[i].op, ops_[i].options);
+    i += found ? found->fusion.count : 1;
+  }
   return ready;
 }
 
@@ -56,26 +70,23 @@ bool Program::Stale() const {
 }
 
 absl::Status Program::Plan() {
-  nodes_.clear();
   segments_.clear();
+  const std::vector<Node> still_retained = std::exchange(nodes_, {});
   choices_ = {};
   replan_at_ = Time::max();
   availability_ = engine_.Availability(op_names_);
   workspace_bytes_ = 0;
-  for (size_t first = 0; first < ops_.size(); first += nodes_.back().count) {
-    const bool follows_queued = !nodes_.empty() && nodes_.back().link != nullptr;
-    const Node& node = nodes_.emplace_back(PlanNode(first));
-    const size_t index = nodes_.size() - 1;
-    if (node.link == nullptr || !follows_queued ||
-        index - segments_.back().first == Device::kErrorRecords)
-      segments_.push_back({index, index});
-    ++segments_.back().end;
-    if (node.link == nullptr) continue;
-    const AnyBackend& backend = *node.link->backend;
-    segments_.back().longest += Runner::LongestRun(OpOf(node), backend.place(), backend.speed());
-    workspace_bytes_ = std::max(workspace_bytes_, backend.WorkspaceBytes(OpOf(node)));
-    if (const std::string tuned = backend.TuningClass(OpOf(node)); !tuned.empty())
-      choices_.names[tuned] = std::string(engine_.device().choices().Find(tuned));
+  for (size_t first = 0; first < ops_.size();) {
+    std::optional<Found> found = FindFusion(first);
+    const size_t count = found ? found->fusion.count : 1;
+    if (found && found->ready) {
+      AddNode({first, count, std::move(found->fusion.op)}, /*prepares=*/true);
+    } else {
+      // What the parts of a coming fusion would prepare could only delay it.
+      for (size_t i = 0; i < count; ++i) AddNode({first + i, 1}, /*prepares=*/!found);
+      if (found) replan_at_ = std::min(replan_at_, Clock::now() + kPreparingInterval);
+    }
+    first += count;
   }
   absl::Status reserved = workspace_.Reserve(workspace_bytes_);
   undo_log_generation_ = undo_log_.generation();
@@ -84,21 +95,38 @@ absl::Status Program::Plan() {
   return reserved;
 }
 
-Program::Node Program::PlanNode(size_t first) {
-  Node node{first, 1};
-  for (size_t count = std::min(kMostFusedOps, ops_.size() - first); count > 1 && !node.fused;
-       --count) {
-    std::optional<Op> fused = Fuse(std::span(ops_).subspan(first, count));
-    if (!fused) continue;
-    for (Engine::Link& link : engine_.links()) {
-      if (!fused || link.backend->op_name() != Name(*fused)) continue;
-      RetryFusion(link, *fused);
-      if (!engine_.WouldRun(link, *fused)) continue;
-      node = {first, count, std::exchange(fused, std::nullopt)};
+std::optional<Program::Found> Program::FindFusion(size_t first) {
+  if (fusable_[first] < 2) return std::nullopt;
+  for (const auto& [pattern, links] : patterns_) {
+    for (Fusion& fusion : pattern->find(std::span(ops_).subspan(first, fusable_[first]))) {
+      for (Engine::Link* link : links) RetryFusion(*link, fusion.op);
+      const Engine::Pick pick = engine_.Choose(fusion.op, {});
+      if (pick.link != nullptr || pick.provisional)
+        return Found{std::move(fusion), pick.link != nullptr};
     }
   }
+  return std::nullopt;
+}
 
-  Engine::Pick pick = engine_.Choose(OpOf(node), ops_[first].options);
+void Program::AddNode(Node node, bool prepares) {
+  PickBackend(node, prepares);
+  const size_t index = nodes_.size();
+  if (node.link == nullptr || index == 0 || nodes_.back().link == nullptr ||
+      index - segments_.back().first == Device::kErrorRecords)
+    segments_.push_back({index, index});
+  ++segments_.back().end;
+  const Node& added = nodes_.emplace_back(std::move(node));
+  if (added.link == nullptr) return;
+  const AnyBackend& backend = *added.link->backend;
+  segments_.back().longest += Runner::LongestRun(OpOf(added), backend.place(), backend.speed());
+  workspace_bytes_ = std::max(workspace_bytes_, backend.WorkspaceBytes(OpOf(added)));
+  if (const std::string tuned = backend.TuningClass(OpOf(added)); !tuned.empty())
+    choices_.names[tuned] = std::string(engine_.device().choices().Find(tuned));
+}
+
+void Program::PickBackend(Node& node, bool prepares) {
+  const size_t first = node.first;
+  Engine::Pick pick = engine_.Choose(OpOf(node), ops_[first].options, prepares);
   if (pick.provisional) replan_at_ = std::min(replan_at_, Clock::now() + kPreparingInterval);
   // Whoever tests open breakers learns from each plan's reports which ops to test them with.
   for (const Fallback& fallback : pick.report.fallbacks) {
@@ -110,19 +138,19 @@ Program::Node Program::PlanNode(size_t first) {
       pick.link->backend->place() != engine_.device().info().place ||
       !pick.link->backend->CanBeRecorded() ||
       !Runner::NeedsNoCopies(OpOf(node), pick.link->backend->place())) {
-    return node;
+    return;
   }
   node.link = pick.link;
+  node.retained = pick.link->backend->Retain(OpOf(node));
   node.counters = std::move(pick.counters);
   std::fill_n(reports_.begin() + static_cast<int64_t>(first), node.count, pick.report);
-  return node;
 }
 
 // No request can name a fused op, so its self-tests are run from here.
 void Program::RetryFusion(Engine::Link& link, const Op& fused) {
   Breaker& breaker = link.state->breaker;
-  if (!link.state->enabled.load() ||
-      !engine_.runner().Check(*link.backend, fused, false).accepted())
+  if (!link.state->enabled.load() || breaker.state() == BreakerState::kClosed ||
+      engine_.runner().Check(*link.backend, fused, false).kind == Verdict::Kind::kDecline)
     return;
   // Half-open at this point, it was left so by a process that died in the test.
   if (breaker.state() == BreakerState::kHalfOpen)

@@ -50,6 +50,7 @@ class Program {
     std::optional<Op> fused;
     Engine::Link* link = nullptr;  // Null unless it can be queued among others.
     std::vector<ResettableCounter*> counters;
+    std::shared_ptr<const void> retained;
   };
 
   // Nodes that are queued together, or a single one that is not.
@@ -63,7 +64,15 @@ class Program {
   const Op& OpOf(const Node& node) const { return node.fused ? *node.fused : ops_[node.first].op; }
   bool Stale() const;
   absl::Status Plan();
-  Node PlanNode(size_t first);
+  void AddNode(Node node, bool prepares);
+
+  // The fusion that starts at `first`, if a backend takes one now or, as `ready` says, soon will.
+  struct Found {
+    Fusion fusion;
+    bool ready;
+  };
+  std::optional<Found> FindFusion(size_t first);
+  void PickBackend(Node& node, bool prepares);
   void RetryFusion(Engine::Link& link, const Op& fused);
 
   // False if a backend refused to queue its op, so that the run must start again, carefully.
@@ -82,6 +91,8 @@ class Program {
   OverwriteTracer tracer_;
   std::vector<std::optional<size_t>> updates_;  // For each op, as the tracer gave them.
   std::vector<RunReport> reports_;
+  std::vector<size_t> fusable_;  // For each op, how many from it on are neither pinned nor updates.
+  std::vector<std::pair<const FusionPattern*, std::vector<Engine::Link*>>> patterns_;
   std::vector<absl::string_view> op_names_;  // Of its ops and what they may fuse into, each once.
 
   std::vector<Node> nodes_;

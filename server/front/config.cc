@@ -144,6 +144,7 @@ Limits ReadLimits(FlagReader& flags) {
                 .max_rings = flags.Count(FLAGS_max_rings, 0)};
   if (limits.max_leases_per_user == 0) limits.max_leases_per_user = (limits.max_leases + 3) / 4;
   if (limits.max_shared_bytes == 0) limits.max_shared_bytes = HostMemoryBytes() / 4;
+  limits.max_scratch_bytes = EngineOptionsFromFlags().value_or(EngineOptions()).max_scratch_bytes;
   limits.default_lease_ttl = std::min(limits.default_lease_ttl, limits.max_lease_ttl);
   return limits;
 }

@@ -22,6 +22,7 @@ struct Limits {
   int64_t max_leases_per_user;
   Duration max_client_pause;
   int64_t max_publications, max_handles, max_rings;
+  int64_t max_scratch_bytes;  // Workers enforce it.
 };
 
 struct Security {

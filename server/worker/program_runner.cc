@@ -54,6 +54,7 @@ absl::StatusOr<Program*> ProgramRunner::Load(Loaded& loaded) {
   for (const link::Command& command : message.commands()) {
     KS_ASSIGN_OR_RETURN(const BoundCommand bound, Bind(command, message, message.placements()));
     ops.push_back({*bound.op(), RunOptionsOf(command.op()), command.feeds_only_next()});
+    if (command.has_lifetime()) ops.back().lifetime = command.lifetime();
   }
   loaded.generation = intermediates_.generation();
   return &loaded.program.emplace(

@@ -6,6 +6,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/cpu/cpu_platform.h"
 #include "engine/ops/reference.h"
+#include "engine/program/gemm_fusion.h"
 #include "tests/engine/test_ops.h"
 
 namespace kernelserve {
@@ -32,9 +33,9 @@ class FakeFusion final : public Backend<FusedGemm> {
 };
 
 // gate(gemm(rms_norm(x))), on the CPU with a backend that fuses it.
-class Fusion : public testing::Test {
+class GemmFusion : public testing::Test {
  protected:
-  Fusion() {
+  GemmFusion() {
     Platform platform = OpenCpuPlatform(0, 1);
     auto fusion = std::make_unique<FakeFusion>();
     fusion_ = fusion.get();
@@ -84,7 +85,7 @@ class Fusion : public testing::Test {
   std::vector<ProgramOp> ops_;
 };
 
-TEST_F(Fusion, EqualsItsPartsAndWritesOnlyWhatOthersRead) {
+TEST_F(GemmFusion, EqualsItsPartsAndWritesOnlyWhatOthersRead) {
   for (const auto& [with_norm, with_gate] : {std::pair{true, true}, {true, false}, {false, true}}) {
     ops_[0].feeds_only_next = with_norm;
     ops_[1].feeds_only_next = with_gate;
@@ -95,29 +96,45 @@ TEST_F(Fusion, EqualsItsPartsAndWritesOnlyWhatOthersRead) {
   }
 }
 
-TEST_F(Fusion, LeavesWhatItCannotExpress) {
+TEST_F(GemmFusion, LeavesWhatItCannotExpress) {
   const std::vector<ProgramOp> fusable = ops_;
-  ASSERT_TRUE(Fuse(fusable));
+  ASSERT_TRUE(FuseGemm(fusable));
   for (const auto& change : std::vector<std::function<void()>>{
            [&] { norm().kind = RowKind::kLayerNorm; }, [&] { norm().bias = norm().weight; },
            [&] { norm().residual = norm().x; }, [&] { gemm().a = norm().x; },
            [&] { gemm().b = norm().out; }, [&] { gemm().c = Random({2, 6}); },
-           [&] { gate().up = gate().gate; }, [&] { gate().gate = Random({2, 6}); },
-           [&] { ops_[1].options.backend = "cpu"; }}) {
+           [&] { gate().up = gate().gate; }, [&] { gate().gate = Random({2, 6}); }}) {
     ops_ = fusable;
     change();
-    EXPECT_FALSE(Fuse(ops_));
+    EXPECT_FALSE(FuseGemm(ops_));
   }
 }
 
-TEST_F(Fusion, ItsPartsAnswerIfItDeclines) {
+TEST_F(GemmFusion, LeavesAPinnedOp) {
+  ops_[1].options.backend = "cpu";
+  Program program = MakeProgram();
+  EXPECT_EQ(Answerer(program), "cpu");
+}
+
+TEST_F(GemmFusion, ItsPartsAnswerUntilItIsReadyAndAWarmUpWaits) {
+  fusion_->verdict = NotReady("compiling");
+  ops_[0].options.warm_up = true;
+  Program program = MakeProgram();
+  EXPECT_FALSE(program.Ready());
+  EXPECT_EQ(Answerer(program), "cpu");
+  fusion_->verdict = Accept();
+  const Time deadline = Clock::now() + std::chrono::seconds(10);
+  while (Answerer(program) != "fake") ASSERT_LT(Clock::now(), deadline);
+}
+
+TEST_F(GemmFusion, ItsPartsAnswerIfItDeclines) {
   fusion_->verdict = Decline("no");
   Program program = MakeProgram();
   EXPECT_EQ(Answerer(program), "cpu");
   EXPECT_EQ(fusion_->runs, 0);
 }
 
-TEST_F(Fusion, ItsPartsAnswerFromWhenItFailsUntilItsBreakerCloses) {
+TEST_F(GemmFusion, ItsPartsAnswerFromWhenItFailsUntilItsBreakerCloses) {
   Program program = MakeProgram();
   EXPECT_EQ(Answerer(program), "fake");
   fusion_->status = absl::InternalError("broken");
@@ -129,14 +146,14 @@ TEST_F(Fusion, ItsPartsAnswerFromWhenItFailsUntilItsBreakerCloses) {
   EXPECT_EQ(Answerer(program), "fake");
 }
 
-TEST_F(Fusion, ItPassesItsOwnSelfTestOnceTheDelayIsOver) {
+TEST_F(GemmFusion, ItPassesItsOwnSelfTestOnceTheDelayIsOver) {
   breaker().Trip("broken", Clock::now() - std::chrono::hours(1), {});
   Program program = MakeProgram();
   EXPECT_EQ(Answerer(program), "fake");
   EXPECT_EQ(fusion_->runs, 2);
 }
 
-TEST_F(Fusion, AFailureAfterAnUpdateInPlaceRepeatsNoUpdate) {
+TEST_F(GemmFusion, AFailureAfterAnUpdateInPlaceRepeatsNoUpdate) {
   const Tensor total = Random({1});
   Fill(total, 1);
   ops_.insert(ops_.begin(), {Scale{.x = total, .out = total, .alpha = 2}});
@@ -147,7 +164,7 @@ TEST_F(Fusion, AFailureAfterAnUpdateInPlaceRepeatsNoUpdate) {
   EXPECT_EQ(breaker().state(), BreakerState::kOpen);
 }
 
-TEST_F(Fusion, AProgramKeepsReportingABreakerThatStaysOpen) {
+TEST_F(GemmFusion, AProgramKeepsReportingABreakerThatStaysOpen) {
   const auto engine =
       Engine::Create(OpenCpuPlatform(0, 1), *table_, {.breaker = {.first_delay = {}}}).value();
   Program program(*engine, *workspace_, *undo_log_, ops_);

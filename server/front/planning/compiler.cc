@@ -163,6 +163,7 @@ class Compiler {
     }
     for (const OutputSpec& output : plan.outputs)
       KS_RETURN_IF_ERROR(NameOutput(index, output, MutableTensor(op, output.name)));
+    output_counts_.push_back(plan.outputs.size());
     if (!plan.picked_seeds.empty())
       KS_RETURN_IF_ERROR(TakeSeedsFromRuns(index, plan.picked_seeds.size(), op));
     ++program_->ops_by_kind[std::string(KindName(op))];
@@ -241,11 +242,18 @@ class Compiler {
         body_.set_scratch_bytes(std::max(body_.scratch_bytes(), *offset + size));
         taken.emplace(value->last_use + kDelay, ByteRange{*offset, *offset + size});
       }
-      if (index >= 0)
-        body_.mutable_commands(index)->set_feeds_only_next(
-            made[index + 1].size() == 1 && made[index + 1][0]->last_use == index + 1);
+      if (index >= 0) NoteLifetime(index, made[index + 1]);
     }
     return absl::OkStatus();
+  }
+
+  void NoteLifetime(int index, const std::vector<const Value*>& made) {
+    int last_use = index;
+    for (const Value* value : made) last_use = std::max(last_use, value->last_use);
+    link::Command& command = *body_.mutable_commands(index);
+    command.set_feeds_only_next(made.size() == 1 && last_use == index + 1);
+    if (made.size() == output_counts_[index] && last_use != kForever)
+      command.set_lifetime(last_use - index);
   }
 
   const ProgramText& text_;
@@ -253,6 +261,7 @@ class Compiler {
   std::shared_ptr<StoredProgram> program_ = std::make_shared<StoredProgram>();
   link::Program& body_;
   std::map<std::string, Value> values_;
+  std::vector<size_t> output_counts_;  // For each op.
   bool device_is_given_ = false;
 };
 
