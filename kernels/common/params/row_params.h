@@ -7,15 +7,10 @@
 #include <type_traits>
 
 #include "kernels/common/params/gemm_params.h"
+#include "kernels/common/params/row_kind.h"
 #include "kernels/common/team.h"
 
 namespace kernelserve {
-
-enum class RowKind : uint8_t { kRmsNorm, kLayerNorm, kSoftmax };
-
-// Whether a mean square plus eps is far enough inside float32's range that no square that matters
-// has overflowed or underflowed. False for NaN.
-KS_HOST_DEVICE bool IsSafeMeanSquare(float value) { return value >= 0x1p-100F && value < kInf; }
 
 struct RowParams {
   struct View {
@@ -89,9 +84,6 @@ class RowWorker {
 
  private:
   using Values = typename Io::Values;
-
-  // In variances. Past this, the rounding of the mean would show beside the deviations from it.
-  static constexpr float kLargestSquaredMean = 16;
 
   // For the tensors that only norms take.
   KS_HOST_DEVICE bool Has(const RowParams::View& view) const {
