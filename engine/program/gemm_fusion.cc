@@ -37,8 +37,8 @@ bool TakeNorm(const Op& op, FusedGemm& fused) {
 bool TakeGate(const Op& op, FusedGemm& fused) {
   const auto* gate = GetIf<GatedActivation>(&op);
   Tensor& out = fused.gemm.out;
-  if (gate == nullptr || gate->up.present() || !SameRows(out, gate->gate) || !gate->out.IsDense() ||
-      gate->out.dtype != out.dtype || fused.gemm.c.present()) {
+  if (gate == nullptr || gate->up.present() || !gate->IsPlain() || !SameRows(out, gate->gate) ||
+      !gate->out.IsDense() || gate->out.dtype != out.dtype || fused.gemm.c.present()) {
     return false;
   }
   out.shape.back() /= 2;

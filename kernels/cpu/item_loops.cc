@@ -32,8 +32,10 @@ void RunOnCpu(const RouteParams& p, ThreadPool& pool, ErrorRecord& errors) {
   std::vector<int32_t> chosen(slots);
   RouteParams own = p;
   own.chosen = {chosen.data(), DType::kInt32, p.top_k, 1};
-  ForEach(pool, p.tokens, int64_t{p.experts} * p.top_k,
-          [&](int64_t token) { own.Route(static_cast<int>(token), LoneThread(), errors); });
+  ForEach(pool, p.tokens, int64_t{p.experts} * p.top_k, [&](int64_t token) {
+    std::vector<uint32_t> scratch(p.ScratchWords());
+    TokenRouter(own, static_cast<int>(token), LoneThread(), scratch.data()).Run(errors);
+  });
   std::vector<int32_t> next(p.experts + 1);
   for (const int32_t expert : chosen) ++next[expert + 1];
   p.offsets[0] = 0;

@@ -1,11 +1,13 @@
 // The gradients that would cost time or memory as compositions. Each op takes `dout`, the gradient
 // of the forward op's output, and gives that of its first input as `out`.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>
 #include <vector>
 
 #include "engine/ops/attention/rope.h"
+#include "engine/ops/elementwise/conversions.h"
 #include "engine/ops/host/call.h"
 
 namespace kernelserve::host {
@@ -130,6 +132,20 @@ void RunRope(const Call& call, ForEach for_each) {
   });
 }
 
+GatedActivation ForwardGate(const Call& call) {
+  using enum Activation;
+  constexpr std::array kByChoice = {kSilu, kRelu, kGelu, kGeluTanh, kSigmoid};
+  GatedActivation forward{.gate = call["gate"],
+                          .up = call["up"],
+                          .out = call["dout"],
+                          .activation = kByChoice.at(call.integer("activation")),
+                          .alpha = static_cast<float>(call.real("alpha")),
+                          .up_offset = static_cast<float>(call.real("up_offset")),
+                          .interleaved = call.flag("interleaved")};
+  if (call.has("limit")) forward.limit = static_cast<float>(call.real("limit"));
+  return forward;
+}
+
 Described DescribeGate(const Call& call) {
   const Tensor& gate = call["gate"];
   KS_RETURN_IF_ERROR(RequireShape(call, "up", gate.shape));
@@ -143,6 +159,11 @@ Described DescribeGate(const Call& call) {
     shape.back() /= 2;
   }
   KS_RETURN_IF_ERROR(RequireShape(call, "dout", shape));
+  // The forward op's rules for its options hold here too, though not those for its dtypes.
+  GatedActivation forward = ForwardGate(call);
+  forward.gate.dtype = DType::kFloat32;
+  if (forward.up.present()) forward.up.dtype = DType::kFloat32;
+  KS_RETURN_IF_ERROR(forward.Describe().status());
   return specs;
 }
 
@@ -166,23 +187,23 @@ double Slope(Activation activation, double x) {
   }
 }
 
+// As in PyTorch, a clamp passes the gradient at its bounds.
 void RunGate(const Call& call, ForEach for_each) {
-  using enum Activation;
-  constexpr std::array kByChoice = {kSilu, kRelu, kGelu, kGeluTanh, kSigmoid};
-  const Activation activation = kByChoice.at(call.integer("activation"));
-  const auto halves = [&](const Tensor& first, const Tensor& second) {
-    if (second.present()) return std::pair{Line(first), Line(second)};
-    const int last = first.rank() - 1;
-    const int64_t half = first.shape.back() / 2;
-    return std::pair{Line(Slice(first, last, 0, half)), Line(Slice(first, last, half, half))};
-  };
-  const auto inputs = halves(call["gate"], call["up"]),
-             gradients = halves(call["out"], call["dup"]);
-  const Line dout(call["dout"]);
+  const GatedActivation forward = ForwardGate(call);
+  GatedActivation gradients = forward;
+  gradients.gate = call["out"];
+  gradients.up = call["dup"];
+  const Line gates(forward.Halves()[0]), ups(forward.Halves()[1]), dout(call["dout"]);
+  const Line dgate(gradients.Halves()[0]), dup(gradients.Halves()[1]);
+  const double limit = forward.limit.value_or(kInf), alpha = call.real("alpha");
+  const double up_offset = call.real("up_offset");
   for_each(dout.size(), 1, [&](int64_t i) {
-    const double gate = inputs.first[i];
-    gradients.first.Set(i, dout[i] * inputs.second[i] * Slope(activation, gate));
-    gradients.second.Set(i, dout[i] * ActivateExactly(activation, gate));
+    const double gate = std::min(gates[i], limit);
+    const double up = std::clamp(ups[i], -limit, limit) + up_offset;
+    const double activated = alpha == 1 ? ActivateExactly(forward.activation, gate)
+                                        : gate / (1 + std::exp(-alpha * gate));
+    dgate.Set(i, gates[i] > limit ? 0 : dout[i] * up * Slope(forward.activation, alpha * gate));
+    dup.Set(i, std::abs(ups[i]) > limit ? 0 : dout[i] * activated);
   });
 }
 
@@ -260,6 +281,8 @@ constexpr Spec kSpecs[] = {
           .Required("float32:4x256"),
       FloatTensor("up", "Like gate"),
       OneOf("activation", "silu relu gelu gelu_tanh sigmoid", "Default silu"),
+      Real("limit", "The forward op's"), Real("alpha", "Likewise").Default(1),
+      Real("up_offset", "Likewise").Default(0), Flag("interleaved", "Likewise"),
       Result("out", "The gradient of gate"), Result("dup", "That of up, if it is given")},
      DescribeGate,
      RunGate},

@@ -1,5 +1,8 @@
 #include "engine/ops/elementwise/conversions.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "engine/core/status.h"
 #include "engine/ops/elementwise/loop.h"
 #include "engine/ops/elementwise/quantize.h"
@@ -36,11 +39,15 @@ void AddConversionOps(OpTable& table) {
   table.Add(GatedActivation(), [](GatedActivation& op) {
     return OpRow{
         .name = GatedActivation::kName,
-        .summary = "out = activation(gate) * up",
+        .summary = "out = activation(gate) * (up + up_offset)",
         .fields = {Input("gate", op.gate, "Without up, its last dimension holds both halves")
                        .Required(kRows),
                    Input("up", op.up, "Like gate"), ActivationChoice(op.activation, "Default silu"),
                    DTypeChoice("out_dtype", op.out_dtype, "Default the gate's"),
+                   Attribute("limit", op.limit, "Clamps the gate from above, and up on both sides"),
+                   Attribute("alpha", op.alpha, "silu becomes x * sigmoid(alpha * x); default 1"),
+                   Attribute("up_offset", op.up_offset, "Default 0"),
+                   Attribute("interleaved", op.interleaved, "Without up: gate and up alternate"),
                    Output("out", op.out, "Like up")},
         .positional = {"gate", "up"},
         .example = "--gate=float16:4x256 --up=float16:4x256 --activation=gelu",
@@ -88,6 +95,13 @@ absl::StatusOr<OutputSpecs> GatedActivation::Describe() const {
   KS_RETURN_IF_ERROR(RequireFloat("gate", gate));
   KS_ASSIGN_OR_RETURN(const DType dtype, FloatOutputDType(out_dtype, gate.dtype));
   KS_RETURN_IF_ERROR(RequireTable("up", up, gate.dtype, {gate.shape}));
+  KS_RETURN_IF_ERROR(RequireFinite("alpha", alpha));
+  KS_RETURN_IF_ERROR(RequireFinite("up_offset", up_offset));
+  if (limit && !(*limit > 0)) return Invalid("limit is ", *limit, "; it must be positive");
+  if (alpha != 1 && activation != Activation::kSilu)
+    return Invalid("alpha is ", alpha, ", but only silu takes one");
+  if (interleaved && up.present())
+    return Invalid("interleaved is set, but so is up; send both in gate");
   OutputSpecs specs = {{"out", dtype, gate.shape}};
   if (up.present()) return specs;
   if (gate.rank() == 0 || gate.shape.back() % 2 != 0)
@@ -101,15 +115,19 @@ std::array<Tensor, 2> GatedActivation::Halves() const {
   if (up.present()) return {gate, up};
   std::array halves = {gate, gate};
   halves[0].shape = halves[1].shape = out.shape;
-  halves[1].data = Advanced(gate.data, gate.dtype, out.shape.back() * gate.strides.back());
+  const int64_t stride = gate.strides.back();
+  halves[1].data = Advanced(gate.data, gate.dtype, (interleaved ? 1 : out.shape.back()) * stride);
+  if (interleaved) halves[0].strides.back() = halves[1].strides.back() = 2 * stride;
   return halves;
 }
 
 ElementwiseParams GatedActivation::Params() const {
+  const bool silu = activation == Activation::kSilu;
   return {.loop = LoopOver(Halves(), out),
-          .formula = activation == Activation::kSilu ? kSiluGateFormula : kGateFormula,
+          .formula = silu ? kSiluGateFormula : kGateFormula,
           .inputs = 2,
-          .attributes = {static_cast<double>(activation)}};
+          .attributes = {limit.value_or(kInf), up_offset,
+                         silu ? alpha : static_cast<double>(activation)}};
 }
 
 int64_t PieceCount(const GatedActivation& op) {
@@ -119,8 +137,12 @@ int64_t PieceCount(const GatedActivation& op) {
 Piece ComputePiece(const GatedActivation& op, int64_t piece, Precision precision) {
   const std::array<Tensor, 2> halves = op.Halves();
   return {RowPart(op.out, RowPart::kUsualColumns, piece).Run("out", op.out, [&](const Dims& index) {
-    return precision.Stored(ActivateExactly(op.activation, ValueAt(halves[0], index))) *
-           ValueAt(halves[1], index);
+    const double limit = op.limit.value_or(kInf);
+    const double gate = std::min(ValueAt(halves[0], index), limit);
+    const double activated = op.alpha == 1 ? ActivateExactly(op.activation, gate)
+                                           : gate / (1 + std::exp(-op.alpha * gate));
+    return precision.Stored(activated) *
+           (std::clamp(ValueAt(halves[1], index), -limit, limit) + op.up_offset);
   })};
 }
 

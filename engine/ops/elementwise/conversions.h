@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "engine/ops/element_formula.h"
@@ -40,7 +41,7 @@ struct Scale {
 
 ElementFormula ElementFormulaOf(const Scale& op);
 
-// out = activation(gate) * up
+// out = activation(gate) * (up + up_offset)
 struct GatedActivation {
   static constexpr absl::string_view kName = "gated_activation";
 
@@ -48,6 +49,14 @@ struct GatedActivation {
   Tensor out;
   Activation activation = Activation::kSilu;
   DType out_dtype = DType::kNone;
+
+  std::optional<float> limit;  // First clamps the gate from above, and up on both sides.
+  float alpha = 1;             // SiLU is x * sigmoid(alpha * x).
+  float up_offset = 0;
+  bool interleaved = false;  // Without up: gate and up alternate.
+
+  // Whether it is just activation(gate) * up, of two tensors or two halves.
+  bool IsPlain() const { return !limit && alpha == 1 && up_offset == 0 && !interleaved; }
 
   absl::StatusOr<OutputSpecs> Describe() const;
   double Flops() const { return 8 * static_cast<double>(out.elements()); }

@@ -65,6 +65,20 @@ absl::Status CheckOrder(const GroupedGemm& op) {
   return absl::OkStatus();
 }
 
+absl::Status CheckGroups(const MoeRoute& op) {
+  const int64_t experts = op.logits.shape[1];
+  if (op.groups < 1 || op.groups > RouteParams::kMostGroups || experts % op.groups != 0) {
+    return Invalid("groups is ", op.groups, "; it must be from 1 to ", RouteParams::kMostGroups,
+                   ", and divide the ", experts, " experts");
+  }
+  const int64_t kept = op.top_groups.value_or(op.groups);
+  if (kept < 1 || kept > op.groups)
+    return Invalid("top_groups is ", kept, "; it must be from 1 to groups, which is ", op.groups);
+  const int64_t left = experts / op.groups * kept;
+  if (op.top_k <= left) return absl::OkStatus();
+  return Invalid("top_k is ", op.top_k, ", but top_groups leaves only ", left, " experts");
+}
+
 }  // namespace
 
 absl::StatusOr<OutputSpecs> MoeRoute::Describe() const {
@@ -76,6 +90,10 @@ absl::StatusOr<OutputSpecs> MoeRoute::Describe() const {
   if (top_k < 1 || top_k > count)
     return Invalid("top_k is ", top_k, "; it must be from 1 to ", count);
   KS_RETURN_IF_ERROR(RequireSize("logits", logits, 0, 0, kMostSlots / top_k));
+  KS_RETURN_IF_ERROR(CheckGroups(*this));
+  KS_RETURN_IF_ERROR(RequireFinite("scale", scale));
+  if (bias.present()) KS_RETURN_IF_ERROR(RequireFloat("bias", bias));
+  KS_RETURN_IF_ERROR(RequireTable("bias", bias, bias.dtype, {{count}}));
   return OutputSpecs{
       {"experts", DType::kInt32, {tokens, top_k}}, {"weights", DType::kFloat32, {tokens, top_k}},
       {"mask", DType::kBit, logits.shape},         {"counts", DType::kInt32, {count}},
@@ -86,6 +104,7 @@ double MoeRoute::Flops() const { return 8 * static_cast<double>(logits.elements(
 
 RouteParams MoeRoute::Params() const {
   return {.logits = MatrixViewOf(logits),
+          .bias = {bias.data, bias.dtype, {}, 0, bias.present() ? bias.strides[0] : 0},
           .chosen = TableViewOf<int32_t>(experts),
           .weights = TableViewOf<float>(weights),
           .mask = MatrixViewOf(mask),
@@ -95,6 +114,10 @@ RouteParams MoeRoute::Params() const {
           .tokens = static_cast<int>(logits.shape[0]),
           .experts = static_cast<int>(logits.shape[1]),
           .top_k = static_cast<int>(top_k),
+          .groups = static_cast<int>(groups),
+          .top_groups = static_cast<int>(top_groups.value_or(groups)),
+          .scale = scale,
+          .scoring = scoring,
           .renormalize = renormalize};
 }
 

@@ -19,6 +19,12 @@ struct MoeRoute {
   int64_t top_k = 0;
   bool renormalize = true;
 
+  Scoring scoring = Scoring::kSoftmax;
+  Tensor bias;  // Optional; [E]. It is for the choice only.
+  int64_t groups = 1;
+  std::optional<int64_t> top_groups;  // If unset, all.
+  float scale = 1;
+
   absl::StatusOr<OutputSpecs> Describe() const;
   double Flops() const;
   RouteParams Params() const;

@@ -9,12 +9,52 @@
 namespace kernelserve {
 namespace {
 
-// Largest logit first, and the lowest id on a tie.
+std::vector<double> LogitsOf(const MoeRoute& op, int64_t token) {
+  std::vector<double> logits(op.logits.shape[1]);
+  for (int64_t expert = 0; expert < std::ssize(logits); ++expert)
+    logits[expert] = ValueAt(op.logits, {token, expert});
+  return logits;
+}
+
+// A softmax is taken over just these logits.
+std::vector<double> Scores(Scoring scoring, std::vector<double> logits) {
+  if (scoring == Scoring::kSigmoid) {
+    for (double& x : logits) x = ActivateExactly(Activation::kSigmoid, x);
+    return logits;
+  }
+  const double largest = std::ranges::max(logits);
+  for (double& x : logits) x = largest == -kInf ? 0 : std::exp(x - largest);
+  const double total = std::max(std::reduce(logits.begin(), logits.end()), 1.0);
+  for (double& x : logits) x /= total;
+  return logits;
+}
+
+// The places of `values`, largest first, and the lowest place on a tie.
+std::vector<int64_t> Ranking(const std::vector<double>& values) {
+  std::vector<int64_t> places(values.size());
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::stable_sort(places, std::greater(), [&](int64_t place) { return values[place]; });
+  return places;
+}
+
 std::vector<int64_t> Choices(const MoeRoute& op, int64_t token) {
-  std::vector<int64_t> experts(op.logits.shape[1]);
-  std::iota(experts.begin(), experts.end(), 0);
-  std::ranges::stable_sort(experts, std::greater(),
-                           [&](int64_t expert) { return ValueAt(op.logits, {token, expert}); });
+  std::vector<double> merits = LogitsOf(op, token);
+  if (op.bias.present()) {
+    merits = Scores(op.scoring, merits);
+    for (int64_t e = 0; e < std::ssize(merits); ++e)
+      merits[e] = static_cast<float>(merits[e]) + static_cast<float>(ValueAt(op.bias, {e}));
+  }
+  std::vector<int64_t> experts = Ranking(merits);
+  const int64_t size = std::ssize(merits) / op.groups, counted = op.bias.present() ? 2 : 1;
+  std::vector<double> of_groups(op.groups);
+  std::vector<int64_t> seen(op.groups);
+  for (const int64_t expert : experts) {
+    double& sum = of_groups[expert / size];
+    if (++seen[expert / size] <= counted) sum = static_cast<float>(sum + merits[expert]);
+  }
+  std::vector<int64_t> kept = Ranking(of_groups);
+  kept.resize(op.top_groups.value_or(op.groups));
+  std::erase_if(experts, [&](int64_t e) { return std::ranges::count(kept, e / size) == 0; });
   experts.resize(op.top_k);
   return experts;
 }
@@ -28,17 +68,20 @@ OutputRun WholeRow(absl::string_view name, const Tensor& output, int64_t row,
 
 Piece RouteToken(const MoeRoute& op, int64_t token) {
   const std::vector<int64_t> choices = Choices(op, token);
-  const auto mass = [&](int64_t expert) {
-    return std::exp(ValueAt(op.logits, {token, expert}) - ValueAt(op.logits, {token, choices[0]}));
-  };
-  std::vector<double> mask(op.logits.shape[1]);
-  for (const int64_t expert : choices) mask[expert] = 1;
-  double total = 0;
-  for (int64_t expert = 0; expert < std::ssize(mask); ++expert)
-    total += op.renormalize ? mask[expert] * mass(expert) : mass(expert);
-  std::vector<double> weights;
+  const std::vector<double> logits = LogitsOf(op, token);
+  const std::vector<double> all = op.renormalize ? logits : Scores(op.scoring, logits);
+  std::vector<double> mask(logits.size()), weights;
   weights.reserve(choices.size());
-  for (const int64_t expert : choices) weights.push_back(mass(expert) / total);
+  for (const int64_t expert : choices) {
+    mask[expert] = 1;
+    weights.push_back(all[expert]);
+  }
+  double total = 1;
+  if (op.renormalize) {
+    weights = Scores(op.scoring, weights);
+    total = std::reduce(weights.begin(), weights.end()) + RouteParams::kSumFloor;
+  }
+  for (double& weight : weights) weight *= op.scale / total;
   return {WholeRow("experts", op.experts, token, {choices.begin(), choices.end()}),
           WholeRow("weights", op.weights, token, weights, /*exactly=*/false),
           WholeRow("mask", op.mask, token, mask)};

@@ -72,21 +72,28 @@ OpRow GroupedRow(GroupedGemm& op) {
 }
 
 OpRow RouteRow(MoeRoute& op) {
-  return {.name = MoeRoute::kName,
-          .summary = "Pick each token's top_k experts, and sort the choices by expert",
-          .fields = {Input("logits", op.logits, "[T, E]").Required("float32:512x64"),
-                     Attribute("top_k", op.top_k, "From 1 to E").Required(),
-                     Attribute("renormalize", op.renormalize,
-                               "Take the softmax of the chosen logits only; default true"),
-                     Output("experts", op.experts, "[T, top_k]"),
-                     Output("weights", op.weights, "[T, top_k]"),
-                     Output("mask", op.mask, "[T, E]: 1 where chosen"),
-                     Output("counts", op.counts, "[E]"),
-                     Output("offsets", op.offsets, "[E + 1]: the running sum of counts"),
-                     Output("order", op.order, "[T * top_k]: the choices, sorted by expert")},
-          .positional = {"logits", "top_k"},
-          .example = "--logits=float32:16x8 --top_k=2",
-          .always_in_metrics = true};
+  return {
+      .name = MoeRoute::kName,
+      .summary = "Pick each token's top_k experts, and sort the choices by expert",
+      .fields = {Input("logits", op.logits, "[T, E]").Required("float32:512x64"),
+                 Attribute("top_k", op.top_k, "From 1 to E").Required(),
+                 Attribute("renormalize", op.renormalize,
+                           "Divide the chosen scores by their sum; default true"),
+                 Choice("scoring", op.scoring, {"softmax", "sigmoid"}, "Default softmax"),
+                 Input("bias", op.bias, "[E]: added to the scores, for the choice only",
+                       Content::kAsStored),
+                 Attribute("groups", op.groups, "Equal runs of experts; default 1"),
+                 Attribute("top_groups", op.top_groups, "How many may be chosen from; default all"),
+                 Attribute("scale", op.scale, "Multiplies the weights; default 1"),
+                 Output("experts", op.experts, "[T, top_k]"),
+                 Output("weights", op.weights, "[T, top_k]"),
+                 Output("mask", op.mask, "[T, E]: 1 where chosen"),
+                 Output("counts", op.counts, "[E]"),
+                 Output("offsets", op.offsets, "[E + 1]: the running sum of counts"),
+                 Output("order", op.order, "[T * top_k]: the choices, sorted by expert")},
+      .positional = {"logits", "top_k"},
+      .example = "--logits=float32:16x8 --top_k=2",
+      .always_in_metrics = true};
 }
 
 // The wire has one enum where the op has a format and, for GGUF, a type.

@@ -62,6 +62,10 @@ void CheckValues(const MoeRoute& op, ErrorRecord& errors) {
     }
     if (!sound || !any_finite) errors.Report(ValueError::kExpertLogit, token);
   }
+  for (int64_t expert = 0; op.bias.present() && expert < op.bias.shape[0]; ++expert) {
+    if (op.logits.shape[0] > 0 && !std::isfinite(ValueAt(op.bias, {expert})))
+      errors.Report(ValueError::kExpertLogit, expert, /*value=*/1);
+  }
 }
 
 void MakePlausible(const Gemm& op) { FillWeight(op.packed, op.b); }

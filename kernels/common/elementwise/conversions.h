@@ -28,16 +28,29 @@ struct Scale : InFloat32 {
 
 struct Gate : InFloat32 {
   static constexpr ElementwiseRow kRow{.inputs = {{{"gate"}, {"up"}}},
-                                       .attributes = {{{"activation"}}}};
-  KS_HOST_DEVICE static float Apply(float gate, float up, float activation) {
-    return Activate(static_cast<Activation>(static_cast<int>(activation)), gate) * up;
+                                       .attributes = {{{"limit"}, {"up_offset"}, {"activation"}}}};
+
+  // These two keep NaN.
+  KS_HOST_DEVICE static float AtMost(float x, float limit) { return x > limit ? limit : x; }
+  KS_HOST_DEVICE static float Up(float up, float limit, float offset) {
+    return (up < -limit ? -limit : AtMost(up, limit)) + offset;
+  }
+
+  KS_HOST_DEVICE static float Apply(float gate, float up, float limit, float up_offset,
+                                    float activation) {
+    return Activate(static_cast<Activation>(static_cast<int>(activation)), AtMost(gate, limit)) *
+           Up(up, limit, up_offset);
   }
 };
 
 // The usual gate, with no branch for each element.
 struct SiluGate : InFloat32 {
-  KS_HOST_DEVICE static float Apply(float gate, float up) {
-    return Activate(Activation::kSilu, gate) * up;
+  static constexpr ElementwiseRow kRow{.inputs = {{{"gate"}, {"up"}}},
+                                       .attributes = {{{"limit"}, {"up_offset"}, {"alpha"}}}};
+  KS_HOST_DEVICE static float Apply(float gate, float up, float limit, float up_offset,
+                                    float alpha) {
+    const float x = Gate::AtMost(gate, limit);
+    return x / (1 + expf(-alpha * x)) * Gate::Up(up, limit, up_offset);
   }
 };
 

@@ -8,41 +8,6 @@ namespace {
 
 constexpr int kBlockThreads = 1024, kScatterThreads = 256;
 
-__global__ void RouteTokens(const __grid_constant__ RouteParams p, ErrorRecord* errors) {
-  TriggerAndSync();
-  ForEachWarpItem(p.tokens, [&](int token, int /*lane*/) { p.Route(token, WarpTeam(), *errors); });
-}
-
-// A block finds where its expert's slots start, and then lists them in order.
-__global__ void __launch_bounds__(kBlockThreads) SortSlots(const __grid_constant__ RouteParams p) {
-  __shared__ int of_warps[kWarpSize];
-  TriggerAndSync();
-  const int expert = blockIdx.x, slots = p.tokens * p.top_k;
-  const auto chosen = [&](int slot) { return p.chosen.At(slot / p.top_k, slot % p.top_k); };
-  int earlier = 0;
-  for (int slot = threadIdx.x; slot < slots; slot += kBlockThreads)
-    earlier += chosen(slot) < expert;
-  const int start = BlockTeam::Reduce(earlier, [](int a, int b) { return a + b; });
-
-  int next = start;
-  const int warp = threadIdx.x / kWarpSize, lane = WarpTeam::lane();
-  for (int first = 0; first < slots; first += kBlockThreads) {
-    const int slot = first + threadIdx.x;
-    const bool own = slot < slots && chosen(slot) == expert;
-    const unsigned owners = __ballot_sync(kWholeWarp, own);
-    if (lane == 0) of_warps[warp] = __popc(owners);
-    const int found = __syncthreads_count(own);
-    const int before = SumOverLanes<kWarpSize>(lane < warp ? of_warps[lane] : 0);
-    if (own) p.order[next + before + __popc(owners & ((1U << lane) - 1))] = slot;
-    next += found;
-    __syncthreads();
-  }
-  if (threadIdx.x != 0) return;
-  if (expert == 0) p.offsets[0] = 0;
-  p.counts[expert] = next - start;
-  p.offsets[expert + 1] = next;
-}
-
 __global__ void __launch_bounds__(kBlockThreads)
     PlanGroups(const __grid_constant__ GroupedParams p, RowTiles tiles, int* rows,
                ErrorRecord* errors) {
@@ -109,13 +74,6 @@ __global__ void ScatterFours(const __grid_constant__ GroupedParams p, const floa
 }
 
 }  // namespace
-
-cudaError_t LaunchRoute(const RouteParams& p, ErrorRecord* errors, cudaStream_t stream) {
-  const cudaError_t error =
-      LaunchDependent(RouteTokens, WarpLoopGrid(p.tokens), kWarpLoopThreads, stream, p, errors);
-  return error != cudaSuccess ? error
-                              : LaunchDependent(SortSlots, p.experts, kBlockThreads, stream, p);
-}
 
 cudaError_t LaunchPlanGroups(const GroupedParams& p, const RowTiles& tiles, int* rows,
                              ErrorRecord* errors, cudaStream_t stream) {
