@@ -2,7 +2,8 @@ set(compression -Xfatbin=-compress-all --compress-mode=size)
 
 # One shared library, so that the worker, the benchmark and the tests hold one copy of the kernels.
 kernelserve_sources(sources cu
-  . attention attention/flash attention/generic elementwise gemm indexing reduction sample)
+  . attention attention/flash attention/generic elementwise gemm indexing reduction sample
+  tensor)
 add_library(kernelserve_cuda_kernels SHARED ${sources})
 target_compile_options(kernelserve_cuda_kernels PRIVATE ${compression})
 target_link_libraries(kernelserve_cuda_kernels PUBLIC CUDA::cudart)

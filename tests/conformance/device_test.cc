@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/core/status.h"
+#include "engine/ops/host/call.h"
 #include "tests/conformance/draw.h"
 #include "tests/conformance/placed_case.h"
 #include "tests/conformance/subject.h"
@@ -71,6 +72,9 @@ TEST_P(DeviceTest, OffersExactlyTheListedBackends) {
     if (subject.device == GetParam()) listed[std::string(subject.op)].push_back(subject.backend);
   }
   for (const auto& backend : opened().platform.backends) {
+    // A host op's GPU kernels are tested against PyTorch, in tests/python/pytorch.
+    if (backend->place() == Place::kDevice && FindOp(backend->op_name())->HasState<host::Call>())
+      continue;
     offered[std::string(backend->op_name())].emplace_back(backend->name());
   }
   EXPECT_EQ(offered, listed);
