@@ -119,7 +119,7 @@ absl::Status ToStatus(const ErrorRecord& record, const Op& op) {
     case ValueError::kGatherIndex: {
       const auto& gather = Get<Gather>(op);
       return Invalid(Operands(op)[1].name, " holds ", value, "; each must be 0 or more, and below ",
-                     gather.x.shape[gather.effective_axis()]);
+                     gather.entries());
     }
     case ValueError::kPosition:
       return Invalid("positions holds ", value, ", which is not a row of cos and sin");

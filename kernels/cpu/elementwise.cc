@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/common/elementwise/formulas.h"
+#include "kernels/common/params/gather_params.h"
 #include "kernels/cpu/for_each.h"
 
 namespace kernelserve {

@@ -6,6 +6,8 @@
 
 namespace kernelserve {
 
+struct GatherParams;
+
 void RunOnCpu(const ElementwiseParams& params, ThreadPool& pool, ErrorRecord& errors);
 void RunOnCpu(const QuantizeParams& params, ThreadPool& pool, ErrorRecord& errors);
 void RunOnCpu(const GatherParams& params, ThreadPool& pool, ErrorRecord& errors);

@@ -62,9 +62,11 @@ struct FusedGemm {
   absl::StatusOr<OutputSpecs> Describe() const;
   double Flops() const { return gemm.Flops() * (gate ? 2 : 1); }
   FusedGemmParams Params() const;
+  WeightSlot weight_slot() { return gemm.weight_slot(); }
 };
 
 int64_t PieceCount(const FusedGemm& op);
 Piece ComputePiece(const FusedGemm& op, int64_t piece, Precision precision);
+void MakePlausible(const FusedGemm& op);
 
 }  // namespace kernelserve

@@ -11,7 +11,6 @@
 #include "engine/ops/gemm/weights.h"
 
 namespace kernelserve {
-namespace {
 
 // Random codes are sound, once those of floats are kept from the largest exponents.
 void FillWeight(const std::optional<WeightLayout>& packed, const Tensor& bytes) {
@@ -29,23 +28,27 @@ void FillWeight(const std::optional<WeightLayout>& packed, const Tensor& bytes) 
                                 std::bit_cast<uint32_t>(scale) | (pick + 4),
                                 std::bit_cast<uint32_t>(scale),
                                 half(scale) | half(-scale * 8) << 16,
+                                half(scale) | half(scale * 3) << 16,
                                 0x797A7B79 + pick,
-                                0x0B030C02 + pick};
+                                0x38313A29 + pick,
+                                0x0B03FC02 + pick,
+                                0x0B030C02 + pick,
+                                0x4B736C52 + pick};
     weight.records[i] = records[static_cast<size_t>(layout.record)];
   }
   std::fill_n(weight.extras, layout.matrices() * layout.extras() * layout.padded_n(),
-              layout.record == Record::kTwoLevel ? half(0x1p-6F) | half(0x1p-5F) << 16
-                                                 : std::bit_cast<uint32_t>(7.0F));
+              layout.record >= Record::kByteScales ? half(0x1p-6F) | half(0x1p-5F) << 16
+                                                   : std::bit_cast<uint32_t>(7.0F));
   for (int code = 0; code < 16; ++code) weight.table[code] = p.from.TableAt(code);
-  for (int64_t i = 0; layout.columns != Columns::kPlain && i < layout.k; ++i)
+  for (int64_t i = 0; layout.columns != Columns::kPlain && i < p.Items(PackParams::kTables); ++i) {
+    const int64_t column = std::min(i % layout.padded_k(), layout.k - 1);
     weight.columns[i] = static_cast<int32_t>(
-        layout.columns == Columns::kPermuted ? layout.k - 1 - i : i % layout.spans);
+        layout.columns == Columns::kPermuted ? layout.k - 1 - column : column % layout.spans);
+  }
   ErrorRecord none;
   for (int64_t row = 0; row < p.Items(PackParams::kFactors); ++row)
     p.Do(PackParams::kFactors, row, none);
 }
-
-}  // namespace
 
 void CheckValues(const GroupedGemm& op, ErrorRecord& errors) {
   std::vector<int> rows(op.rows());
@@ -69,6 +72,7 @@ void CheckValues(const MoeRoute& op, ErrorRecord& errors) {
 }
 
 void MakePlausible(const Gemm& op) { FillWeight(op.packed, op.b); }
+void MakePlausible(const FusedGemm& op) { MakePlausible(op.gemm); }
 void MakePlausible(const UnpackWeight& op) { FillWeight(op.packed, op.weight); }
 
 void MakePlausible(const GroupedGemm& op) {
@@ -80,12 +84,13 @@ void MakePlausible(const GroupedGemm& op) {
 void MakePlausible(const PackWeight& op) {
   // No scale among these bytes may be NaN, whose bits differ by device.
   for (const Tensor* bytes : {&op.data, &op.scales, &op.weight_scale}) {
-    for (int64_t i = 0; bytes->dtype == DType::kUInt8 && i < bytes->elements(); ++i)
+    for (int64_t i = 0;
+         (bytes->dtype == DType::kUInt8 || IsFloat8(bytes->dtype)) && i < bytes->elements(); ++i)
       static_cast<uint8_t*>(bytes->data)[i] &= 0xBF;
   }
   FillIfPresent(op.bitmask, 0xC5);
   FillEach(op.g_idx,
-           [group_size = op.Params().from.group_size](int64_t i) { return i / group_size; });
+           [from = op.Params().from](int64_t i) { return i % from.layout.k / from.group_size; });
 }
 
 }  // namespace kernelserve

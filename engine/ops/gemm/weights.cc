@@ -42,9 +42,7 @@ class Reader {
 
  private:
   absl::Status ReadFormat() {
-    const bool takes_experts = op_.format != WeightFormat::kGptq &&
-                               op_.format != WeightFormat::kAwq && op_.format != WeightFormat::kNf4;
-    if (!takes_experts && op_.shape.size() == 3)
+    if (op_.format == WeightFormat::kNf4 && op_.shape.size() == 3)
       return Invalid("shape is ", ToString(op_.shape),
                      ", but this format has no experts; send [n, k]");
     switch (op_.format) {
@@ -55,6 +53,8 @@ class Reader {
         return ReadNf4();
       case WeightFormat::kMxfp4:
         return ReadMxfp4();
+      case WeightFormat::kNvfp4:
+        return ReadNvfp4();
       case WeightFormat::kInt8:
       case WeightFormat::kFp8:
         return ReadBytes();
@@ -160,21 +160,23 @@ class Reader {
 
   absl::Status TakeGroupIndex(int64_t groups) {
     if (!op_.g_idx.present()) return absl::OkStatus();
-    c_.layout.columns = op_.columns;
-    if (op_.columns == Columns::kGrouped) {
+    const bool per_expert = c_.layout.experts > 0 && op_.columns == Columns::kPermuted;
+    c_.layout.columns = per_expert ? Columns::kGrouped : op_.columns;
+    if (c_.layout.columns == Columns::kGrouped) {
       c_.layout.span_shift = 0;
       c_.layout.spans = groups;
     }
     // The layout can be read off an op whose indices have not been narrowed yet.
     const DType dtype = op_.g_idx.dtype == DType::kInt64 ? DType::kInt64 : DType::kInt32;
-    return Take("g_idx", op_.g_idx, dtype, {{k_}}, c_.groups);
+    return Take("g_idx", op_.g_idx, dtype, {Each({k_})}, c_.groups);
   }
 
   // After the scales.
-  absl::Status TakeZeros(const Dims& shape) {
+  absl::Status TakeZeros(absl::string_view name, const Tensor& zeros, DType dtype,
+                         const Dims& shape) {
     c_.layout.record =
         c_.scale_dtype == DType::kFloat32 ? Record::kScaleThenZero : Record::kScaleAndZero;
-    return Take("qzeros", op_.qzeros, DType::kInt32, {shape}, c_.zeros);
+    return Take(name, zeros, dtype, {shape}, c_.zeros);
   }
 
   int64_t Words(int64_t fields) const { return CeilDiv<int64_t>(fields * c_.bits, 32); }
@@ -185,16 +187,18 @@ class Reader {
     if (bits != 4 && !(gptq && (bits == 2 || bits == 3 || bits == 8)))
       return Invalid("bits is ", bits, "; send ", gptq ? "2, 3, 4 or 8" : "4");
     c_.bits = static_cast<int>(bits);
-    KS_ASSIGN_OR_RETURN(const int64_t groups,
-                        ReadGroups(op_.scales.rank() == 2 ? op_.scales.shape[0] : 0));
+    KS_ASSIGN_OR_RETURN(
+        const int64_t groups,
+        ReadGroups(op_.scales.rank() >= 2 ? op_.scales.shape[op_.scales.rank() - 2] : 0));
     if (!gptq) KS_RETURN_IF_ERROR(NeedMultiple("n", n_, 8));
     KS_RETURN_IF_ERROR(Take("qweight", op_.qweight, DType::kInt32,
-                            {gptq ? Dims{Words(k_), n_} : Dims{k_, Words(n_)}}, c_.codes));
-    KS_RETURN_IF_ERROR(TakeScales("scales", op_.scales, {{groups, n_}}));
-    KS_RETURN_IF_ERROR(TakeZeros({groups, Words(n_)}));
+                            {Each(gptq ? Dims{Words(k_), n_} : Dims{k_, Words(n_)})}, c_.codes));
+    KS_RETURN_IF_ERROR(TakeScales("scales", op_.scales, {Each({groups, n_})}));
+    KS_RETURN_IF_ERROR(TakeZeros("qzeros", op_.qzeros, DType::kInt32, Each({groups, Words(n_)})));
     c_.scale_row_stride = 1;
     c_.scale_group_stride = n_;
-    c_.layout.code = bits == 8 ? Code::kInt8 : Code::kUInt4;
+    c_.scale_expert_stride = groups * n_;
+    c_.layout.code = bits == 8 ? Code::kInt8 : static_cast<Code>(bits - 1);
     if (!gptq) return absl::OkStatus();
     c_.zeros_less_one = !Option(op_.gptq_v2, false);
     return TakeGroupIndex(groups);
@@ -232,15 +236,33 @@ class Reader {
   absl::Status ReadMxfp4() {
     KS_RETURN_IF_ERROR(NeedMultiple("k", k_, 32));
     c_.layout.code = Code::kFloat4;
-    c_.layout.record = Record::kExponents;
-    SetSpan(kWeightBlock);
     if (op_.weight_packed.present()) {  // The same bytes, as compressed-tensors names them.
       KS_RETURN_IF_ERROR(
           Take("weight_packed", op_.weight_packed, DType::kUInt8, {Rows({k_ / 2})}, c_.codes));
-      return Take("weight_scale", op_.weight_scale, DType::kUInt8, {Rows({k_ / 32})}, c_.scales);
+      return TakeExponents("weight_scale", op_.weight_scale);
     }
     KS_RETURN_IF_ERROR(Take("blocks", op_.blocks, DType::kUInt8, {Rows({k_ / 32, 16})}, c_.codes));
-    return Take("scales", op_.scales, DType::kUInt8, {Rows({k_ / 32})}, c_.scales);
+    return TakeExponents("scales", op_.scales);
+  }
+
+  absl::Status ReadNvfp4() {
+    KS_RETURN_IF_ERROR(NeedMultiple("k", k_, 16));
+    c_.layout.code = Code::kFloat4;
+    c_.layout.record = Record::kFloat8Scales;
+    SetSpan(64);
+    // compressed-tensors and ModelOpt name the same bytes differently.
+    const bool named_packed = !op_.weight.present();
+    KS_RETURN_IF_ERROR(Take(named_packed ? "weight_packed" : "weight",
+                            named_packed ? op_.weight_packed : op_.weight, DType::kUInt8,
+                            {Rows({k_ / 2})}, c_.codes));
+    KS_RETURN_IF_ERROR(
+        Take("weight_scale", op_.weight_scale, DType::kFloat8E4M3, {Rows({k_ / 16})}, c_.scales));
+    const bool divides = c_.global_scale_divides = !op_.weight_scale_2.present();
+    const Tensor& global = divides ? op_.weight_global_scale : op_.weight_scale_2;
+    if (!global.present()) return Invalid("weight_global_scale or weight_scale_2 is required");
+    c_.global_scale_stride = global.elements() > 1 ? 1 : 0;
+    return Take(divides ? "weight_global_scale" : "weight_scale_2", global, DType::kFloat32,
+                {Each({}), Each({1}), {}, {1}}, c_.global_scale);
   }
 
   absl::Status ReadGguf() {
@@ -249,7 +271,7 @@ class Reader {
     c_.layout.code = traits.code;
     c_.layout.record = traits.record;
     c_.layout.zero = traits.zero;
-    SetSpan(32);
+    SetSpan(traits.span);
     const int64_t row = k_ / traits.weights * traits.bytes;
     return Take("data", op_.data, DType::kUInt8, {Rows({row}), {c_.layout.matrices() * n_ * row}},
                 c_.codes);
@@ -277,38 +299,67 @@ class Reader {
     const bool fp8 = op_.format == WeightFormat::kFp8;
     KS_RETURN_IF_ERROR(
         TakeBytes("weight", op_.weight, fp8 ? DType::kFloat8E4M3 : DType::kInt8, k_));
+    const Tensor& scale = op_.weight_scale;
     const Dims tiles = Each({CeilDiv(n_, kScaleBlock), CeilDiv(k_, kScaleBlock)});
-    const bool named_inv = op_.weight_scale_inv.present();
-    const bool in_tiles = op_.weight_scale.shape == tiles && (n_ > kScaleBlock || k_ > kScaleBlock);
-    if (!fp8 || !(named_inv || in_tiles)) return ReadRowScales(/*required=*/true);
+    const bool in_tiles =
+        scale.shape == tiles && (n_ > kScaleBlock || k_ > kScaleBlock) && !op_.group_size;
+    if (fp8 && scale.dtype == DType::kUInt8) return TakeExponents("weight_scale", scale);
+    if (fp8 && (op_.weight_scale_inv.present() || in_tiles)) return ReadTileScales(tiles);
+    const bool in_groups = scale.rank() == std::ssize(op_.shape) && scale.shape.back() > 1 &&
+                           scale.shape[scale.rank() - 2] == n_;
+    c_.bits = 8;
+    KS_RETURN_IF_ERROR(in_groups || op_.group_size ? ReadGroupScales()
+                                                   : ReadRowScales(/*required=*/true));
+    if (fp8 || !op_.weight_zero_point.present()) return absl::OkStatus();
+    return TakeZeros("weight_zero_point", op_.weight_zero_point, DType::kInt8, scale.shape);
+  }
+
+  // A power of 2 for each 32 columns, as in the MX formats.
+  absl::Status TakeExponents(absl::string_view name, const Tensor& scales) {
+    KS_RETURN_IF_ERROR(NeedMultiple("k", k_, 32));
+    c_.layout.record = Record::kExponents;
+    SetSpan(kWeightBlock);
+    return Take(name, scales, DType::kUInt8, {Rows({k_ / 32})}, c_.scales);
+  }
+
+  // compressed-tensors' scales [n, groups], with the order of its columns.
+  absl::Status ReadGroupScales() {
+    const Tensor& scale = op_.weight_scale;
+    KS_ASSIGN_OR_RETURN(const int64_t groups,
+                        ReadGroups(scale.rank() >= 2 ? scale.shape.back() : 0));
+    c_.scale_group_stride = 1;
+    c_.scale_row_stride = groups;
+    c_.scale_expert_stride = n_ * groups;
+    KS_RETURN_IF_ERROR(TakeScales("weight_scale", scale, {Rows({groups})}));
+    return TakeGroupIndex(groups);
+  }
+
+  absl::Status ReadTileScales(const Dims& tiles) {
     c_.group_size = kScaleBlock;
     SetSpan(kScaleBlock);
     c_.layout.row_shift = kScaleBlockShift;
     c_.scale_group_stride = 1;
     c_.scale_row_stride = CeilDiv(k_, kScaleBlock);
     c_.scale_expert_stride = CeilDiv(n_, kScaleBlock) * c_.scale_row_stride;
-    return named_inv ? TakeScales("weight_scale_inv", op_.weight_scale_inv, {tiles})
-                     : TakeScales("weight_scale", op_.weight_scale, {tiles});
+    return op_.weight_scale_inv.present()
+               ? TakeScales("weight_scale_inv", op_.weight_scale_inv, {tiles})
+               : TakeScales("weight_scale", op_.weight_scale, {tiles});
   }
 
   absl::Status ReadInt4() {
-    const Tensor& scale = op_.weight_scale;
-    KS_ASSIGN_OR_RETURN(const int64_t groups,
-                        ReadGroups(scale.rank() >= 2 ? scale.shape.back() : 0));
     const auto bits = Option<int64_t>(op_.bits, 4);
     if (bits != 4 && bits != 8) return Invalid("bits is ", bits, "; send 4 or 8");
     c_.bits = static_cast<int>(bits);
     c_.layout.code = bits == 8 ? Code::kInt8 : Code::kUInt4;
-    c_.layout.zero = bits == 4 && !op_.qzeros.present() ? 8 : 0;
-    c_.scale_group_stride = 1;
-    c_.scale_row_stride = groups;
-    c_.scale_expert_stride = n_ * groups;
     KS_RETURN_IF_ERROR(
         Take("weight_packed", op_.weight_packed, DType::kInt32, {Rows({Words(k_)})}, c_.codes));
-    KS_RETURN_IF_ERROR(TakeScales("weight_scale", scale, {Rows({groups})}));
-    if (c_.layout.experts > 0) return absl::OkStatus();
-    if (op_.qzeros.present()) KS_RETURN_IF_ERROR(TakeZeros({Words(n_), groups}));
-    return TakeGroupIndex(groups);
+    KS_RETURN_IF_ERROR(ReadGroupScales());
+    const Dims zeros = Each({Words(n_), c_.scale_row_stride});
+    if (op_.qzeros.present()) return TakeZeros("qzeros", op_.qzeros, DType::kInt32, zeros);
+    if (op_.weight_zero_point.present())
+      return TakeZeros("weight_zero_point", op_.weight_zero_point, DType::kInt32, zeros);
+    c_.layout.zero = bits == 4 ? 8 : 0;
+    return absl::OkStatus();
   }
 
   absl::Status ReadSparse() {

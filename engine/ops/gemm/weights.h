@@ -20,6 +20,7 @@ struct PackWeight {
   Tensor qweight, qzeros, scales, g_idx;
   Tensor weight, absmax, quant_map, nested_absmax, nested_quant_map;
   Tensor blocks, data, weight_scale, weight_scale_inv, weight_packed, compressed, bitmask;
+  Tensor weight_zero_point, weight_global_scale, weight_scale_2;
   Tensor packed;  // Output: bytes.
 
   std::optional<int64_t> bits, group_size, blocksize, nested_blocksize;
@@ -63,5 +64,8 @@ Piece ComputePiece(const UnpackWeight& op, int64_t piece, Precision precision);
 void MakePlausible(const UnpackWeight& op);
 
 Dims ShapeOf(const WeightLayout& layout);
+
+// Turns random bytes into a sound weight, if there is a layout.
+void FillWeight(const std::optional<WeightLayout>& packed, const Tensor& bytes);
 
 }  // namespace kernelserve

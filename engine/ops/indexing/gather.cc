@@ -6,6 +6,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/core/status.h"
 #include "engine/ops/elementwise/loop.h"
+#include "engine/ops/gemm/weights.h"
 
 namespace kernelserve {
 namespace {
@@ -14,7 +15,32 @@ int64_t IndexAt(const Gather& op, const Dims& index) {
   return LoadInteger(op.indices.dtype, op.indices.data, OffsetOf(op.indices, index));
 }
 
+// x, or a tensor with no data in place of a packed weight.
+Tensor LogicalX(const Gather& op) {
+  return op.packed ? Tensor::Dense(DType::kFloat32, op.x_shape()) : op.x;
+}
+
+absl::StatusOr<DType> OutputDType(const Gather& op) {
+  if (!op.packed) {
+    if (op.out_dtype == DType::kNone) return op.x.dtype;
+    return Invalid("out_dtype is set, but only a packed weight needs it; use cast");
+  }
+  if (op.packed->columns == Columns::kPermuted && op.effective_axis() == LogicalX(op).rank() - 1)
+    return Invalid("axis is ", op.axis, ", but a weight with act-order is gathered only by rows");
+  return FloatOutputDType(op.out_dtype, DType::kFloat32);
+}
+
+float WeightAt(const Gather& op, const WeightLayout& layout, const Dims& index) {
+  const PackedView matrix = ViewPacked(layout, op.x.data).Expert(layout.experts > 0 ? index[0] : 0);
+  int64_t column = index.back();
+  if (layout.columns == Columns::kPermuted)
+    column = std::find(matrix.columns, matrix.columns + layout.k, column) - matrix.columns;
+  return matrix.At(index[index.size() - 2], column);
+}
+
 }  // namespace
+
+Dims Gather::x_shape() const { return packed ? ShapeOf(*packed) : x.shape; }
 
 absl::StatusOr<OutputSpecs> Gather::Describe() const {
   const bool embeds = kind == kEmbedding;
@@ -27,22 +53,27 @@ absl::StatusOr<OutputSpecs> Gather::Describe() const {
   if (IsSubByte(x.dtype) || x.dtype == DType::kUInt64)
     return Invalid(x_name, ".dtype is ", Name(x.dtype),
                    "; send one of whole bytes, but not uint64");
-  if (embeds) KS_RETURN_IF_ERROR(RequireRank("table", x, 2));
-  if (axis < -x.rank() || axis >= x.rank())
-    return Invalid("axis is ", axis, ", but x has ", x.rank(), " dimensions");
-  Dims shape = x.shape;
+  const Tensor logical = LogicalX(*this);
+  if (embeds) KS_RETURN_IF_ERROR(RequireRank("table", logical, 2));
+  if (axis < -logical.rank() || axis >= logical.rank())
+    return Invalid("axis is ", axis, ", but x has ", logical.rank(), " dimensions");
+  KS_ASSIGN_OR_RETURN(const DType dtype, OutputDType(*this));
+  Dims shape = logical.shape;
   shape.insert(shape.erase(shape.begin() + effective_axis()), indices.shape.begin(),
                indices.shape.end());
-  return OutputSpecs{{"out", x.dtype, std::move(shape)}};
+  return OutputSpecs{{"out", dtype, std::move(shape)}};
 }
 
 GatherParams Gather::Params() const {
   const int dim = effective_axis();
-  Tensor from{x.dtype, out.shape, x.strides, x.data};
+  const Tensor logical = LogicalX(*this);
+  Tensor from{logical.dtype, out.shape, logical.strides, logical.data};
   from.strides.insert(from.strides.erase(from.strides.begin() + dim), indices.strides.size(), 0);
   Tensor by{indices.dtype, out.shape, Dims(out.rank(), 0), indices.data};
   std::ranges::copy(indices.strides, by.strides.begin() + dim);
-  return {LoopOver(std::array{from, by}, out), x.shape[dim], x.strides[dim]};
+  return {LoopOver(std::array{from, by}, out), logical.shape[dim], logical.strides[dim],
+          packed ? ViewPacked(*packed, x.data) : PackedView(),
+          out.strides.empty() ? 0 : out.strides.back()};
 }
 
 ElementFormula ElementFormulaOf(const Gather& op) {
@@ -52,23 +83,26 @@ ElementFormula ElementFormulaOf(const Gather& op) {
     Dims source(index.begin(), first);
     source.push_back(IndexAt(op, Dims(first, end)));
     source.insert(source.end(), end, index.end());
-    return LoadExact(op.x, source);
+    if (!op.packed) return LoadExact(op.x, source);
+    float weight = WeightAt(op, *op.packed, source);
+    return LoadExact(Tensor::Dense(DType::kFloat32, {}, &weight), {});
   };
 }
 
 void CheckValues(const Gather& op, ErrorRecord& errors) {
+  const int64_t entries = op.entries();
   for (int64_t i = 0, count = op.indices.elements(); i < count; ++i) {
     const int64_t index = IndexAt(op, RowPart(op.indices, 1, i).start());
-    if (index < 0 || index >= op.x.shape[op.effective_axis()])
+    if (index < 0 || index >= entries)
       errors.Report(ValueError::kGatherIndex, 0,
                     static_cast<int32_t>(Saturated(DType::kInt32, index)));
   }
 }
 
 void MakePlausible(const Gather& op) {
-  FillEach(op.indices, [size = std::max<int64_t>(op.x.shape[op.effective_axis()], 1)](int64_t i) {
-    return i * 7919 % size;
-  });
+  FillWeight(op.packed, op.x);
+  FillEach(op.indices,
+           [size = std::max<int64_t>(op.entries(), 1)](int64_t i) { return i * 7919 % size; });
 }
 
 }  // namespace kernelserve

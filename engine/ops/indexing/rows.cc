@@ -9,9 +9,11 @@ void AddIndexingOps(OpTable& table) {
     return OpRow{
         .name = op.name(),
         .summary = "The entries of x along one axis, like NumPy's take",
-        .fields = {Input("x", op.x, "Of any shape", Content::kAny).Required("float16:64x4096"),
+        .fields = {Input("x", op.x, "Of any shape, or a packed weight", Content::kAny)
+                       .Required("float16:64x4096"),
                    Indices("indices", op.indices, "Of any shape").Required("int32:16"),
                    Attribute("axis", op.axis, "If negative, from the end; default 0"),
+                   DTypeChoice("out_dtype", op.out_dtype, "For a packed weight; default float32"),
                    Output("out", op.out,
                           "x's shape, with that of the indices in place of the axis")},
         .positional = {"x", "indices"},
@@ -23,8 +25,10 @@ void AddIndexingOps(OpTable& table) {
     return OpRow{
         .name = op.name(),
         .summary = "out = table[ids]",
-        .fields = {Input("table", op.x, "[V, D]", Content::kAny).Required("float16:32000x512"),
+        .fields = {Input("table", op.x, "[V, D], which may be a packed weight", Content::kAny)
+                       .Required("float16:32000x512"),
                    Indices("ids", op.indices, "Of any shape").Required("int32:512"),
+                   DTypeChoice("out_dtype", op.out_dtype, "For a packed weight; default float32"),
                    Output("out", op.out, "[..., D]")},
         .positional = {"table", "ids"},
         .example = "--table=float16:1000x64 --ids=int32:2x16",

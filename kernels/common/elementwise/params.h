@@ -75,38 +75,4 @@ struct QuantizeParams {
   }
 };
 
-// The bits of input 0, moved along one axis by the index in input 1.
-struct GatherParams {
-  StridedLoop loop;
-  int64_t size = 0, stride = 0;  // Of that axis.
-
-  // Moves `offset` to the gathered element. False if the index is bad.
-  KS_HOST_DEVICE bool Follow(int64_t index_offset, int64_t& offset, ErrorRecord& errors) const {
-    const StridedView& indices = loop.inputs[1];
-    const int64_t index = indices.dtype == DType::kInt32
-                              ? static_cast<const int32_t*>(indices.data)[index_offset]
-                              : static_cast<const int64_t*>(indices.data)[index_offset];
-    if (index < 0 || index >= size) {
-      errors.Report(ValueError::kGatherIndex, 0,
-                    static_cast<int32_t>(Saturated(DType::kInt32, index)));
-      return false;
-    }
-    offset += index * stride;
-    return true;
-  }
-
-  // For any dtype and strides.
-  KS_HOST_DEVICE void Do(int64_t run, ErrorRecord& errors) const {
-    const auto place = loop.Locate<2>(run);
-    const int bytes = ElementBits(loop.out.dtype) / 8;
-    for (int i = 0; i < loop.Length(place); ++i) {
-      int64_t from = loop.Offset(place, 0, i);
-      if (!Follow(loop.Offset(place, 1, i), from, errors)) continue;
-      char* const to = static_cast<char*>(loop.out.data) + loop.OutOffset(place, i) * bytes;
-      for (int byte = 0; byte < bytes; ++byte)
-        to[byte] = static_cast<const char*>(loop.inputs[0].data)[from * bytes + byte];
-    }
-  }
-};
-
 }  // namespace kernelserve

@@ -22,6 +22,7 @@ enum class WeightFormat : uint8_t {
   kInt4,
   kBinary,
   kSparse24,
+  kNvfp4,
   kGguf
 };
 
@@ -35,12 +36,16 @@ struct Checkpoint {
   int64_t group_size = 1;       // Columns that share a scale; in NF4, elements.
 
   const uint8_t* codes = nullptr;
-  const uint8_t* zeros = nullptr;  // Or the sparse mask.
-  const int32_t* groups = nullptr;
+  const uint8_t* zeros = nullptr;   // Or the sparse mask.
+  const int32_t* groups = nullptr;  // [matrices, k]
 
   const void* scales = nullptr;
   DType scale_dtype = DType::kNone;
   int64_t scale_expert_stride = 0, scale_row_stride = 0, scale_group_stride = 0;
+
+  const float* global_scale = nullptr;  // Of NVFP4, for each matrix.
+  int64_t global_scale_stride = 0;
+  bool global_scale_divides = false;
 
   const float *table = nullptr, *nested_scales = nullptr, *nested_table = nullptr;
   float nested_offset = 0;
@@ -51,12 +56,13 @@ struct Checkpoint {
     const int64_t n = layout.n, k = layout.k;
     switch (format) {
       case WeightFormat::kGptq:
-        return Centered(StreamField(codes + 4 * row, n, input));
+        return Centered(StreamField(codes + 4 * (row / n * WordsOf(k) * n + row % n), n, input));
       case WeightFormat::kAwq:
-        return LoadSubByteCode(DType::kInt4, codes, input * n + AwqPlace(row));
+        return LoadSubByteCode(DType::kInt4, codes, (row / n * k + input) * n + AwqPlace(row % n));
       case WeightFormat::kNf4:
         return LoadSubByteCode(DType::kInt4, codes, (row * k + input) ^ 1);
       case WeightFormat::kMxfp4:
+      case WeightFormat::kNvfp4:
         return LoadSubByteCode(DType::kInt4, codes, row * k + input);
       case WeightFormat::kInt4:
         return Centered(StreamField(codes + 4 * row * WordsOf(k), 1, input));
@@ -78,11 +84,13 @@ struct Checkpoint {
   KS_HOST_DEVICE Words RecordAt(int64_t row, int64_t span) const {
     const int64_t column = span << layout.span_shift;
     if (column >= layout.k) return {};
-    if (format == WeightFormat::kGguf) {
-      const GgufBlock block = Block(row, column);
-      return {block.RecordAt(static_cast<int>(column % 256)), block.Extra()};
+    if (format == WeightFormat::kGguf) return {GgufRecord(row, column), Block(row, column).Extra()};
+    if (layout.record == Record::kExponents) return {FourScales(row, column, 32)};
+    if (format == WeightFormat::kNvfp4) {
+      const float global = global_scale[row / layout.n * global_scale_stride];
+      return {FourScales(row, column, 16),
+              std::bit_cast<uint32_t>(global_scale_divides ? 1 / global : global)};
     }
-    if (format == WeightFormat::kMxfp4) return {Exponents(row, column / 32)};
     if (format == WeightFormat::kNf4)
       return {std::bit_cast<uint32_t>(Nf4Scale((row * layout.k + column) / group_size))};
 
@@ -102,6 +110,9 @@ struct Checkpoint {
         -1.0F,         -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F,
         -0.091050036F, 0.0F,        0.0795803F,   0.1609302F,  0.2461123F,   0.33791524F,
         0.44070983F,   0.562617F,   0.72295684F,  1.0F};
+    constexpr std::array<float, 16> kGgufNonLinear = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                                      1,    13,   25,  38,  53,  69,  89,  113};
+    if (format == WeightFormat::kGguf) return kGgufNonLinear[code];
     return table != nullptr ? table[code] : kNormalFloat[code];
   }
 
@@ -128,8 +139,15 @@ struct Checkpoint {
   }
 
   KS_HOST_DEVICE uint32_t ZeroAt(int64_t row, int64_t group) const {
-    if (format == WeightFormat::kInt4) return StreamField(zeros + 4 * group, scale_row_stride, row);
-    const uint8_t* stream = zeros + 4 * group * WordsOf(layout.n);
+    const int64_t groups_in_row = CeilDiv(layout.k, group_size), expert = row / layout.n;
+    row %= layout.n;
+    if (format == WeightFormat::kInt8)  // Like its scales, and signed already.
+      return zeros[expert * scale_expert_stride + row * scale_row_stride +
+                   group * scale_group_stride] ^
+             128;
+    const uint8_t* const matrix = zeros + 4 * expert * groups_in_row * WordsOf(layout.n);
+    if (format == WeightFormat::kInt4) return StreamField(matrix + 4 * group, groups_in_row, row);
+    const uint8_t* stream = matrix + 4 * group * WordsOf(layout.n);
     if (!zeros_less_one)
       return StreamField(stream, 1, format == WeightFormat::kAwq ? AwqPlace(row) : row);
     // GPTQModel takes the ones from a whole word at once, so a zero point of 0 borrows from the
@@ -143,8 +161,23 @@ struct Checkpoint {
     return {gguf, codes + (row * layout.k + input) / traits.weights * traits.bytes};
   }
 
-  KS_HOST_DEVICE uint32_t Exponents(int64_t row, int64_t first_block) const {
-    const int64_t blocks = layout.k / 32;
+  // The pieces of a span share its record evenly. Q8_K's all have the same scale.
+  KS_HOST_DEVICE uint32_t GgufRecord(int64_t row, int64_t first) const {
+    const GgufTraits traits = TraitsOf(gguf);
+    const int pieces = layout.record == Record::kScale ? 1 : traits.span / kPieceColumns;
+    uint32_t record = 0;
+    for (int i = 0; i < pieces; ++i) {
+      const int64_t column = first + int64_t{i} * kPieceColumns;
+      if (column >= layout.k) break;
+      record |= Block(row, column).ScalesAt(static_cast<int>(column % traits.weights))
+                << i * 32 / pieces;
+    }
+    return record;
+  }
+
+  // From `column` on, where each `width` columns have a byte.
+  KS_HOST_DEVICE uint32_t FourScales(int64_t row, int64_t column, int64_t width) const {
+    const int64_t blocks = layout.k / width, first_block = column / width;
     uint32_t record = 0;
     for (int64_t i = 0; i < 4 && first_block + i < blocks; ++i)
       record |= uint32_t{static_cast<const uint8_t*>(scales)[row * blocks + first_block + i]}

@@ -1,4 +1,5 @@
 // Gathers along one axis: in runs of 8 elements that share an index, or element by element.
+#include "kernels/common/params/gather_params.h"
 #include "kernels/cuda/elementwise/vector_runs.cuh"
 
 namespace kernelserve {
@@ -35,8 +36,9 @@ __global__ void __launch_bounds__(kThreadLoopThreads)
 }  // namespace
 
 bool FitsVectors(const GatherParams& p) {
-  return HasWholeRuns(p.loop) && HasAlignedRuns(p.loop.inputs[0]) && p.loop.IsOnePerRun(1) &&
-         p.stride % StridedLoop::kRun == 0 && ElementBits(p.loop.out.dtype) <= 32;
+  return !p.packed.present() && HasWholeRuns(p.loop) && HasAlignedRuns(p.loop.inputs[0]) &&
+         p.loop.IsOnePerRun(1) && p.stride % StridedLoop::kRun == 0 &&
+         ElementBits(p.loop.out.dtype) <= 32;
 }
 
 cudaError_t LaunchSmall(const GatherParams& p, const SmallLaunch& launch) {

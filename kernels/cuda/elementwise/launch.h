@@ -10,6 +10,8 @@
 // needs params for which FitsVectors holds.
 namespace kernelserve {
 
+struct GatherParams;
+
 bool FitsVectors(const ElementwiseParams& params);
 bool FitsVectors(const GatherParams& params);
 bool FitsVectors(const QuantizeParams& params);

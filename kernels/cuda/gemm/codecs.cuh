@@ -44,7 +44,7 @@ struct Reading {
       : zero_mask(layout.record == Record::kScaleAndZero ? 0xFF : 0),
         zero(zero_mask != 0 || layout.record == Record::kScaleThenZero ? 0 : layout.zero),
         raised_zero(kWhole + zero),
-        two_level(layout.record == Record::kTwoLevel ? ~0U : 0) {
+        two_level(layout.record == Record::kBytePairs ? ~0U : 0) {
     asm volatile("" : "+r"(zero_mask), "+r"(zero), "+f"(raised_zero), "+r"(two_level));
   }
 
@@ -154,7 +154,8 @@ struct Byte {
     Factors f;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const Group group = DecodeGroup(from.layout, from.record, from.extra, 16 * half);
+      const Group group =
+          DecodeGroup(from.layout.record, from.layout.zero, from.record, from.extra, 16 * half);
       f[2 * half] = __float_as_uint(group.scale * from.inverse);
       f[2 * half + 1] = __float_as_uint(group.Apply(0) * from.inverse);
     }

@@ -10,39 +10,12 @@ namespace {
 
 using Io = EightElements;
 
-// Like EightAt, without its conversions from integers, which run at an eighth of the speed.
-__device__ __forceinline__ Io::Values EightWeights(const PackedView& weight, int64_t row,
-                                                   int64_t column) {
-  const WeightLayout& layout = weight.layout;
-  if ((layout.code != Code::kUInt4 && layout.code != Code::kFloat4) || layout.span_shift < 3 ||
-      column + Io::kWidth > layout.k) {
-    return weight.EightAt(row, column);
-  }
-  const Group group = weight.GroupAt(row, column);
-  const int64_t first = NibbleOf(column);
-  const auto* words =
-      reinterpret_cast<const uint32_t*>(weight.codes + row * weight.row_bytes) + first / 8;
-  Io::Values values;
-  const auto decode = [&](auto value_of) {
-#pragma unroll
-    for (int i = 0; i < Io::kWidth; ++i)
-      values[i] = group.Apply(value_of(words[i / 2 * 4] >> (first & 3) * 4 >> i % 2 * 16 & 15));
-  };
-  if (layout.code == Code::kUInt4) {
-    decode([](uint32_t code) { return __uint_as_float(0x4B000000 | code) - 0x1p23F; });
-  } else {
-    decode(
-        [](uint32_t code) { return __uint_as_float(code * 0x10400000 & 0x81C00000) * 0x1p126F; });
-  }
-  return values;
-}
-
 __global__ void __launch_bounds__(kThreadLoopThreads)
     ExpandWeight(const __grid_constant__ PackedView weight, MatrixView to, bool normalized) {
   TriggerAndSync();
   const int64_t column = (int64_t{blockIdx.y} * kThreadLoopThreads + threadIdx.x) * Io::kWidth;
   if (column >= to.row_stride) return;
-  Io::Values values = EightWeights(weight, blockIdx.x, column);
+  Io::Values values = weight.EightAt(blockIdx.x, column);
   if (normalized) {
     const float inverse = 1 / weight.factors[blockIdx.x];
 #pragma unroll

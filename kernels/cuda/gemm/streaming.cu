@@ -273,7 +273,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, Codec::kBits == 16 ? 2 
 
 bool HasCodec(const WeightLayout& layout, DType dtype) {
   if (layout.bits() == 16) return (layout.code == Code::kFloat16) == (dtype == DType::kFloat16);
-  return layout.code != Code::kSign && layout.span_shift >= 5 &&
+  return layout.bits() == 8 && layout.record <= Record::kScaleThenZero && layout.span_shift >= 5 &&
          layout.columns != Columns::kGrouped;
 }
 

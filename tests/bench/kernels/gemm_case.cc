@@ -1,6 +1,9 @@
 #include "tests/bench/kernels/gemm_case.h"
 
+#include <bit>
 #include <map>
+
+#include "kernels/common/quant/gguf_blocks.h"
 
 namespace kernelserve {
 namespace {
@@ -12,18 +15,29 @@ std::optional<WeightLayout> LayoutOf(const std::string& format, int64_t experts,
       {"gptq", {.record = Record::kScaleAndZero, .span_shift = 7}},
       {"awq", {.record = Record::kScaleAndZero, .span_shift = 7}},
       {"mxfp4", {.code = Code::kFloat4, .record = Record::kExponents, .span_shift = 7}},
+      {"nvfp4", {.code = Code::kFloat4, .record = Record::kFloat8Scales, .span_shift = 6}},
       {"nf4", {.code = Code::kTable4, .span_shift = 6}},
-      {"gguf_q4_0", {.span_shift = 5, .zero = 8}},
-      {"gguf_q4_k", {.record = Record::kTwoLevel, .span_shift = 5}},
-      {"gguf_q6_k",
-       {.code = Code::kInt8, .record = Record::kTwoLevel, .span_shift = 5, .zero = 32}},
-      {"gguf_q8_0", {.code = Code::kInt8, .span_shift = 5}},
       {"int8", {.code = Code::kInt8}},
       {"fp8", {.code = Code::kFloat8E4M3, .span_shift = 7, .row_shift = 7}}};
-  const auto found = layouts.find(format);
-  if (found == layouts.end() || (found->second.record == Record::kTwoLevel && k % 256 != 0))
+  static const std::map<std::string, GgufType> gguf_types = {
+      {"gguf_q4_0", GgufType::kQ40}, {"gguf_q8_0", GgufType::kQ80},
+      {"gguf_q2_k", GgufType::kQ2K}, {"gguf_q3_k", GgufType::kQ3K},
+      {"gguf_q4_k", GgufType::kQ4K}, {"gguf_q5_k", GgufType::kQ5K},
+      {"gguf_q6_k", GgufType::kQ6K}, {"gguf_iq4_xs", GgufType::kIq4Xs}};
+  WeightLayout layout;
+  if (gguf_types.contains(format)) {
+    const GgufTraits traits = TraitsOf(gguf_types.at(format));
+    if (k % traits.weights != 0) return std::nullopt;
+    layout = {
+        .code = traits.code,
+        .record = traits.record,
+        .span_shift = static_cast<uint8_t>(std::countr_zero(static_cast<unsigned>(traits.span))),
+        .zero = traits.zero};
+  } else if (layouts.contains(format)) {
+    layout = layouts.at(format);
+  } else {
     return std::nullopt;
-  WeightLayout layout = found->second;
+  }
   layout.experts = experts;
   layout.n = n;
   layout.k = k;
@@ -46,27 +60,17 @@ Gemm Product(Settings& settings, int64_t experts) {
   }
   gemm.packed = LayoutOf(*format, experts, n, k);
   settings.Require(gemm.packed && n * k > 0,
-                   "weight must be gptq, awq, mxfp4, nf4, int8, fp8 or gguf_q4_0, q4_k, q6_k or "
-                   "q8_0, in sizes that it allows");
+                   "weight must be gptq, awq, mxfp4, nvfp4, nf4, int8, fp8 or gguf_q4_0, q8_0, "
+                   "q2_k to q6_k or iq4_xs, in sizes that it allows");
   if (gemm.packed) gemm.b = settings.Dense(DType::kUInt8, {PackedBytes(*gemm.packed)});
   return gemm;
-}
-
-// Q4_K has one scale and minimum for each 32 columns, not two.
-void PairUpScales(const Op& op) {
-  const PackedView weight = Get<Gemm>(op).Params().packed;
-  if (weight.layout.record != Record::kTwoLevel || weight.layout.bits() != 4) return;
-  for (int64_t i = 0; i < weight.layout.spans * weight.layout.padded_n(); ++i)
-    weight.records[i] = (weight.records[i] & 0xFFFF) * 0x10001;
 }
 
 }  // namespace
 
 BenchCase GemmCase(Settings& settings) {
   const Gemm gemm = Product(settings, 0);
-  BenchCase result{.op = gemm, .spread = gemm.a.dtype == DType::kInt8 ? 40.0F : 1.0F};
-  result.fill_tables = PairUpScales;
-  return result;
+  return {.op = gemm, .spread = gemm.a.dtype == DType::kInt8 ? 40.0F : 1.0F};
 }
 
 BenchCase GroupedGemmCase(Settings& settings) {
