@@ -106,7 +106,7 @@ absl::Status ToStatus(const ErrorRecord& record, const Op& op) {
       return Invalid("bitmask row ", record.index(),
                      " does not keep exactly 2 of the 4 columns from ", value);
     case ValueError::kExpertLogit:
-      if (value != 0) return Invalid("bias[", record.index(), "] is not finite");
+      if (value != "0") return Invalid("bias[", record.index(), "] is not finite");
       return Invalid("logits row ", record.index(), " holds NaN or +inf, or is all -inf");
     case ValueError::kGroupOffset:
       return entry("offsets", "offsets start at 0, never decrease, and end at the number of rows");
