@@ -36,6 +36,7 @@ std::unique_ptr<AnyBackend> MakeGenericAttention(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeHopperAttentionBackward(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeCudnnAttentionBackward(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeFlashAttentionBackward(const CudaDevice& device);
+std::unique_ptr<AnyBackend> MakeTf32x3AttentionBackward(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericAttentionBackward(const CudaDevice& device);
 
 std::unique_ptr<AnyBackend> MakeTinyGemm(const CudaDevice& device);
