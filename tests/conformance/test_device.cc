@@ -34,14 +34,13 @@ absl::StatusOr<Platform> OpenPjrtDevice(bool with_splash) {
   if (is_missing(options.plugin, KERNELSERVE_CPU_PLUGIN) ||
       (with_splash && is_missing(options.python, KERNELSERVE_JAX_PYTHON)))
     return absl::UnavailableError("run scripts/setup pjrt jax");
-  // The tables take hundreds of programs, which the CPU plugin compiles five times as fast like
-  // this.
-  if (options.plugin == KERNELSERVE_CPU_PLUGIN) {
-    setenv("XLA_FLAGS",
-           "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-           "--xla_cpu_parallel_codegen_split_count=1",
-           /*overwrite=*/0);
-  }
+  // The tables take hundreds of programs. Unoptimised and untuned, they compile five times as fast.
+  setenv("XLA_FLAGS",
+         options.plugin == KERNELSERVE_CPU_PLUGIN
+             ? "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+               "--xla_cpu_parallel_codegen_split_count=1"
+             : "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false",
+         /*overwrite=*/0);
   return OpenXlaPlatform(options);
 }
 

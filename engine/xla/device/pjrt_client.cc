@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pjrt_c_api.h>
 
+#include <cstdlib>
 #include <numeric>
 
 #include "absl/strings/str_join.h"
@@ -46,6 +47,7 @@ absl::Status Await(const PJRT_Api* api, PJRT_Event* event) {
 }
 
 absl::StatusOr<const PJRT_Api*> LoadPlugin(const std::string& path) {
+  setenv("TF_CPP_MIN_LOG_LEVEL", "1", /*overwrite=*/0);  // Or XLA logs lines for each compilation.
   void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return Invalid("cannot load the PJRT plugin: ", dlerror());
   const auto get_api = reinterpret_cast<const PJRT_Api* (*)()>(dlsym(library, "GetPjrtApi"));

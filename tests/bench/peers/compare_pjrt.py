@@ -36,7 +36,8 @@ def compare(client: kernelserve.Client, size: int, rounds: int) -> None:
         start = time.perf_counter()
         kernel = client.gemm(*ours, out=out, backend="xla").timing.kernel_seconds
         call = time.perf_counter() - start
-        on_device = seconds_for(lambda: product(*theirs).block_until_ready())
+        # Its first products after another process's turn are several times as slow.
+        on_device = min(seconds_for(lambda: product(*theirs).block_until_ready()) for _ in range(4))
         return kernel, on_device, call, seconds_for(lambda: np.asarray(product(*theirs)))
 
     one_round()  # Both sides compile, and the server uploads its copies.

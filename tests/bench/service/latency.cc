@@ -1,5 +1,6 @@
 #include <atomic>
 #include <future>
+#include <thread>
 
 #include "client/cpp/internal/connection.h"
 #include "tests/bench/service/cuda_runtime.h"
@@ -8,34 +9,52 @@
 namespace kernelserve::service_bench {
 namespace {
 
+void* LoadEmptyKernel(const std::string& device) {
+  constexpr char kPtx[] =
+      ".version 8.0\n.target sm_75\n.address_size 64\n.entry empty() { ret; }\n";
+  constexpr void* kNone = nullptr;
+  void* library = nullptr;
+  void* kernel = nullptr;
+  UseGpu(device);
+  CallCuda("cudaLibraryLoadData", &library, &kPtx[0], kNone, kNone, 0U, kNone, kNone, 0U);
+  CallCuda("cudaLibraryGetKernel", &kernel, library, "empty");
+  return kernel;
+}
+
+void RunAndWait(void* kernel) {
+  constexpr struct {
+    unsigned x = 1, y = 1, z = 1;
+  } kOne;
+  constexpr void* kNone = nullptr;
+  CallCuda("cudaLaunchKernel", kernel, kOne, kOne, kNone, size_t{0}, kNone);
+  CallCuda("cudaStreamSynchronize", kNone);
+}
+
 // The least that a call could take, in microseconds: two threads pass a flag, and on a GPU one of
-// them has the card set a word, and waits for that.
+// them runs an empty kernel, and waits for that.
 double TimeDoorbell(const Settings& settings) {
-  constexpr int kCalls = 2000;
-  std::atomic<bool> asked = false, left = false;
+  constexpr int kMostCalls = 2000;
+  std::atomic<bool> asked = false, ready = false, over = false;
   auto answering = std::async(std::launch::async, [&] {
-    const std::shared_ptr<void> on_leaving(nullptr, [&](void*) { left = true; });
-    void* word = nullptr;
-    if (settings.on_gpu()) {
-      UseGpu(settings.device);
-      CallCuda("cudaMalloc", &word, size_t{4});
+    const std::shared_ptr<void> on_leaving(nullptr, [&](void*) { over = true; });
+    void* const kernel = settings.on_gpu() ? LoadEmptyKernel(settings.device) : nullptr;
+    for (ready = true; !over;) {
+      if (!asked) continue;
+      if (kernel != nullptr) RunAndWait(kernel);
+      asked = false;
     }
-    for (int i = 0; i < kCalls; ++i, asked = false) {
-      while (!asked) {
-      }
-      if (word == nullptr) continue;
-      CallCuda("cudaMemsetAsync", word, i, size_t{4}, static_cast<void*>(nullptr));
-      CallCuda("cudaStreamSynchronize", static_cast<void*>(nullptr));
-    }
-    if (word != nullptr) CallCuda("cudaFree", word);
   });
-  std::vector<double> times(kCalls);
-  for (double& time : times) {
-    time = 1e6 * SecondsFor([&] {
-             for (asked = true; asked && !left;) {
-             }
-           });
-  }
+  while (!ready && !over) std::this_thread::yield();
+  std::vector<double> times;
+  // On a busy machine each pass of the flag can take a time slice.
+  const Time end = Clock::now() + FromSeconds(settings.seconds);
+  do {
+    times.push_back(1e6 * SecondsFor([&] {
+                      for (asked = true; asked && !over;) {
+                      }
+                    }));
+  } while (times.size() < kMostCalls && Clock::now() < end);
+  over = true;
   answering.get();
   return Median(times);
 }
