@@ -1,8 +1,9 @@
 #include "server/front/devices/served_device.h"
 
+#include <algorithm>
 #include <atomic>
-#include <map>
 #include <optional>
+#include <set>
 
 #include "engine/ops/op.h"
 
@@ -48,15 +49,21 @@ bool PoolHandle::is_open() const { return pools_->current.load() != &pools_->sta
 ResidentPool* PoolHandle::operator->() const { return pools_->current.load(); }
 
 std::vector<std::string> ServedDevice::OpsWithNoBackend() const {
-  std::map<std::string, bool> served;
-  for (const BackendState& state : supervisor->table().backends())
-    served[state.op.Get()] |=
-        state.enabled.load() && state.breaker.state() == BreakerState::kClosed;
-  std::vector<std::string> ops;
-  for (const auto& [op, has_backend] : served) {
-    if (!has_backend && !FindOp(op)->row().is_fusion) ops.push_back(op);
+  const auto serves = [](const BackendState& state) {
+    return state.enabled.load() && state.breaker.state() == BreakerState::kClosed;
+  };
+  // An idle server asks this often, of hundreds of ops, so names are read only for what is down.
+  const auto backends = supervisor->table().backends();
+  std::set<std::string> ops;
+  for (const BackendState& state : backends) {
+    if (!serves(state)) ops.insert(state.op.Get());
   }
-  return ops;
+  std::erase_if(ops, [&](const std::string& op) {
+    return FindOp(op)->row().is_fusion || std::ranges::any_of(backends, [&](const auto& state) {
+             return serves(state) && state.op.Equals(op);
+           });
+  });
+  return {ops.begin(), ops.end()};
 }
 
 }  // namespace kernelserve

@@ -22,6 +22,9 @@ pytestmark = [
     pytest.mark.filterwarnings("error:kernelserve"),
 ]
 
+CAN_MOVE = torch.__version__ >= "2.12"
+needs_moving = pytest.mark.skipif(not CAN_MOVE, reason="this PyTorch cannot move a storage")
+
 
 def compiled(function, fullgraph=True, **options):
     return torch.compile(function, backend="kernelserve", fullgraph=fullgraph, **options)
@@ -257,7 +260,8 @@ def test_saved_tensors_stay_on_the_server_unless_a_hook_needs_them(counted):
         return (x @ x).tanh() @ x
 
     run, x = compiled(function), normal(6, 6).requires_grad_()
-    assert any(saved.is_meta for saved in run(x).grad_fn.saved_tensors)
+    y = run(x)
+    assert any(saved.is_meta for saved in y.grad_fn.saved_tensors)
     check(lambda x: function(x) + function(2 * x), lambda x: run(x) + run(2 * x), x)
     check(function, lambda x: checkpoint(run, x, use_reentrant=False), x)
     with torch.autograd.graph.save_on_cpu():
@@ -289,6 +293,7 @@ def test_parameters_are_sent_once_and_follow_every_write(client, counted):
         assert_close(run(x), layer(x))
 
 
+@needs_moving
 @torch.no_grad()
 def test_parameters_in_a_file_or_in_numpy(client, tmp_path, counted):
     kernelserve.torch.use(client)
@@ -319,7 +324,7 @@ def test_parameters_are_held_once_outlive_a_server_and_go_with_their_model(tmp_p
             kernelserve.torch.use(client)
             before = layer.weight.data_ptr()
             assert_close(run(x), expected)
-            assert layer.weight.data_ptr() != before  # It has moved to the server's memory.
+            assert (layer.weight.data_ptr() != before) == CAN_MOVE  # To the server's memory.
         assert_close(layer(x), expected)
         with running_server(listen=listen):
             assert_close(run(x), expected)

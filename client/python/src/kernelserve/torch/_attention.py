@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from .._client import Client
 from .._errors import invalid
@@ -44,7 +45,8 @@ def attend(client: Client | None, q: Any, k: Any, v: Any, **settings: Any) -> An
     q, k, v = _custom_ops.autocast(q, k, v)
     if settings.get("dropout") and settings.get("seed") is None:
         settings["seed"] = torch.randint(2**63 - 1, (), device="cpu")
-    if not torch.compiler.is_compiling():
+    # Before 2.12, PyTorch does not count the tracing that a backend does as compiling.
+    if not (torch.compiler.is_compiling() or is_fake(q)):
         return _attend_now(client, q, k, v, settings)
     if any(isinstance(value, ResidentTensor) for value in settings.values()):  # No graph holds one.
         return torch.compiler.disable(_attend_now)(client, q, k, v, settings)
