@@ -33,6 +33,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeHopperAttentionBackward(*device));
   list.push_back(MakeCudnnAttentionBackward(*device));
   list.push_back(MakeFlashAttentionBackward(*device));
+  list.push_back(MakeTf32x3AttentionBackward(*device));
   list.push_back(MakeGenericAttentionBackward(*device));
 
   list.push_back(MakeGroupedGemm(*device));

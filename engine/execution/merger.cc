@@ -17,8 +17,8 @@ namespace {
 constexpr int64_t kMostOwnRows = 64;
 
 bool HasRows(const Operand& operand) {
-  constexpr auto kNames =
-      std::to_array<absl::string_view>({"a", "q", "seqused_kv", "block_table", "logits"});
+  constexpr auto kNames = std::to_array<absl::string_view>(
+      {"a", "q", "seqused_kv", "kv_start", "block_table", "logits"});
   return operand.role == Role::kOutput || std::ranges::find(kNames, operand.name) != kNames.end();
 }
 
@@ -35,8 +35,12 @@ int64_t LeadingRows(const Op& op) {
     return fits ? gemm->out.elements() / std::max<int64_t>(gemm->out.shape.back(), 1) : 0;
   }
   if (const auto* attention = GetIf<Attention>(&op)) {
-    const bool fits = attention->layout == Layout::kBshd && attention->block_table.present() &&
-                      attention->dropout == 0 && !attention->batch_invariant &&
+    const bool has_scales_by_sequence = attention->q_scale.rank() == 2 ||
+                                        attention->k_scale.rank() == 2 ||
+                                        attention->v_scale.rank() == 2;
+    const bool fits = !has_scales_by_sequence && attention->layout == Layout::kBshd &&
+                      attention->block_table.present() && attention->dropout == 0 &&
+                      !attention->batch_invariant &&
                       HasOnly(op, {"k", "v", "q_scale", "k_scale", "v_scale", "sinks"});
     return fits ? attention->q.shape[0] * attention->q.shape[1] : 0;
   }
@@ -47,7 +51,7 @@ int64_t LeadingRows(const Op& op) {
 auto Options(const Gemm& op) { return std::tie(op.trans_b, op.alpha, op.activation, op.packed); }
 auto Options(const Attention& op) {
   return std::tie(op.scale, op.causal, op.align, op.window.left, op.window.right, op.softcap,
-                  op.page_layout);
+                  op.page_layout, op.chunk, op.float8_weights);
 }
 auto Options(const Sample& op) { return std::tie(op.top_logprobs, op.skip_bad_rows); }
 

@@ -48,6 +48,7 @@ class OutputCheck {
   absl::Status Add(const OutputRun& exact, const OutputRun& plain, double least_epsilon) {
     const Tensor& tensor = *exact.tensor;
     epsilon_ = std::max(Epsilon(tensor.dtype), least_epsilon);
+    if (exact.coarsest != DType::kNone) epsilon_ = std::max(epsilon_, Epsilon(exact.coarsest));
     for (int64_t i = 0; i < std::ssize(exact.values); ++i) {
       const int64_t offset = exact.offset + i * exact.stride;
       const Element element{offset, tensor.Load(offset), exact.values[i]};

@@ -5,16 +5,20 @@
 // Keys     One task sums dk and dv for up to 64 keys over the rows that see them, which takes in
 //          all the query heads that share them.
 // Sinks    One task sums a head's dsinks from the stats.
-// Order    Each result has one owner and a fixed order of sums, so the bits do not depend on the
+// Bias     One task sums up to 64 columns of dbias, over all the sequences and heads that share
+// them. Order    Each result has one owner and a fixed order of sums, so the bits do not depend on
+// the
 //          threads. The price is seven products for each pair of tiles, not five.
 // Scores   Doubles until the LSE is subtracted. The scale multiplies dq and dk last.
-// Scratch  The stats of each row, and for each thread 288 * (D + Dv) floats and 72 KiB.
+// Scratch  The stats of each row, and for each thread 288 * (D + Dv) floats and 72 KiB. With
+//          dbias, a copy of it in float32.
 #include "kernels/cpu/attention_backward.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <span>
+#include <utility>
 
 #include "kernels/common/params/query_stats.h"
 #include "kernels/cpu/head_rows.h"
@@ -130,9 +134,8 @@ class GradientTask {
   }
 
   void SumOverQueries() {
-    const auto first = static_cast<int>(place_.first_row);
-    const KeySpan used{first, std::clamp<int>(head_.sequence.kv.length - first, 0, kTileRows)};
-    const int owned = std::min<int>(head_.sequence.kv.owned - first, kTileRows);
+    const KeySpan used = UsedKeys();
+    const int owned = std::min<int>(head_.sequence.kv.owned - used.first, kTileRows);
     if (used.count > 0) AddToKeys(used);
     for (int i = 0; i < owned; ++i) {
       StoreKey(qk_, i, p_.scale, params_.dk);
@@ -140,7 +143,31 @@ class GradientTask {
     }
   }
 
+  // `sums` is laid out like a dense dbias.
+  void AddToBias(float* sums) {
+    const BiasGradient& dbias = params_.dbias;
+    const auto within = [](int index, int size) { return size == 1 ? 0 : index; };
+    const KeySpan keys = UsedKeys();
+    if (keys.count == 0) return;
+    is_after_softcap_ = true;
+    ForEachTileThatSees(keys, [&](const QueryTile& tile) {
+      for (int row = 0; row < tile.rows(); ++row) {
+        const int64_t plane = int64_t{within(place_.batch, dbias.batches)} * dbias.heads +
+                              within(tile.head(row).head, dbias.heads);
+        float* const to =
+            sums + (plane * dbias.queries + within(tile.query(row), dbias.queries)) * dbias.keys;
+        for (int i = 0; i < keys.count; ++i)
+          to[within(keys.first + i, dbias.keys)] += qk_.pairs[i * tile.lanes() + row];
+      }
+    });
+  }
+
  private:
+  KeySpan UsedKeys() const {
+    const auto first = static_cast<int>(place_.first_row);
+    return {first, std::clamp<int>(head_.sequence.kv.length - first, 0, kTileRows)};
+  }
+
   void LoadRows(const QueryTile& tile) const {
     qk_.LoadRows(tile, p_.q);
     dout_v_.LoadRows(tile, params_.dout);
@@ -215,6 +242,15 @@ class GradientTask {
       std::fill_n(side->sums, keys.count * side->stride, 0.0F);
       std::fill_n(side->rows, kTileRows * side->stride, 0.0F);  // For the padding of each row.
     }
+    ForEachTileThatSees(keys, [&](const QueryTile& tile) {
+      qk_.AddToKeys(qk_.pairs, tile, keys.count);
+      dout_v_.AddToKeys(weights_, tile, keys.count);
+    });
+  }
+
+  // Calls visit(tile) after Differentiate.
+  template <typename Visit>
+  void ForEachTileThatSees(KeySpan keys, const Visit& visit) {
     LoadKeySpan(keys);
     const Sequence& sequence = head_.sequence;
     const bool in_prefix = keys.first < sequence.prefix;
@@ -227,8 +263,7 @@ class GradientTask {
       if (tile.WithoutOffBlocks(keys).count == 0) continue;
       LoadRows(tile);
       Differentiate(tile, keys);
-      qk_.AddToKeys(qk_.pairs, tile, keys.count);
-      dout_v_.AddToKeys(weights_, tile, keys.count);
+      visit(tile);
     }
   }
 
@@ -259,7 +294,7 @@ class GradientTask {
         weights_[at] = -kInf;
         qk_.pairs[at] = 0;
       } else {
-        const float slope = p_.softcap != 0 ? scores.softcap_slopes[i] : 1;
+        const float slope = p_.softcap != 0 && !is_after_softcap_ ? scores.softcap_slopes[i] : 1;
         weights_[at] = std::min(static_cast<float>(scores.values[i] - stats.peak - stats.lse),
                                 kLargestExponent);
         qk_.pairs[at] = (kept[i] * dout_v_.pairs[at] - stats.delta) * slope;
@@ -284,6 +319,7 @@ class GradientTask {
   AttentionHead head_;  // The first that shares the KV head.
   float* weights_;      // [keys, lanes]
   Side qk_, dout_v_;
+  bool is_after_softcap_ = false;  // Whether dS is of the scores that the bias is added to.
 
   // A row that takes part in no pair gets 0, even beside a NaN. Each pass reads one of these.
   std::array<bool, kTileRows> row_sees_ = {};
@@ -302,11 +338,47 @@ float SinkGradient(const AttentionParams& p, QueryStats* stats, int q_head) {
   return static_cast<float>(sum);
 }
 
+// One of `size` along an axis that dbias has, or all `count` along one where it broadcasts.
+std::pair<int, int> SharedRange(int64_t index, int size, int count) {
+  if (size == 1) return {0, count};
+  return {static_cast<int>(index), static_cast<int>(index) + 1};
+}
+
+// Tasks go by batch, KV head and tile of keys, as far as dbias has them.
+void SumBiasGradient(const AttentionBackwardParams& params, QueryStats* stats, float* sums,
+                     ThreadPool& pool, const Plan& plan, float* scratch) {
+  const AttentionParams& p = params.forward;
+  const BiasGradient& dbias = params.dbias;
+  const int kv_heads = dbias.heads == 1 ? 1 : p.kv_heads;
+  const int tiles = CeilDiv<int>(dbias.keys, kTileRows);
+  std::fill_n(sums, dbias.elements(), 0.0F);
+  pool.Run(int64_t{dbias.batches} * kv_heads * tiles, plan.threads, [&](int64_t task, int thread) {
+    const auto batches = SharedRange(task / tiles / kv_heads, dbias.batches, p.batch);
+    const auto heads = SharedRange(task / tiles % kv_heads, dbias.heads, p.kv_heads);
+    for (int batch = batches.first; batch < batches.second; ++batch) {
+      const auto own = SharedRange(task % tiles, dbias.keys,
+                                   CeilDiv<int>(CheckedSequence(p, batch).kv.length, kTileRows));
+      for (int head = heads.first; head < heads.second; ++head) {
+        for (int tile = own.first; tile < own.second; ++tile) {
+          GradientTask(params, stats, {batch, head, tile * kTileRows},
+                       scratch + thread * plan.scratch_floats)
+              .AddToBias(sums);
+        }
+      }
+    }
+  });
+  pool.Run(dbias.rows(), plan.threads, [&](int64_t row, int /*thread*/) {
+    const int64_t plane = row / dbias.queries;
+    StoreRow(sums + row * dbias.keys, dbias.keys, dbias.view,
+             dbias.view.Offset(plane / dbias.heads, plane % dbias.heads, row % dbias.queries));
+  });
+}
+
 }  // namespace
 
 int64_t CpuWorkspaceBytes(const AttentionBackwardParams& params, const ThreadPool& pool) {
   const Plan plan(params.forward, pool);
-  return plan.threads * plan.scratch_floats * int64_t{sizeof(float)} +
+  return (plan.threads * plan.scratch_floats + params.dbias.elements()) * int64_t{sizeof(float)} +
          plan.rows * int64_t{sizeof(QueryStats)};
 }
 
@@ -326,6 +398,9 @@ void RunOnCpu(const AttentionBackwardParams& params, ThreadPool& pool, void* wor
   pool.Run(plan.keys.tiles(), plan.threads, [&](int64_t task, int thread) {
     GradientTask(params, stats, plan.keys[task], scratch(thread)).SumOverQueries();
   });
+  if (params.dbias.elements() > 0)
+    SumBiasGradient(params, stats, reinterpret_cast<float*>(stats + plan.rows), pool, plan,
+                    scratch(0));
   if (!params.dsinks.present()) return;
   pool.Run(p.q_heads, plan.threads, [&](int64_t head, int /*thread*/) {
     params.dsinks[head] = SinkGradient(p, stats, static_cast<int>(head));

@@ -55,7 +55,7 @@ class QueryTile {
       }
     };
     const Sequence& sequence = first_head_.sequence;
-    cover(0, sequence.prefix);
+    cover(sequence.first_key, sequence.prefix);
     cover(std::max(sequence.KeyBegin(queries_[0]), sequence.prefix),
           sequence.KeyEnd(queries_[rows_ - 1]));
   }

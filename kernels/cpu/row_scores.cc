@@ -16,6 +16,7 @@ void Hide(const AttentionHead& head, int query, KeySpan keys, Real* scores, int6
       scores[(key - keys.first) * stride] = -kInf;
     }
   };
+  hide(0, head.sequence.first_key);
   hide(head.sequence.prefix, head.sequence.KeyBegin(query));
   hide(std::max(head.sequence.prefix, head.sequence.KeyEnd(query)), keys.end());
   if (p.block_mask.present()) {

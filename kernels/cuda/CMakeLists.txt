@@ -10,7 +10,7 @@ target_link_libraries(kernelserve_cuda_kernels PUBLIC CUDA::cudart)
 
 # Only these may spill a few registers.
 list(REMOVE_ITEM sources attention/flash/backward.cu attention/flash/forward.cu
-  attention/flash/tf32x3.cu
+  attention/flash/bias_gradient.cu attention/flash/float32_backward.cu attention/flash/tf32x3.cu
   elementwise/generic.cu elementwise/rope.cu elementwise/rows.cu
   gemm/generic.cu gemm/streaming.cu reduction/generic.cu sample/fused.cu)
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Xptxas=-warn-spills)

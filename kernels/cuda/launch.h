@@ -62,12 +62,6 @@ struct BackwardScratch {
 [[nodiscard]] cudaError_t LaunchRedoSpoiltRows(const AttentionParams& params,
                                                const Sequence* sequences, cudaStream_t stream);
 
-// float32 attention on the tensor cores of sm_80 and later, with any options. Head sizes are
-// multiples of 4, and rows are contiguous and start on 16-byte boundaries.
-inline constexpr int kTf32x3MaxHeadDim = 128;
-[[nodiscard]] cudaError_t LaunchTf32x3Attention(const AttentionParams& params,
-                                                const Sequence* sequences, cudaStream_t stream);
-
 // Attention on the tensor cores of sm_80 and later. These need q in float16 or bfloat16, or
 // quantised; head sizes that are multiples of 8, up to kFlashMaxHeadDim; contiguous channels in
 // aligned runs of 8; and a scale of at most kFlashMaxScale in size.

@@ -18,10 +18,13 @@ AttentionSpecs RaggedSpecs();
 AttentionSpecs ScoreSpecs();
 AttentionSpecs MaskTensorSpecs();
 AttentionSpecs DropoutSpecs();
+AttentionSpecs ChunkSpecs();
+AttentionSpecs LeftPaddingSpecs();
 
 // Options of the forward pass alone.
 AttentionSpecs PagedSpecs();
 AttentionSpecs QuantizedSpecs();
+AttentionSpecs Float8WeightSpecs();
 
 // Small ops with literal results, most of them from faults seen in other libraries.
 Cases AttentionKnownAnswers(DType dtype);

@@ -29,6 +29,7 @@ class SpecDraw {
       DrawScoreOptions();
     }
     if (!usual_ || draw.OneIn(2)) DrawStorage();
+    if (!dense) DrawChunksAndLeftPadding();
   }
 
   const AttentionSpec& spec() const { return spec_; }
@@ -135,6 +136,15 @@ class SpecDraw {
     if (draw_.OneIn(3)) spec_.tables = draw_.Anyhow(1, Role::kOutput);
     if (draw_.OneIn(3)) spec_.masks = draw_.Anyhow(1, Role::kOutput);
     if (draw_.OneIn(3)) spec_.lse = draw_.Anyhow(2, Role::kOutput);
+  }
+
+  void DrawChunksAndLeftPadding() {
+    if (draw_.OneIn(6)) spec_.chunk = draw_.Length(200);
+    if (spec_.scales == CacheScales::kPerHead && draw_.OneIn(2))
+      spec_.scales = CacheScales::kPerSequence;
+    if (spec_.sequences.empty() || !draw_.OneIn(4)) return;
+    for (const Lengths& lengths : spec_.sequences)
+      spec_.kv_start.push_back(draw_.Between(0, lengths.kv));
   }
 
   void DrawStorage() {

@@ -1,5 +1,6 @@
 // Tables for the options beyond dense attention.
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -173,6 +174,19 @@ AttentionSpecs MaskTensorSpecs() {
       {.why = "a mask across tiles", .heads = 1, .mask = "bhqk", .return_stats = true},
       {.why = "a bias across tiles", .head_dim = 128, .heads = 1, .causal = true, .bias = "bhqk"},
       {.why = "a float32 bias", .q_len = 20, .bias = "hqk", .bias_dtype = DType::kFloat32},
+      {.why = "a bias for each row, against a sink", .batch = 2, .sinks = true, .bias = "hq1"},
+      {.why = "a bias for each key of many queries",
+       .q_len = 140,
+       .batch = 2,
+       .heads = 1,
+       .softcap = 3,
+       .bias = "k"},
+      {.why = "a bias beside hidden tiles",
+       .q_len = 20,
+       .kv_len = 700,
+       .heads = 1,
+       .bias = "qk",
+       .block_mask = "qk"},
       {.why = "a float16 bias", .q_len = 20, .bias = "qk", .bias_dtype = DType::kFloat16},
       {.why = "masks as long as the longest",
        .layout = kThd,
@@ -274,8 +288,148 @@ AttentionSpecs DropoutSpecs() {
   };
 }
 
+AttentionSpecs ChunkSpecs() {
+  return {
+      {.why = "causal chunks",
+       .q_len = 200,
+       .kv_len = 200,
+       .heads = 1,
+       .causal = true,
+       .chunk = 70},
+      {.why = "whole chunks",
+       .q_len = 140,
+       .kv_len = 400,
+       .head_dim = 128,
+       .heads = 1,
+       .chunk = 128},
+      {.why = "chunks of two", .q_len = 20, .chunk = 2, .sinks = true},
+      {.why = "chunks from the top left",
+       .q_len = 90,
+       .kv_len = 50,
+       .align = kTopLeft,
+       .chunk = 16},
+      {.why = "queries before the first chunk", .q_len = 90, .kv_len = 50, .chunk = INT64_MAX},
+      {.why = "chunks while decoding",
+       .head_dim = 128,
+       .heads = 4,
+       .kv_heads = 1,
+       .causal = true,
+       .sequences = {{1, 700}, {5, 514}, {3, 2}},
+       .chunk = 256},
+      {.why = "chunks in a window, after a prefix",
+       .head_dim = 256,
+       .heads = 1,
+       .layout = kThd,
+       .window = {12, 5},
+       .sequences = Short(),
+       .prefix_lens = {3, 0, 8},
+       .chunk = 20},
+  };
+}
+
+AttentionSpecs LeftPaddingSpecs() {
+  const std::vector<std::pair<int64_t, int64_t>> shown = {{0, 101}, {133, 300}, {0, 0}, {70, 200}};
+  return {
+      {.why = "left padding",
+       .q_len = 150,
+       .batch = 4,
+       .heads = 1,
+       .causal = true,
+       .kv_start = {0, 3, 129, 150}},
+      {.why = "left padding before many keys",
+       .q_len = 20,
+       .kv_len = 900,
+       .head_dim = 128,
+       .heads = 1,
+       .kv_start = {77}},
+      {.why = "left padding in packed sequences",
+       .head_dim = 256,
+       .layout = kThd,
+       .window = {30, 1},
+       .sequences = Short(),
+       .padding = {1, 2},
+       .kv_start = {21, 3, 1}},
+      {.why = "chunks and a prefix after left padding",
+       .q_len = 150,
+       .batch = 3,
+       .heads = 1,
+       .causal = true,
+       .prefix_lens = {140, 5, 30},
+       .kv_start = {67, 9, 2},
+       .chunk = 50},
+      {.why = "left padding under every mask",
+       .q_len = 20,
+       .kv_len = 300,
+       .batch = 2,
+       .heads = 1,
+       .kv_start = {131, 6},
+       .alibi = "h",
+       .bias = "hqk",
+       .mask = "b1qk",
+       .block_mask = "bhqk",
+       .dropout = 0.3F},
+      {.why = "a padding mask",
+       .q_len = 20,
+       .kv_len = 300,
+       .batch = 4,
+       .heads = 1,
+       .bias = "qk",
+       .shown_keys = shown},
+      {.why = "a padding mask while decoding, with a prefix",
+       .causal = true,
+       .sequences = {{1, 300}, {4, 299}, {1, 9}, {2, 150}},
+       .prefix_lens = {200, 298, 4, 20},
+       .shown_keys = shown},
+      {.why = "a padding mask leaves chunks where they are",
+       .heads = 1,
+       .sequences = {{9, 110}, {40, 170}, {1, 9}, {5, 300}},
+       .chunk = 48,
+       .shown_keys = shown},
+  };
+}
+
+AttentionSpecs Float8WeightSpecs() {
+  AttentionSpecs specs = {
+      {.why = "many tiles",
+       .q_len = 150,
+       .kv_len = 1300,
+       .head_dim = 128,
+       .batch = 2,
+       .kv_heads = 1},
+      {.why = "narrow heads in a window",
+       .q_len = 300,
+       .kv_len = 300,
+       .value_dim = 48,
+       .window = {150, 0}},
+      {.why = "rising scores", .kv_len = 900, .head_dim = 128, .magnitude = 2, .sinks = true},
+      {.why = "packed",
+       .layout = kThd,
+       .causal = true,
+       .sequences = {{140, 700}, {0, 3}, {33, 17}, {5, 0}, {1, 129}},
+       .padding = {1, 5}},
+      {.why = "used lengths", .sequences = {{20, 400}, {70, 130}}, .softcap = 10},
+      {.why = "blocks", .q_len = 260, .kv_len = 800, .heads = 1, .block_mask = "qk"},
+  };
+  for (AttentionSpec& spec : specs) {
+    spec.cache_dtype = kE4M3;
+    spec.quantized_q = spec.float8_weights = true;
+    spec.scales = CacheScales::kPerSequence;
+  }
+  return specs;
+}
+
 AttentionSpecs PagedSpecs() {
   AttentionSpecs specs = {
+      {.why = "pages in chunks, after left padding",
+       .head_dim = 128,
+       .kv_heads = 1,
+       .layout = kThd,
+       .causal = true,
+       .sequences = {{1, 500}, {150, 400}, {40, 60}},
+       .kv_start = {37, 5, 29},
+       .chunk = 200,
+       .page_size = 16},
+      {.why = "odd pages after left padding", .kv_len = 300, .kv_start = {141}, .page_size = 5},
       {.why = "decoding from many pages",
        .head_dim = 128,
        .heads = 8,
@@ -377,6 +531,21 @@ AttentionSpecs QuantizedSpecs() {
        .page_size = 64,
        .cache_dtype = kE4M3,
        .scales = CacheScales::kScalar},
+      {.why = "scales for each sequence",
+       .heads = 4,
+       .kv_heads = 2,
+       .sequences = Short(),
+       .cache_dtype = DType::kInt8,
+       .scales = CacheScales::kPerSequence},
+      {.why = "scales for each sequence of float8 queries",
+       .heads = 4,
+       .kv_heads = 2,
+       .layout = kThd,
+       .sequences = Short(),
+       .kv_start = {11, 0, 2},
+       .cache_dtype = kE4M3,
+       .quantized_q = true,
+       .scales = CacheScales::kPerSequence},
       {.why = "quantised heads of an odd size", .q_len = 5, .head_dim = 41, .cache_dtype = kE4M3},
   };
   for (const DType dtype : {kE4M3, DType::kFloat8E5M2, DType::kInt8}) {

@@ -50,6 +50,9 @@ Cases BadLengths(Build build, DType dtype) {
   add(padded, "seqused_kv", 1, INT32_MAX);
   add(padded, "seqused_kv", 2, INT32_MIN);
   add(padded, "prefix_lens", 1, -1);
+  padded.kv_start = {1, 2, 3};
+  add(padded, "kv_start", 0, 11);
+  add(padded, "kv_start", 2, -1);
 
   packed = ThreeSequences(Layout::kThd);
   packed.bias = packed.mask = packed.block_mask = "qk";

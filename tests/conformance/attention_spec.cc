@@ -16,6 +16,8 @@ struct Side {
     const Lengths uniform = {spec.q_len, spec.kv_len};
     used.assign(spec.sequences.empty() ? spec.batch : 0, uniform.*side);
     for (const Lengths& lengths : spec.sequences) used.push_back(lengths.*side);
+    if (side == &Lengths::kv) first_used = spec.kv_start;
+    first_used.resize(used.size());
     longest = used.empty() ? uniform.*side : std::ranges::max(used);
     padded = longest + spec.padding.*side;
     for (const int64_t length : used)
@@ -29,7 +31,7 @@ struct Side {
   }
 
   bool packed;
-  std::vector<int64_t> used, owned;
+  std::vector<int64_t> used, owned, first_used;
   int64_t longest, padded, rows;
 };
 
@@ -40,7 +42,7 @@ std::vector<bool> UsedRows(const Tensor& tensor, const Axes& axes, const Side& s
   const std::vector<int64_t> starts = Offsets(side.owned);
   std::vector<bool> used(axes.Batches(tensor) * tokens);
   for (int64_t batch = 0; batch < std::ssize(side.used); ++batch) {
-    for (int64_t token = 0; token < side.used[batch]; ++token) {
+    for (int64_t token = side.first_used[batch]; token < side.used[batch]; ++token) {
       if (block_table.present()) {
         const auto page = static_cast<int64_t>(ValueAt(block_table, {batch, token / tokens}));
         used[page * tokens + token % tokens] = true;
@@ -98,7 +100,9 @@ class Builder {
             .block_size = spec.block_size,
             .dropout = spec.dropout,
             .seed = spec.seed,
-            .return_stats = spec.return_stats} {}
+            .return_stats = spec.return_stats,
+            .chunk = spec.chunk,
+            .float8_weights = spec.float8_weights} {}
 
   Case Build() && {
     AddQueries();
@@ -126,7 +130,8 @@ class Builder {
         dtype, HeadsShape(axes, dtype, batch_, queries_.rows, spec_.heads, spec_.head_dim), spec_.q,
         spec_.magnitude * StoredPerUnit(dtype));
     PoisonUnused(op_.q, axes, UsedRows(op_.q, axes, queries_));
-    if (spec_.quantized_q) op_.q_scale = AddScale(test_, spec_.scales, kv_heads_, spec_.tables);
+    if (spec_.quantized_q)
+      op_.q_scale = AddScale(test_, spec_.scales, kv_heads_, spec_.tables, batch_);
   }
 
   void AddKeysAndValues() {
@@ -147,8 +152,8 @@ class Builder {
     const int64_t value_dim = spec_.value_dim > 0 ? spec_.value_dim : spec_.head_dim;
     op_.v = spec_.values_in_keys ? op_.k : add(value_dim, spec_.v, 1);
     if (spec_.values_in_keys) op_.v.shape.back() = value_dim;
-    op_.k_scale = AddScale(test_, spec_.scales, kv_heads_, spec_.tables);
-    op_.v_scale = AddScale(test_, spec_.scales, kv_heads_, spec_.tables);
+    op_.k_scale = AddScale(test_, spec_.scales, kv_heads_, spec_.tables, batch_);
+    op_.v_scale = AddScale(test_, spec_.scales, kv_heads_, spec_.tables, batch_);
   }
 
   void AddLengths() {
@@ -161,6 +166,7 @@ class Builder {
     if (queries_.used != queries_.owned) op_.seqused_q = add(queries_.used);
     if (keys_.used != keys_.owned || paged) op_.seqused_kv = add(keys_.used);
     if (!spec_.prefix_lens.empty()) op_.prefix_lens = add(spec_.prefix_lens);
+    if (!spec_.kv_start.empty()) op_.kv_start = add(spec_.kv_start);
   }
 
   void AddSlopesAndSinks() {
@@ -177,6 +183,13 @@ class Builder {
     const Dims full = {batch_, spec_.heads, queries_.padded, keys_.padded};
     if (!spec_.bias.empty()) AddBias(Spelled(spec_.bias, full));
     if (!spec_.mask.empty()) AddMask(Spelled(spec_.mask, full));
+    if (!spec_.shown_keys.empty()) {
+      op_.mask = test_.AddInput(DType::kBool, Spelled("b11k", full), spec_.masks);
+      Assign(op_.mask, [&](const Dims& index) {
+        const auto [begin, end] = spec_.shown_keys[index[0]];
+        return index[3] >= begin && index[3] < end;
+      });
+    }
     if (spec_.block_mask.empty()) return;
     const Dims blocks = {batch_, spec_.heads, CeilDiv(full[2], op_.block().queries),
                          CeilDiv(full[3], op_.block().keys)};
@@ -240,11 +253,15 @@ Case BuildBackward(AttentionSpec spec, DType dtype) {
   PoisonUnused(op.dout, axes, used);
   PoisonUnused(op.forward.lse, {.batch = axes.batch, .token = op.forward.lse.rank() - 1}, used);
 
+  // A bias that is the same for all of a row's keys changes nothing but their odds against a sink.
+  op.return_dbias = op.forward.bias.present() && (op.forward.bias.shape.back() > 1 ||
+                                                  (spec.sinks && op.forward.bias.elements() > 8));
   test.op = op;
   test.AddOutput("dq", spec.dq);
   test.AddOutput("dk", spec.dk);
   test.AddOutput("dv", spec.dv);
   test.AddOutput("dsinks", spec.tables);
+  test.AddOutput("dbias", spec.masks);
   return test;
 }
 

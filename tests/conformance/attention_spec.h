@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/conformance/case.h"
@@ -35,13 +36,15 @@ struct AttentionSpec {
   std::vector<Lengths> sequences;  // If any, in place of q_len, kv_len and batch.
   Lengths padding;                 // Rows that each sequence owns but does not use.
   int64_t trailing_rows = 0;       // After the last offset, in thd.
-  std::vector<int64_t> prefix_lens;
+  std::vector<int64_t> prefix_lens, kv_start;
+  int64_t chunk = 0;
 
   int64_t page_size = 0;  // 0 for no pages.
   PageLayout page_layout = PageLayout::kNhd;
   DType cache_dtype = DType::kNone;  // Of k and v, if they are quantised.
   bool quantized_q = false;
   CacheScales scales = CacheScales::kNone;
+  bool float8_weights = false;
 
   float softcap = 0;
   bool sinks = false;
@@ -51,6 +54,9 @@ struct AttentionSpec {
   std::string alibi, bias, mask, block_mask;
   std::vector<int64_t> block_size;
   DType bias_dtype = DType::kNone;  // The case's if unset.
+
+  // If any, the mask shows each sequence just these keys, and is [B, 1, 1, Skv].
+  std::vector<std::pair<int64_t, int64_t>> shown_keys;
 
   float dropout = 0;
   uint64_t seed = 0x9E3779B97F4A7C15;
@@ -65,7 +71,8 @@ using AttentionSpecs = std::vector<AttentionSpec>;
 Case BuildForward(const AttentionSpec& spec, DType dtype);
 Cases BuildForward(const AttentionSpecs& specs, DType dtype);
 
-// With out and lse from the reference forward pass.
+// With out and lse from the reference forward pass. A bias gets its gradient, unless that would
+// cancel to zero.
 Case BuildBackward(AttentionSpec spec, DType dtype);
 Cases BuildBackward(const AttentionSpecs& specs, DType dtype);
 

@@ -66,6 +66,8 @@ TEST_P(AttentionTest, Quantized) { ExpectOf(QuantizedSpecs()); }
 TEST_P(AttentionTest, ScoreOptions) { ExpectOf(ScoreSpecs()); }
 TEST_P(AttentionTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
 TEST_P(AttentionTest, Dropout) { ExpectOf(DropoutSpecs()); }
+TEST_P(AttentionTest, Chunks) { ExpectOf(ChunkSpecs()); }
+TEST_P(AttentionTest, LeftPadding) { ExpectOf(LeftPaddingSpecs()); }
 TEST_P(AttentionTest, BadIndices) { ExpectInEachDType(AttentionBadIndexCases); }
 TEST_P(AttentionTest, KnownAnswers) { ExpectInEachDType(AttentionKnownAnswers); }
 TEST_P(AttentionTest, RandomOptions) { ExpectOfRandomCases(RandomAttentionCase); }
@@ -100,6 +102,36 @@ INSTANTIATE_TEST_SUITE_P(, Float32AttentionTest,
                          testing::ValuesIn(SubjectsOnly(Attention::kName, {"tf32x3"})),
                          testing::PrintToStringParamName());
 
+using Float8WeightsTest = Conformance;
+TEST_P(Float8WeightsTest, Options) {
+  ExpectRepeatsToAgree(BuildForward(Float8WeightSpecs(), DType::kBFloat16));
+}
+TEST_P(Float8WeightsTest, LongRowsLoseNoSmallTerms) {
+  AttentionSpec spec = Float8WeightSpecs().front();
+  spec.q_len = 4;
+  spec.kv_len = 60000;
+  spec.head_dim = 16;
+  spec.batch = 1;
+  spec.magnitude = 0.5;
+  Cases cases = BuildForward(AttentionSpecs{spec}, DType::kBFloat16);
+  Fill(ForwardOf(cases[0]).v, 52);  // So that no error cancels.
+  Expect(cases);
+}
+INSTANTIATE_TEST_SUITE_P(, Float8WeightsTest,
+                         testing::ValuesIn(SubjectsOnly(Attention::kName, {"hopper", "cpu"})),
+                         testing::PrintToStringParamName());
+
+using BiasGradientTest = Conformance;
+TEST_P(BiasGradientTest, EachRepeatGivesTheSameBits) {
+  ExpectRepeatsToAgree(BuildBackward(
+      AttentionSpecs{{.why = "a bias that sequences and heads share", .batch = 3, .bias = "qk"}},
+      GetParam().backend == "tf32x3" ? DType::kFloat32 : DType::kBFloat16));
+}
+INSTANTIATE_TEST_SUITE_P(, BiasGradientTest,
+                         testing::ValuesIn(SubjectsOnly(AttentionBackward::kName,
+                                                        {"hopper", "tf32x3", "cpu"})),
+                         testing::PrintToStringParamName());
+
 using BackwardTest = SpecTest<BuildBackward>;
 TEST_P(BackwardTest, Shapes) { ExpectOf(BackwardShapeSpecs()); }
 TEST_P(BackwardTest, Masks) { ExpectOf(BackwardMaskSpecs()); }
@@ -108,6 +140,8 @@ TEST_P(BackwardTest, Ragged) { ExpectOf(RaggedSpecs()); }
 TEST_P(BackwardTest, ScoreOptions) { ExpectOf(ScoreSpecs()); }
 TEST_P(BackwardTest, MaskTensors) { ExpectOf(MaskTensorSpecs()); }
 TEST_P(BackwardTest, Dropout) { ExpectOf(DropoutSpecs()); }
+TEST_P(BackwardTest, Chunks) { ExpectOf(ChunkSpecs()); }
+TEST_P(BackwardTest, LeftPadding) { ExpectOf(LeftPaddingSpecs()); }
 TEST_P(BackwardTest, BadIndices) { ExpectInEachDType(BackwardBadIndexCases); }
 TEST_P(BackwardTest, RandomOptions) { ExpectOfRandomCases(RandomBackwardCase); }
 TEST_P(BackwardTest, RandomDenseOptions) { ExpectOfRandomCases(RandomDenseBackwardCase); }

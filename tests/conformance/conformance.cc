@@ -226,9 +226,11 @@ void Conformance::ExpectRepeatsToAgree(const Cases& cases) {
     SCOPED_TRACE(placed.test().why);
     Op result = placed.Result();
     Op op = placed.op();
-    const std::vector<absl::string_view> names =
-        Is<AttentionBackward>(op) ? std::vector<absl::string_view>{"dq", "dk", "dv"}
-                                  : std::vector<absl::string_view>{"out"};
+    std::vector<absl::string_view> names = Is<AttentionBackward>(op)
+                                               ? std::vector<absl::string_view>{"dq", "dk", "dv"}
+                                               : std::vector<absl::string_view>{"out"};
+    if (Is<AttentionBackward>(op) && Get<AttentionBackward>(op).return_dbias)
+      names.emplace_back("dbias");
     const Memory workspace = device().Allocate(backend()->WorkspaceBytes(op) + 1).value();
     for (int64_t repeat = 0; repeat < repeats; ++repeat) {
       const absl::string_view name = names[repeat % names.size()];

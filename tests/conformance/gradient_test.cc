@@ -61,6 +61,7 @@ TEST(BackwardReferenceTest, MatchesFiniteDifferences) {
        .softcap = 1.5,
        .alibi = "h",
        .bias = "hqk"},
+      {.why = "chunks after left padding", .batch = 2, .kv_start = {0, 2}, .chunk = 3, .bias = "k"},
       {.why = "masks and dropout",
        .kv_heads = 1,
        .sinks = true,
@@ -84,6 +85,7 @@ TEST(BackwardReferenceTest, MatchesFiniteDifferences) {
     ExpectSlopes(op, "dk", op.forward.k, op.dk);
     ExpectSlopes(op, "dv", op.forward.v, op.dv);
     if (spec.sinks) ExpectSlopes(op, "dsinks", op.forward.sinks, op.dsinks);
+    if (op.return_dbias) ExpectSlopes(op, "dbias", op.forward.bias, op.dbias);
   }
 }
 

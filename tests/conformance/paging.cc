@@ -52,9 +52,11 @@ PageTable AddPageTable(Case& test, const std::vector<int64_t>& tokens, int64_t p
   return {table, pages};
 }
 
-Tensor AddScale(Case& test, CacheScales scales, int64_t heads, const Storage& storage) {
+Tensor AddScale(Case& test, CacheScales scales, int64_t heads, const Storage& storage,
+                int64_t batch) {
   if (scales == CacheScales::kNone) return {};
-  const Dims shape = scales == CacheScales::kScalar ? Dims() : Dims{heads};
+  Dims shape = scales == CacheScales::kScalar ? Dims() : Dims{heads};
+  if (scales == CacheScales::kPerSequence) shape = {batch, heads};
   Tensor scale = test.AddOutput(DType::kFloat32, shape, storage);
   double factor = 0.5 + 0.1 * static_cast<double>(test.buffers.size() % 4);
   Assign(scale, [&](const Dims& /*index*/) { return (factor += 0.17) / kStoredPerUnit; });

@@ -26,12 +26,13 @@ struct PageTable {
 PageTable AddPageTable(Case& test, const std::vector<int64_t>& tokens, int64_t page_size,
                        const Storage& storage);
 
-enum class CacheScales : uint8_t { kNone, kScalar, kPerHead };
+enum class CacheScales : uint8_t { kNone, kScalar, kPerHead, kPerSequence };
 
 // With scales, stored values are about this many times what they stand for: most of int8's range.
 inline constexpr float kStoredPerUnit = 40;
 
 // Absent for kNone. No two tensors or heads get the same scale.
-Tensor AddScale(Case& test, CacheScales scales, int64_t heads, const Storage& storage);
+Tensor AddScale(Case& test, CacheScales scales, int64_t heads, const Storage& storage,
+                int64_t batch = 1);
 
 }  // namespace kernelserve

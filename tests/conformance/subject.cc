@@ -90,15 +90,18 @@ bool SuitsTf32x3(const Op& any) {
 
 bool IsBeyondTf32x3(const Op& op) { return ForwardOf(op).k.dtype != DType::kFloat32; }
 
-bool HasPerScoreOptions(const Attention& op) {
-  return op.alibi_slopes.present() || op.bias.present() || op.mask.present() || op.dropout != 0;
+bool SuitsTf32x3Backward(const Op& any) {
+  const auto& op = Get<AttentionBackward>(any);
+  return SuitsTf32x3(any) &&
+         std::ranges::all_of(std::array{op.dout, op.dq, op.dk, op.dv}, HasAlignedRows);
 }
 
 bool IsBeyondDecode(const Op& any) {
   const Attention& op = ForwardOf(any);
   const AttentionParams p = op.Params();
-  return op.prefix_lens.present() || op.block_mask.present() ||
-         (HasPerScoreOptions(op) && std::max(p.head_dim, p.value_dim) > 256);
+  return (op.prefix_lens.present() && (op.window.left != Window::kUnbounded || op.chunk != 0)) ||
+         op.block_mask.present() ||
+         (p.HasPerScoreOptions() && std::max(p.head_dim, p.value_dim) > 256);
 }
 
 bool SuitsDecode(const Op& any) {
@@ -118,7 +121,8 @@ bool SuitsHopper(const Op& any) {
   const Attention& op = ForwardOf(any);
   const AttentionParams p = op.Params();
   const bool is_float8 = op.q.dtype == DType::kFloat8E4M3 && op.k.dtype == op.q.dtype &&
-                         !p.paging.present() && !HasPerScoreOptions(op) &&
+                         !p.paging.present() && !p.HasPerScoreOptions() && op.chunk == 0 &&
+                         !(op.kv_start.present() && op.block_mask.present()) &&
                          !op.prefix_lens.present() && !op.return_stats &&
                          std::max(p.head_dim, p.value_dim) <= 128 && p.head_dim % 16 == 0 &&
                          p.value_dim % 16 == 0 && std::abs(p.scale) <= 1e30F &&
@@ -277,6 +281,7 @@ std::vector<Subject> Subjects() {
       {"cuda", AttentionBackward::kName, "cudnn", IsCoreBackward, IsBeyondDense,
        /*slow_to_prepare=*/true},
       {"cuda", AttentionBackward::kName, "flash", SuitsFlashBackward},
+      {"cuda", AttentionBackward::kName, "tf32x3", SuitsTf32x3Backward, IsBeyondTf32x3},
       {"cuda", AttentionBackward::kName, "generic"},
       {"cuda", AttentionBackward::kName, "reference"},
       {"cuda", AppendKv::kName, "generic"},

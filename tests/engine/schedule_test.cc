@@ -79,7 +79,10 @@ TEST(HopperBackwardScheduleTest, TilesHoldEveryScoreThatIsSeen) {
     const Sequence s{.q = {0, queries, queries},
                      .kv = {0, keys, keys},
                      .prefix = seed % 2 * under(keys),
-                     .band = {last - under(200), last}};
+                     .position = last,
+                     .band = {last - under(200), last},
+                     .first_key = seed / 2 % 2 * under(keys),
+                     .chunk = seed / 4 % 2 * under(200)};
     const auto holds = [](auto band, int row, int column) {
       const auto all = band.TilesOf(row / 128 * 128, 128);
       const auto own = band.TilesOf(row / 64 * 64, 64);

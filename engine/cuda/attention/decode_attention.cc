@@ -48,9 +48,10 @@ Verdict CheckLimits(const Attention& op, const AttentionParams& p) {
                    p.value_dim);
   }
   if (p.block_mask.present()) return Decline("takes no block_mask");
-  if (p.prefix_lens.present()) return Decline("takes no prefix_lens");
+  if (p.prefix_lens.present() && (p.reach.left != Reach::kUnbounded || p.chunk != 0))
+    return Decline("takes no prefix_lens beside a window's left side or chunks");
   if (const int channels = std::max(p.head_dim, p.value_dim);
-      decode::HasScoreOptions(p) && channels > kDecodeMaxHeadDimWithOptions) {
+      p.HasPerScoreOptions() && channels > kDecodeMaxHeadDimWithOptions) {
     return Decline("needs head sizes up to ", kDecodeMaxHeadDimWithOptions,
                    " with a mask, a bias, ALiBi or dropout, got ", channels);
   }
@@ -105,9 +106,10 @@ class DecodeAttention final : public CudaBackend<Attention> {
     return ToStatus(LaunchDecodeAttention(p, planned, rest, context.errors, launch_context()));
   }
 
-  // The kernel cannot tell by itself whether a mask hides all of a page that does not exist.
+  // The kernel cannot tell by itself whether a mask hides all of a page that does not exist, and a
+  // plan spares it the keys that a padding mask hides.
   static bool NeedsPlan(const Attention& op) {
-    return op.mask.present() && op.block_table.present();
+    return op.mask.present() && (op.block_table.present() || HasMaskOfKeys(op.Params()));
   }
   static int64_t PlanBytes(const Attention& op) { return NeedsPlan(op) ? SequenceBytes(op) : 0; }
 };

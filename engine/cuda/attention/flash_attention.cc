@@ -5,7 +5,7 @@
 #include "engine/cuda/attention/tensor_core_checks.h"
 #include "engine/cuda/attention/workspace.h"
 #include "engine/cuda/backends.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/attention/flash/launch.h"
 
 namespace kernelserve {
 namespace {
@@ -68,6 +68,24 @@ class TuringAttention final : public CudaBackend<Attention> {
   }
 };
 
+Verdict CheckTf32x3(const Attention& op, const DeviceInfo& device) {
+  if (device.sm < 80) return Unsuited("needs sm_80 or later, got sm_", device.sm);
+  if (op.q.dtype != DType::kFloat32) return Unsuited("is for float32, got ", Name(op.q.dtype));
+  for (const DType dtype : {op.k.dtype, op.out.dtype}) {
+    if (dtype != DType::kFloat32)
+      return Decline("needs k, v and out in float32, got ", Name(dtype));
+  }
+  const AttentionParams p = op.Params();
+  if (p.k.run_shift != HeadsView::kOneRun) return Decline("takes no nz pages");
+  for (const int channels : {p.head_dim, p.value_dim}) {
+    if (channels % 4 == 0 && channels <= kTf32x3MaxHeadDim) continue;
+    return Decline("needs head sizes that are multiples of 4, up to ", kTf32x3MaxHeadDim, ", got ",
+                   channels);
+  }
+  return FirstRefusal({CheckRows("q", op.q, 16), CheckRows("k", op.k, 16), CheckRows("v", op.v, 16),
+                       CheckRows("out", op.out, 16), CheckFlashLimits(p)});
+}
+
 class Tf32x3Attention final : public CudaBackend<Attention> {
  public:
   using CudaBackend::CudaBackend;
@@ -75,30 +93,45 @@ class Tf32x3Attention final : public CudaBackend<Attention> {
 
  private:
   Verdict CheckOp(const Attention& op, const CheckContext& context) const override {
-    if (context.device.sm < 80) return Unsuited("needs sm_80 or later, got sm_", context.device.sm);
-    if (op.q.dtype != DType::kFloat32) return Unsuited("is for float32, got ", Name(op.q.dtype));
-    for (const DType dtype : {op.k.dtype, op.out.dtype}) {
-      if (dtype != DType::kFloat32)
-        return Decline("needs k, v and out in float32, got ", Name(dtype));
-    }
-    const AttentionParams p = op.Params();
-    if (p.k.run_shift != HeadsView::kOneRun) return Decline("takes no nz pages");
-    for (const int channels : {p.head_dim, p.value_dim}) {
-      if (channels % 4 == 0 && channels <= kTf32x3MaxHeadDim) continue;
-      return Decline("needs head sizes that are multiples of 4, up to ", kTf32x3MaxHeadDim,
-                     ", got ", channels);
-    }
-    return FirstRefusal({CheckRows("q", op.q, 16), CheckRows("k", op.k, 16),
-                         CheckRows("v", op.v, 16), CheckRows("out", op.out, 16),
-                         CheckFlashLimits(p)});
+    return CheckTf32x3(op, context.device);
   }
 
-  int64_t WorkspaceFor(const Attention& op) const override { return SequenceBytes(op); }
+  int64_t WorkspaceFor(const Attention& op) const override {
+    const AttentionParams p = op.Params();
+    const int parts = Tf32x3Parts(p, launch_context().multiprocessors);
+    return SequenceBytes(op) + (parts > 1 ? Tf32x3RecordBytes(p, parts) : 0);
+  }
 
   absl::Status RunOp(const Attention& op, const RunContext& context) override {
     const AttentionParams p = op.Params();
     KS_ASSIGN_OR_RETURN(const Sequence* sequences, PlanSequences(p, context, stream()));
-    return ToStatus(LaunchTf32x3Attention(p, sequences, stream()));
+    void* const records = static_cast<std::byte*>(context.workspace) + SequenceBytes(op);
+    return ToStatus(LaunchTf32x3Attention(p, sequences,
+                                          Tf32x3Parts(p, launch_context().multiprocessors),
+                                          static_cast<float*>(records), stream()));
+  }
+};
+
+class Tf32x3AttentionBackward final : public CudaBackend<AttentionBackward> {
+ public:
+  using CudaBackend::CudaBackend;
+  absl::string_view name() const override { return "tf32x3"; }
+
+ private:
+  Verdict CheckOp(const AttentionBackward& op, const CheckContext& context) const override {
+    return FirstRefusal({CheckTf32x3(op.forward, context.device), CheckRows("dout", op.dout, 16),
+                         CheckRows("dq", op.dq, 16), CheckRows("dk", op.dk, 16),
+                         CheckRows("dv", op.dv, 16)});
+  }
+
+  int64_t WorkspaceFor(const AttentionBackward& op) const override {
+    return BackwardScratchBytes(op);
+  }
+
+  absl::Status RunOp(const AttentionBackward& op, const RunContext& context) override {
+    const AttentionBackwardParams p = op.Params();
+    KS_ASSIGN_OR_RETURN(const BackwardScratch scratch, PrepareBackward(op, p, context, stream()));
+    return ToStatus(LaunchTf32x3AttentionBackward(p, scratch, stream()));
   }
 };
 
@@ -139,6 +172,10 @@ std::unique_ptr<AnyBackend> MakeTuringAttention(const CudaDevice& device) {
 
 std::unique_ptr<AnyBackend> MakeTf32x3Attention(const CudaDevice& device) {
   return std::make_unique<Tf32x3Attention>(device);
+}
+
+std::unique_ptr<AnyBackend> MakeTf32x3AttentionBackward(const CudaDevice& device) {
+  return std::make_unique<Tf32x3AttentionBackward>(device);
 }
 
 std::unique_ptr<AnyBackend> MakeFlashAttentionBackward(const CudaDevice& device) {

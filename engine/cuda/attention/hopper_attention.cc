@@ -10,6 +10,7 @@
 #include "engine/cuda/device/cuda_util.h"
 #include "kernels/cuda/attention/decode/launch.h"
 #include "kernels/cuda/attention/sm90/launch.h"
+#include "kernels/cuda/launch.h"
 
 namespace kernelserve {
 namespace {
@@ -22,7 +23,7 @@ Verdict CheckFloat8Queries(const Attention& op, const AttentionParams& p) {
   }
   if (p.paging.present()) return Decline("takes no pages with q in float8");
   if (hopper::HasRareOptions(p))
-    return Decline("takes no mask, bias, ALiBi, prefix, dropout or stats with q in float8");
+    return Decline("takes no mask, bias, ALiBi, prefix, chunk, dropout or stats with q in float8");
   const int channels = std::max(p.head_dim, p.value_dim);
   if (channels <= kHopperMaxFloat8HeadDim) return Accept();
   return Decline("needs float8 head sizes up to ", kHopperMaxFloat8HeadDim, ", got ", channels);
@@ -52,6 +53,13 @@ Verdict CheckOptions(const Attention& op, const AttentionParams& p) {
                    p.block_queries, " and ", p.block_keys);
   }
   return CheckFastSoftcap(p);
+}
+
+// wgmma would spend half its work on padding, and mma.sync's kernel is faster for that.
+bool IsBetterOnMma(const AttentionParams& p, const hopper::Plan& plan) {
+  constexpr int kMostChannels = 32;
+  return std::max(p.head_dim, p.value_dim) <= kMostChannels && p.IsPlain() && !plan.splits() &&
+         !p.batch_invariant && p.scale >= kPlainFlashMinScale && !getenv("KS_NO32");
 }
 
 class HopperAttention final : public CudaBackend<Attention> {
@@ -90,6 +98,7 @@ class HopperAttention final : public CudaBackend<Attention> {
   absl::Status RunOp(const Attention& op, const RunContext& context) override {
     const AttentionParams p = op.Params();
     const Workspace w = LayOut(op, p, context.workspace);
+    if (IsBetterOnMma(p, w.plan)) return ToStatus(LaunchPlainFlashAttention(p, stream()));
     KS_RETURN_IF_ERROR(
         ToStatus(LaunchHopperAttention(p, w.plan, w.scratch, context.errors, launch_context())));
     if (!w.plan.shares) return absl::OkStatus();

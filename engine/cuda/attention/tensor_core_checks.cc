@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/cuda/attention/sm90/launch.h"
+#include "kernels/cuda/attention/softcap.h"
 #include "kernels/cuda/launch.h"
 
 namespace kernelserve {
@@ -91,10 +91,10 @@ Verdict CheckHopper(const DeviceInfo& device) {
 }
 
 Verdict CheckFastSoftcap(const AttentionParams& p) {
-  if (p.softcap == 0 || (p.softcap >= kHopperMinSoftcap && p.softcap <= kHopperMaxSoftcap))
+  if (p.softcap == 0 || (p.softcap >= kFastTanhMinSoftcap && p.softcap <= kFastTanhMaxSoftcap))
     return Accept();
-  return Decline("needs a softcap from ", kHopperMinSoftcap, " to ", kHopperMaxSoftcap, ", got ",
-                 p.softcap);
+  return Decline("needs a softcap from ", kFastTanhMinSoftcap, " to ", kFastTanhMaxSoftcap,
+                 ", got ", p.softcap);
 }
 
 }  // namespace kernelserve

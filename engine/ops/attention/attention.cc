@@ -55,14 +55,14 @@ double Attention::Flops() const {
   const int q_len = cu_seqlens_q.present() ? CeilDiv(p.q_len, sequences) : p.q_len;
   const int kv_len = cu_seqlens_kv.present() ? CeilDiv(p.kv_len, sequences) : p.kv_len;
   const KeyBand band = p.reach.Band(q_len, kv_len);
-  const double pairs =
-      SumOfBounds(band.last + 1, q_len, kv_len) - SumOfBounds(band.first, q_len, kv_len);
+  double pairs = SumOfBounds(band.last + 1, q_len, kv_len) - SumOfBounds(band.first, q_len, kv_len);
+  if (p.chunk > 0) pairs = std::min(pairs, q_len * (causal ? (p.chunk + 1) / 2.0 : p.chunk));
   return p.batch * pairs * FlopsPerPair(p);
 }
 
 double Attention::WorstCaseFlops() const {
   const AttentionParams p = Params();
-  if (p.IsDense() && !prefix_lens.present()) return Flops();
+  if (p.IsDense() && !prefix_lens.present() && chunk == 0) return Flops();
   const double queries = static_cast<double>(p.q_len) * (cu_seqlens_q.present() ? 1 : p.batch);
   return queries * p.kv_len * FlopsPerPair(p);
 }
@@ -89,11 +89,13 @@ AttentionParams Attention::Params() const {
       .kv_len = paging.present() ? Capacity(paging) : static_cast<int>(k.shape[kv.token]),
       .scale = scale.value_or(static_cast<float>(1 / std::sqrt(q.shape.back()))),
       .reach = ReachOf(*this),
+      .chunk = static_cast<int>(std::min<int64_t>(chunk, Reach::kUnbounded)),
       .cu_seqlens_q = TableViewOf<int32_t>(cu_seqlens_q),
       .cu_seqlens_kv = TableViewOf<int32_t>(cu_seqlens_kv),
       .seqused_q = TableViewOf<int32_t>(seqused_q),
       .seqused_kv = TableViewOf<int32_t>(seqused_kv),
       .prefix_lens = TableViewOf<int32_t>(prefix_lens),
+      .kv_start = TableViewOf<int32_t>(kv_start),
       .paging = paging,
       .q_scale = TableViewOf<float>(q_scale),
       .k_scale = TableViewOf<float>(k_scale),
@@ -104,7 +106,8 @@ AttentionParams Attention::Params() const {
       .block_queries = static_cast<int>(blocks.queries),
       .block_keys = static_cast<int>(blocks.keys),
       .dropout = {seed.value_or(0), static_cast<uint32_t>(dropout * 0x1p32), 1 / (1 - dropout)},
-      .batch_invariant = batch_invariant};
+      .batch_invariant = batch_invariant,
+      .float8_weights = float8_weights};
   params.band = params.reach.Band(params.q_len, params.kv_len);
   params.bias = ScoresViewOf(bias, nullptr, params);
   params.mask = ScoresViewOf(mask, nullptr, params);

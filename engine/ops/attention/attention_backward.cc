@@ -3,6 +3,25 @@
 #include "engine/core/status.h"
 
 namespace kernelserve {
+namespace {
+
+BiasGradient BiasGradientOf(const Tensor& dbias) {
+  if (!dbias.present()) return {};
+  const auto size = [&](int axis) {
+    const int dim = axis - 4 + dbias.rank();
+    return dim < 0 ? 1 : static_cast<int>(dbias.shape[dim]);
+  };
+  const auto stride = [&](int axis) {
+    return size(axis) == 1 ? 0 : dbias.strides[axis - 4 + dbias.rank()];
+  };
+  return {.view = {dbias.data, dbias.dtype, stride(0), stride(1), stride(2), stride(3)},
+          .batches = size(0),
+          .heads = size(1),
+          .queries = size(2),
+          .keys = size(3)};
+}
+
+}  // namespace
 
 absl::StatusOr<OutputSpecs> AttentionBackward::Describe() const {
   if (forward.block_table.present())
@@ -24,6 +43,11 @@ absl::StatusOr<OutputSpecs> AttentionBackward::Describe() const {
                          {"dk", forward.k.dtype, forward.k.shape},
                          {"dv", forward.v.dtype, forward.v.shape}};
   if (forward.sinks.present()) outputs.push_back({"dsinks", DType::kFloat32, forward.sinks.shape});
+  if (!return_dbias) return outputs;
+  if (!forward.bias.present()) return Invalid("return_dbias is set, but there is no bias");
+  for (int dim = 0; dim < forward.bias.rank(); ++dim)
+    KS_RETURN_IF_ERROR(RequireSize("bias", forward.bias, dim, 0, kMaxAttentionCount));
+  outputs.push_back({"dbias", forward.bias.dtype, forward.bias.shape});
   return outputs;
 }
 
@@ -34,7 +58,8 @@ AttentionBackwardParams AttentionBackward::Params() const {
           .dq = HeadsViewOf(dq, axes),
           .dk = HeadsViewOf(dk, axes),
           .dv = HeadsViewOf(dv, axes),
-          .dsinks = TableViewOf<float>(dsinks)};
+          .dsinks = TableViewOf<float>(dsinks),
+          .dbias = BiasGradientOf(dbias)};
 }
 
 }  // namespace kernelserve

@@ -31,6 +31,7 @@ class Gradients {
   Piece QueryPiece(int64_t row);
   Piece KeyPiece(int64_t row);
   Piece SinkPiece(int64_t head);
+  Piece BiasPiece(int64_t element);
 
   const AttentionBackward& op_;
   Precision precision_;
@@ -39,6 +40,8 @@ class Gradients {
   std::map<std::array<int64_t, 3>, Normalizer> summed_again_;
   std::mutex mutex_;
 };
+
+int64_t ElementsIfPresent(const Tensor& tensor) { return tensor.present() ? tensor.elements() : 0; }
 
 // A row's largest score, and the logarithm of its total of exp(score - that).
 std::pair<double, double> SumRow(const Attention& op, const ReferenceHead& head, int64_t query,
@@ -70,6 +73,7 @@ struct Gradients::Query {
   struct PairGradient {
     double weight;  // After dropout.
     double dot;     // The gradient of dot(q, k).
+    double score;   // Of the whole score, and so of the bias.
   };
 
   double Weight(double score) const {
@@ -83,7 +87,8 @@ struct Gradients::Query {
     const double of_weight = precision.Stored(kept * Dot(dout, head.Value(key), precision));
     const double of_score = precision.Stored(weight * precision.Stored(of_weight - delta));
     return {precision.Stored(weight * kept),
-            precision.Stored(head.scale() * precision.Stored(of_score * score.softcap_slope))};
+            precision.Stored(head.scale() * precision.Stored(of_score * score.softcap_slope)),
+            of_score};
   }
 
   int64_t index;
@@ -171,12 +176,50 @@ Piece Gradients::SinkPiece(int64_t head) {
   return {Row("dsinks", op_.dsinks, head * op_.dsinks.strides[0], {sum}, /*seen=*/true)};
 }
 
+Piece Gradients::BiasPiece(int64_t element) {
+  const Attention& forward = op_.forward;
+  const Tensor& dbias = op_.dbias;
+  // The scores that the element was added to are in [begin, end) along each axis.
+  Dims begin(4, 0);
+  Dims end = {forward.batch(), forward.q.shape[forward.head_axis()], kMaxAttentionCount,
+              kMaxAttentionCount};
+  for (int axis = 3, dim = dbias.rank() - 1; dim >= 0; --axis, --dim) {
+    if (dbias.shape[dim] == 1) continue;
+    begin[axis] = element % dbias.shape[dim];
+    end[axis] = begin[axis] + 1;
+    element /= dbias.shape[dim];
+  }
+  double sum = 0;
+  bool seen = false;
+  for (int64_t batch = begin[0]; batch < end[0]; ++batch) {
+    for (int64_t member = begin[1]; member < end[1]; ++member) {
+      const ReferenceHead head(forward, batch, member, precision_);
+      for (int64_t index = begin[2]; index < std::min(end[2], head.q_len()); ++index) {
+        const Query query = LoadQuery(head, index);
+        for (int64_t key = begin[3]; key < std::min(end[3], head.kv_len()); ++key) {
+          if (!head.Visible(index, key)) continue;
+          seen = true;
+          sum = precision_.Sum(sum + query.Differentiate(head, key, precision_).score);
+        }
+      }
+    }
+  }
+  return {{.name = "dbias",
+           .tensor = &dbias,
+           .offset = OffsetOf(dbias, begin),
+           .values = {sum},
+           .must_match_exactly = !seen}};
+}
+
 Piece Gradients::Compute(int64_t piece) {
   const Axes axes = AxesOf(op_.forward.layout);
   const int64_t queries = RowIndex::Count(op_.dq, axes);
   const int64_t keys = RowIndex::Count(op_.dk, axes);
   if (piece < queries) return QueryPiece(piece);
-  return piece < queries + keys ? KeyPiece(piece - queries) : SinkPiece(piece - queries - keys);
+  if (piece < queries + keys) return KeyPiece(piece - queries);
+  const int64_t rest = piece - queries - keys;
+  const int64_t sinks = ElementsIfPresent(op_.dsinks);
+  return rest < sinks ? SinkPiece(rest) : BiasPiece(rest - sinks);
 }
 
 }  // namespace
@@ -184,7 +227,7 @@ Piece Gradients::Compute(int64_t piece) {
 int64_t PieceCount(const AttentionBackward& op) {
   const Axes axes = AxesOf(op.forward.layout);
   return RowIndex::Count(op.dq, axes) + RowIndex::Count(op.dk, axes) +
-         (op.dsinks.present() ? op.dsinks.elements() : 0);
+         ElementsIfPresent(op.dsinks) + ElementsIfPresent(op.dbias);
 }
 
 Formula FormulaOf(const AttentionBackward& op, Precision precision) {

@@ -35,9 +35,24 @@ absl::Status CheckQkv(const Attention& op) {
                    kv_axes.head, "] is ", kv_heads,
                    "; the query heads must be a multiple of the KV heads");
   }
-  KS_RETURN_IF_ERROR(CheckScale("q_scale", op.q_scale, op.q, kv_heads));
-  KS_RETURN_IF_ERROR(CheckScale("k_scale", op.k_scale, op.k, kv_heads));
-  return CheckScale("v_scale", op.v_scale, op.v, kv_heads);
+  if (op.float8_weights && op.q.dtype != DType::kFloat8E4M3) {
+    return Invalid("float8_weights is set, but q is ", Name(op.q.dtype),
+                   "; it needs q, k and v in float8_e4m3fn");
+  }
+  return absl::OkStatus();
+}
+
+// For an op whose batch size is known to be valid.
+absl::Status CheckScales(const Attention& op) {
+  const int64_t heads = op.k.shape[op.kv_axes().head];
+  const auto check = [&](absl::string_view name, const Tensor& scale, const Tensor& scaled) {
+    if (scale.rank() != 2 || !IsQuantized(scaled.dtype))
+      return CheckScale(name, scale, scaled, heads);
+    return RequireTable(name, scale, DType::kFloat32, {{op.batch(), heads}});
+  };
+  KS_RETURN_IF_ERROR(check("q_scale", op.q_scale, op.q));
+  KS_RETURN_IF_ERROR(check("k_scale", op.k_scale, op.k));
+  return check("v_scale", op.v_scale, op.v);
 }
 
 absl::Status RequireExactlyWhen(absl::string_view name, const Tensor& tensor, bool wanted,
@@ -65,6 +80,7 @@ absl::Status CheckLengths(const Attention& op) {
   KS_RETURN_IF_ERROR(RequireTable("seqused_q", op.seqused_q, DType::kInt32, {{batch}}));
   KS_RETURN_IF_ERROR(RequireTable("seqused_kv", op.seqused_kv, DType::kInt32, {{batch}}));
   KS_RETURN_IF_ERROR(RequireTable("prefix_lens", op.prefix_lens, DType::kInt32, {{batch}}));
+  KS_RETURN_IF_ERROR(RequireTable("kv_start", op.kv_start, DType::kInt32, {{batch}}));
   return CheckBlockTable(op.block_table, batch, op.k, op.kv_axes());
 }
 
@@ -124,6 +140,7 @@ absl::Status CheckScoreOptions(const Attention& op) {
   KS_RETURN_IF_ERROR(RequireFinite("scale", op.scale.value_or(1)));
   KS_RETURN_IF_ERROR(CheckWindowSide("window.left", op.window.left));
   KS_RETURN_IF_ERROR(CheckWindowSide("window.right", op.window.right));
+  if (op.chunk < 0) return Invalid("chunk is ", op.chunk, "; send more than 0, or 0 for none");
   KS_RETURN_IF_ERROR(RequireFinite("softcap", op.softcap));
   if (op.softcap < 0)
     return Invalid("softcap is ", op.softcap, "; send more than 0, or 0 for none");
@@ -141,6 +158,7 @@ absl::Status CheckScoreOptions(const Attention& op) {
 absl::StatusOr<OutputSpecs> Attention::Describe() const {
   KS_RETURN_IF_ERROR(CheckQkv(*this));
   KS_RETURN_IF_ERROR(CheckLengths(*this));
+  KS_RETURN_IF_ERROR(CheckScales(*this));
   KS_RETURN_IF_ERROR(CheckMasks(*this));
   KS_RETURN_IF_ERROR(CheckScoreOptions(*this));
   KS_ASSIGN_OR_RETURN(

@@ -11,6 +11,12 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// A weight from 0 to 1 as float8 holds it, once it is raised clear of the subnormal numbers.
+double InFloat8(double weight) {
+  constexpr double kBoost = 64;
+  return RoundTo(DType::kFloat8E4M3, weight * kBoost) / kBoost;
+}
+
 }  // namespace
 
 int64_t PieceCount(const Attention& op) { return RowIndex::Count(op.q, AxesOf(op.layout)); }
@@ -39,7 +45,9 @@ Piece ComputePiece(const Attention& op, int64_t piece, Precision precision) {
 
   std::vector<double> out(op.out.shape.back());
   for (const auto& [key, score] : scores) {
-    const double weight = precision.Stored(std::exp(score - shift) / sum);
+    const double share = std::exp(score - shift);
+    const double weight =
+        precision.Stored((op.float8_weights && !precision.exact() ? InFloat8(share) : share) / sum);
     Accumulate(out, precision.Stored(weight * head.DropoutFactor(query, key)), head.Value(key),
                precision);
   }
@@ -49,7 +57,8 @@ Piece ComputePiece(const Attention& op, int64_t piece, Precision precision) {
                  .offset = head.QueryOffset(op.out, query),
                  .stride = op.out.strides.back(),
                  .values = std::move(out),
-                 .must_match_exactly = scores.empty()}};
+                 .must_match_exactly = scores.empty(),
+                 .coarsest = op.float8_weights ? DType::kFloat8E4M3 : DType::kNone}};
   const auto add_statistic = [&](absl::string_view name, const Tensor& tensor, double value) {
     if (!tensor.present()) return;
     runs.push_back({.name = name,

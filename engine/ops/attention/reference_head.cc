@@ -50,6 +50,7 @@ ReferenceHead::ReferenceHead(const Attention& op, int64_t batch, int64_t head, P
       kv_head_(head / (op.q.shape[op.head_axis()] / op.k.shape[op.kv_axes().head])),
       q_len_(op.q.shape[op.token_axis()]),
       kv_len_(op.k.shape[op.kv_axes().token]),
+      left_padding_(op.kv_start.present() ? IndexAt(op.kv_start, {batch}) : 0),
       scale_(op.scale ? *op.scale : 1 / std::sqrt(op.q.shape.back())) {
   if (op.cu_seqlens_q.present()) {
     q_start_ = IndexAt(op.cu_seqlens_q, {batch});
@@ -87,7 +88,7 @@ int64_t ReferenceHead::KeyOffset(const Tensor& tensor, int64_t key, int64_t chan
 }
 
 double ReferenceHead::Scaled(double stored, const Tensor& scale) const {
-  return scale.present() ? precision_.Stored(stored * ValueAt(scale, {kv_head_})) : stored;
+  return scale.present() ? precision_.Stored(stored * ValueAt(scale, {batch_, kv_head_})) : stored;
 }
 
 std::vector<double> ReferenceHead::QueryRow(const Tensor& tensor, int64_t query) const {
@@ -111,7 +112,7 @@ std::vector<double> ReferenceHead::KeyRow(const Tensor& tensor, const Tensor& sc
 }
 
 bool ReferenceHead::Visible(int64_t query, int64_t key) const {
-  if (query >= q_len_ || key >= kv_len_) return false;
+  if (query >= q_len_ || key < left_padding_ || key >= kv_len_) return false;
   if (op_.mask.present() && ValueAt(op_.mask, {batch_, head_, query, key}) == 0) return false;
   if (op_.block_mask.present() &&
       ValueAt(op_.block_mask,
@@ -121,6 +122,10 @@ bool ReferenceHead::Visible(int64_t query, int64_t key) const {
   if (op_.prefix_lens.present() && key < IndexAt(op_.prefix_lens, {batch_})) return true;
   const int64_t position = position_ + query;
   if (op_.causal && key > position) return false;
+  if (op_.chunk > 0 && (position < left_padding_ || (position - left_padding_) / op_.chunk !=
+                                                        (key - left_padding_) / op_.chunk)) {
+    return false;
+  }
   if (op_.window.left != Window::kUnbounded && position - key > op_.window.left) return false;
   return op_.window.right == Window::kUnbounded || key - position <= op_.window.right;
 }
@@ -128,6 +133,8 @@ bool ReferenceHead::Visible(int64_t query, int64_t key) const {
 std::pair<int64_t, int64_t> ReferenceHead::Around(int64_t middle, int64_t before, int64_t after,
                                                   int64_t length) const {
   if (op_.prefix_lens.present()) return {0, length};
+  if (op_.chunk > 0 && before == Window::kUnbounded) before = op_.chunk;
+  if (op_.chunk > 0 && after == Window::kUnbounded) after = op_.chunk;
   return {before == Window::kUnbounded || before > middle ? 0 : middle - before,
           after == Window::kUnbounded || after >= length - middle ? length : middle + after + 1};
 }

@@ -73,6 +73,7 @@ class ReferenceHead {
   int64_t batch_, head_, kv_head_;
   int64_t q_start_ = 0, kv_start_ = 0, q_len_, kv_len_;
   int64_t position_;  // Of query 0.
+  int64_t left_padding_;
   double scale_;
 };
 

@@ -46,6 +46,7 @@ Fields ScoreFields(Attention& op) {
           Indices("seqused_q", op.seqused_q, "[B]: use only each sequence's first queries"),
           Indices("seqused_kv", op.seqused_kv, "[B]: use only each sequence's first keys"),
           Indices("prefix_lens", op.prefix_lens, "[B]: keys before this pass causal and window"),
+          Indices("kv_start", op.kv_start, "[B]: keys before this are left padding"),
           Input("alibi_slopes", op.alibi_slopes, "[Hq] or [B, Hq]", Content::kFloat32),
           Input("sinks", op.sinks, "[Hq]: one more score in each row, whose value is 0",
                 Content::kFloat32),
@@ -60,6 +61,8 @@ Fields ScoreFields(Attention& op) {
           Choice("align", op.align, {"bottom_right", "top_left"},
                  "Where queries sit among the keys; default bottom_right"),
           WindowField(op.window),
+          Attribute("chunk", op.chunk,
+                    "A query sees only its own chunk of this many keys; default none"),
           Attribute("softcap", op.softcap,
                     "A score s becomes softcap * tanh(s / softcap); default none"),
           Attribute("block_size", op.block_size,
@@ -81,7 +84,8 @@ OpRow AttentionRow(Attention& op) {
                              "[B, max_pages]: makes k and v pools of pages; needs seqused_kv"),
                      PageLayoutChoice(op.page_layout),
                      Input("q_scale", op.q_scale,
-                           "One value or [Hkv]: multiplies a float8 or int8 q", Content::kFloat32),
+                           "One value, [Hkv] or [B, Hkv]: multiplies a float8 or int8 q",
+                           Content::kFloat32),
                      Input("k_scale", op.k_scale, "The same for k", Content::kFloat32),
                      Input("v_scale", op.v_scale, "The same for v", Content::kFloat32),
                      Attribute("seed", op.seed, "For dropout; by default the server picks one"),
@@ -91,7 +95,9 @@ OpRow AttentionRow(Attention& op) {
                      DTypeChoice("out_dtype", op.out_dtype,
                                  "Default q's, or bfloat16 if q is float8 or int8"),
                      Attribute("batch_invariant", op.batch_invariant,
-                               "Give each sequence the same bits whatever else is in the batch")},
+                               "Give each sequence the same bits whatever else is in the batch"),
+                     Attribute("float8_weights", op.float8_weights,
+                               "With float8 q, k and v: faster, with a wider tolerance")},
           .positional = {"q", "k", "v"},
           .example = "--q=q.npy --k=kv.safetensors:k --v=kv.safetensors:v --causal",
           .always_in_metrics = true};
@@ -110,9 +116,11 @@ OpRow BackwardRow(AttentionBackward& op) {
                  Input("lse", forward.lse, "[B, Hq, Sq]", Content::kFloat32)
                      .Required("float32:1x8x512"),
                  Output("dq", op.dq, "Like q"), Output("dk", op.dk, "Like k"),
-                 Output("dv", op.dv, "Like v"), Output("dsinks", op.dsinks, "[Hq], with sinks")} +
+                 Output("dv", op.dv, "Like v"), Output("dsinks", op.dsinks, "[Hq], with sinks"),
+                 Output("dbias", op.dbias, "Like bias, with return_dbias")} +
           ScoreFields(forward) +
-          Fields{Attribute("seed", forward.seed, "The forward pass's; required with dropout")},
+          Fields{Attribute("seed", forward.seed, "The forward pass's; required with dropout"),
+                 Attribute("return_dbias", op.return_dbias, "Also compute the gradient of bias")},
       .positional = {"dout", "q", "k", "v", "out", "lse"},
       .example = "--dout=dout.npy --q=q.npy --k=k.npy --v=v.npy --out=out.npy --lse=lse.npy",
       .always_in_metrics = true};

@@ -41,6 +41,7 @@ int FillSequences(const Attention& op) {
   FillIfPresent(op.seqused_q, queries);
   FillIfPresent(op.seqused_kv, keys);
   FillIfPresent(op.prefix_lens, std::floor(keys / 4.0));
+  FillIfPresent(op.kv_start, std::floor(keys / 8.0));
   FillPages(p.paging, p.batch, keys);
   for (const Tensor* scale : {&op.q_scale, &op.k_scale, &op.v_scale}) FillIfPresent(*scale, 0.5);
   FillIfPresent(op.alibi_slopes, 1.0 / 64);

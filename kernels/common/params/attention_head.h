@@ -41,9 +41,10 @@ struct AttentionHead {
 
   // What multiplies the dot product of stored values, and what multiplies stored v.
   KS_HOST_DEVICE double ScoreScale() const {
-    return double{p.scale} * p.q_scale.ValueOr(kv_head, 1) * p.k_scale.ValueOr(kv_head, 1);
+    return double{p.scale} * p.ScaleAt(p.q_scale, batch, kv_head) *
+           p.ScaleAt(p.k_scale, batch, kv_head);
   }
-  KS_HOST_DEVICE float ValueScale() const { return p.v_scale.ValueOr(kv_head, 1); }
+  KS_HOST_DEVICE float ValueScale() const { return p.ScaleAt(p.v_scale, batch, kv_head); }
   KS_HOST_DEVICE float Sink() const { return p.sinks.ValueOr(head, -kInf); }
   KS_HOST_DEVICE float Slope() const {
     return p.alibi_slopes.present() ? p.alibi_slopes.At(batch, head) : 0;
@@ -53,10 +54,12 @@ struct AttentionHead {
     return p.block_mask.IsTrue(p.block_mask.Offset(batch, head, query_block, key_block));
   }
 
+  KS_HOST_DEVICE bool NeedsMask() const { return p.mask.present() && !sequence.mask_is_applied; }
+
   // For any indices from 0 on.
   KS_HOST_DEVICE bool Visible(int query, int key) const {
     return sequence.Sees(query, key) &&
-           (!p.mask.present() || p.mask.IsTrue(p.mask.Offset(batch, head, query, key))) &&
+           (!NeedsMask() || p.mask.IsTrue(p.mask.Offset(batch, head, query, key))) &&
            (!p.block_mask.present() || BlockIsOn(query / p.block_queries, key / p.block_keys));
   }
 

@@ -12,8 +12,8 @@ namespace kernelserve {
 KS_HOST_DEVICE bool AnyQuerySees(const AttentionHead& head, int key) {
   const AttentionParams& p = head.p;
   const Sequence& s = head.sequence;
-  const int end = key < s.prefix ? s.q.length : s.QueryEnd(key);
-  for (int query = key < s.prefix ? 0 : s.QueryBegin(key); query < end;) {
+  const int end = s.InPrefix(key) ? s.q.length : s.QueryEnd(key);
+  for (int query = s.InPrefix(key) ? 0 : s.QueryBegin(key); query < end;) {
     if (p.block_mask.present() && !head.BlockIsOn(query / p.block_queries, key / p.block_keys)) {
       query = RoundUp(query + 1, p.block_queries);
     } else if (head.Visible(query++, key)) {
@@ -43,7 +43,7 @@ KS_HOST_DEVICE bool CheckSeenPages(const AttentionParams& p, const Sequence& s, 
                                    ErrorRecord& errors, int first = 0, int step = 1) {
   const Paging& paging = p.paging;
   if (!paging.present() || s.q.length == 0) return true;
-  const int begin = s.prefix > 0 ? 0 : s.KeyBegin(0);
+  const int begin = s.prefix > 0 ? s.first_key : s.KeyBegin(0);
   const int end = std::max(s.KeyEnd(s.q.length - 1), +s.prefix);
   if (begin >= end) return true;
   for (int entry = begin / paging.page_size + first; entry <= (end - 1) / paging.page_size;

@@ -22,6 +22,12 @@ __device__ __forceinline__ bool IsCoarse(const AttentionHead& head, int query) {
          IsCoarse(head.p.lse.FloatAt(head.QueryRow(head.p.lse, query)));
 }
 
+// Along one of its axes, `step` elements of dbias from `first` on stand for the scores from there
+// up to this. dbias has `size` along it, and the scores `count`.
+__device__ __forceinline__ int SharersEnd(int size, int count, int first, int step = 1) {
+  return size == 1 ? count : min(first + step, count);
+}
+
 // The dot product of two rows of float tensors, shared among kLanes lanes. All of them get it.
 template <int kLanes>
 __device__ __forceinline__ float RowDot(const HeadsView& a, int64_t a_row, const HeadsView& b,

@@ -27,7 +27,7 @@ struct TileGrid {
                 false);
   }
 
-  int64_t blocks() const { return lanes * tiles; }
+  KS_HOST_DEVICE int64_t blocks() const { return lanes * tiles; }
 
   template <typename Index>
   struct Picked {

@@ -219,7 +219,9 @@ BenchCase AttentionCase(Settings& settings) {
                .softcap = settings.Real("softcap", 0),
                .dropout = settings.Real("dropout", 0),
                .seed = 1,
-               .batch_invariant = settings.Flag("batch_invariant")};
+               .batch_invariant = settings.Flag("batch_invariant"),
+               .chunk = Size(settings, "chunk", 0, 0),
+               .float8_weights = settings.Flag("float8_weights")};
 
   const DType dtype = settings.Type("dtype", DType::kBFloat16);
   const DType cache = settings.Type("cache", dtype);
@@ -274,7 +276,8 @@ BenchCase BackwardCase(Settings& settings) {
   out_shape.back() = forward.v.shape.back();
   forward.out = settings.Dense(forward.q.dtype, out_shape);
   forward.lse = Tensor::Dense(DType::kFloat32, StatsShape(forward.q, forward.layout));
-  made.op = AttentionBackward{.forward = forward, .dout = forward.out};
+  made.op = AttentionBackward{
+      .forward = forward, .dout = forward.out, .return_dbias = settings.Flag("dbias")};
   return made;
 }
 

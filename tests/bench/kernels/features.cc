@@ -62,6 +62,8 @@ std::vector<Feature> Features() {
       {"Pages, `hnd`", [](auto& op) { SetPages(op, PageLayout::kHnd, {16, kHeads, 16, 64}); }},
       {"Pages, `nz`", [](auto& op) { SetPages(op, PageLayout::kNz, {16, kHeads, 4, 16, 16}); }},
       {"`prefix_lens`", [](auto& op) { op.prefix_lens = Ints({kBatch}); }},
+      {"`kv_start`", [](auto& op) { op.kv_start = Ints({kBatch}); }},
+      {"`chunk`", [](auto& op) { op.chunk = 32; }},
       {"`mask`", [](auto& op) { op.mask = Tensor::Dense(DType::kBool, {kTokens, kTokens}); }},
       {"`bias`", [](auto& op) { op.bias = Halves({kTokens, kTokens}); }},
       {"`block_mask`", [](auto& op) { op.block_mask = Tensor::Dense(DType::kBool, {1, 1}); }},

@@ -64,10 +64,9 @@ def test_sdpa_lays_out_its_result_as_the_query():
     assert sdpa(q.contiguous(), q, q).is_contiguous()
 
 
-def test_sdpa_leaves_a_masks_gradient_to_pytorch_and_says_so():
+def test_sdpa_gives_a_mask_its_gradient():
     inputs = normal(*[(1, 2, 5, 8)] * 3, (5, 5))
-    with pytest.warns(UserWarning, match="no gradient for attention's mask"):
-        out = sdpa(*inputs)
+    out = sdpa(*inputs)
     expected = functional.scaled_dot_product_attention(*inputs)
     assert_close(with_gradients(out, inputs), with_gradients(expected, inputs))
 
@@ -108,6 +107,7 @@ def test_the_custom_ops_have_every_option():
 
 def test_the_custom_op_passes_pytorchs_checks():
     settings = {"sinks": torch.ones(2, requires_grad=True), "layout": "bhsd", "causal": True}
+    settings["bias"] = torch.ones(2, 1, 6, requires_grad=True)
     options = [settings.get(name) for name in _custom_ops.OPTIONS]
     inputs = normal((1, 2, 5, 8), (1, 1, 6, 8), (1, 1, 6, 4))
     assert set(
@@ -131,6 +131,23 @@ def test_attention_compiles_whole_and_under_checkpointing(in_use, backend, optio
     expected = run(model)
     assert_close(run(torch.compile(model, backend=backend, fullgraph=True)), expected)
     assert_close(run(torch.compile(recomputed, backend=backend, fullgraph=True)), expected)
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager", "kernelserve"])
+def test_a_bias_gets_its_gradient_in_chunks_after_left_padding(in_use, backend):
+    inputs = normal(*[(2, 2, 7, 8)] * 3, (2, 7, 7))
+    start = torch.tensor([0, 2], dtype=torch.int32)
+    places = torch.arange(7) - start[:, None, None, None]
+    shown = (places // 3 == places.mT // 3) & (places >= 0)
+
+    def ours(q, k, v, bias):
+        options = {"layout": "bhsd", "chunk": 3, "kv_start": start, "bias": bias}
+        return kernelserve.torch.attention(in_use, q, k, v, **options)
+
+    out = (torch.compile(ours, backend=backend, fullgraph=True) if backend else ours)(*inputs)
+    mask = inputs[3].masked_fill(~shown, -math.inf)
+    expected = functional.scaled_dot_product_attention(*inputs[:3], mask)
+    assert_close(with_gradients(out, inputs), with_gradients(expected, inputs))
 
 
 def test_attention_is_exported_and_the_export_follows_autocast(in_use):

@@ -95,11 +95,12 @@ def test_a_bad_argument_is_named(shm_client, arguments, text):
 
 
 def test_a_gradient_that_would_be_lost_is_refused(shm_client):
-    x, bias = leaf(), torch.zeros(6, 6, requires_grad=True)
-    with refused("INVALID_ARGUMENT", "bias requires a gradient"):
-        attention(shm_client, x, x, x, bias=bias)
+    x = leaf()
+    slopes = torch.zeros(x.shape[2], requires_grad=True)
+    with refused("INVALID_ARGUMENT", "alibi_slopes requires a gradient"):
+        attention(shm_client, x, x, x, alibi_slopes=slopes)
     with torch.no_grad():
-        assert attention(shm_client, x, x, x, bias=bias).shape == x.shape
+        assert attention(shm_client, x, x, x, alibi_slopes=slopes).shape == x.shape
 
 
 def test_a_mask_that_changes_before_the_backward_pass_is_noticed(shm_client):

@@ -72,9 +72,9 @@ cudaError_t LaunchDecodeAttention(const AttentionParams& params, const Sequence*
                                                : decode::LaunchWholeStreams<128>(job, context);
   }
   const cudaError_t error =
-      decode::HasScoreOptions(params) ? decode::LaunchWithScoreOptions(job, context)
-      : IsQuantized(params.k.dtype)   ? decode::LaunchForHeadSize<1>(job, context)
-                                      : decode::LaunchForHeadSize<2>(job, context);
+      params.HasPerScoreOptions()   ? decode::LaunchWithScoreOptions(job, context)
+      : IsQuantized(params.k.dtype) ? decode::LaunchForHeadSize<1>(job, context)
+                                    : decode::LaunchForHeadSize<2>(job, context);
   if (error != cudaSuccess || !schedule.merges_later) return error;
   return LaunchDependent(decode::MergeSharedStreams, dim3(schedule.blocks(), 2), decode::kThreads,
                          context.stream, job);

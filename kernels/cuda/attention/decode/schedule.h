@@ -10,6 +10,7 @@
 //          one record for each row of each piece.
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 
 #include "kernels/common/params/sequence.h"
 #include "kernels/cuda/primitives/divisor.h"
@@ -78,11 +79,6 @@ inline bool ValuesAreKeys(const AttentionParams& p) {
          v.run_stride == k.run_stride;
 }
 
-// Those that have kernels of their own.
-inline bool HasScoreOptions(const AttentionParams& p) {
-  return p.mask.present() || p.bias.present() || p.alibi_slopes.present() || p.dropout.present();
-}
-
 // The queries that every sequence probably has. Only speed depends on it.
 inline int LikelyQueries(const AttentionParams& p) {
   if (p.seqused_q.present()) return 1;
@@ -114,7 +110,7 @@ inline Schedule MakeSchedule(const AttentionParams& p, int multiprocessors,
 
   Schedule s;
   s.tile_keys = TileKeys(PaddedHeadDim(p), IsQuantized(p.k.dtype) ? 1 : 2);
-  s.tile_rows = HasScoreOptions(p) ? kTileRowsWithOptions : TileRows(PaddedHeadDim(p));
+  s.tile_rows = p.HasPerScoreOptions() ? kTileRowsWithOptions : TileRows(PaddedHeadDim(p));
   s.group = p.q_heads / p.kv_heads;
   s.by_group = Divisor(s.group);
   if (p.paging.present()) s.by_page_size = Divisor(std::max(p.paging.page_size, 1));
@@ -128,10 +124,12 @@ inline Schedule MakeSchedule(const AttentionParams& p, int multiprocessors,
   // Long sequences are another kernel's, if there is a plan.
   const int likely_rows =
       (is_planned && LikelyQueries(p) > kMostQueries ? 1 : LikelyQueries(p)) * s.group;
-  const bool is_light = !IsQuantized(p.k.dtype) && !p.batch_invariant &&
+  // A load from a mask or a bias returns only after the tiles that were asked for before it.
+  const bool waits = (p.bias.present() || p.mask.present()) && !getenv("KS_LIGHT");
+  const bool is_light = !IsQuantized(p.k.dtype) && !p.batch_invariant && !waits &&
                         likely_rows <= s.tile_rows / 4 && PaddedHeadDim(p) <= 128 &&
                         int64_t{p.batch} * p.kv_heads <= multiprocessors;
-  if (is_light && !is_planned && !HasScoreOptions(p) &&
+  if (is_light && !is_planned && !p.HasPerScoreOptions() &&
       SuitsWholeStreams(p, s.tile_keys, multiprocessors)) {
     s.whole_streams = true;
     s.lanes = p.kv_heads;

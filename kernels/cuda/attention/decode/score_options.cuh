@@ -15,7 +15,7 @@ class ScoreOptions {
   static constexpr int kLaneRows = 2, kScores = 4;
 
   __device__ __forceinline__ ScoreOptions(const AttentionParams& p, const Piece& piece)
-      : p_(p), piece_(piece) {}
+      : p_(p), piece_(piece), needs_mask_(p.mask.present() && !piece.sequence.mask_is_applied) {}
 
   __device__ __forceinline__ void SetRow(int i, RowPlace place) {
     places_[i] = place;
@@ -26,13 +26,13 @@ class ScoreOptions {
 
   // For the next call of Adjust.
   __device__ __forceinline__ void Load(int first_key) {
-    if (first_key >= piece_.key_end) return;
+    if (!(needs_mask_ || p_.bias.present()) || first_key >= piece_.key_end) return;
 #pragma unroll
     for (int n = 0; n < kScores; ++n) {
       const int64_t key = min(Key(first_key, n), piece_.key_end - 1);
       const int64_t in_mask = mask_rows_[n % 2] + key * p_.mask.key_stride;
       const int64_t in_bias = bias_rows_[n % 2] + key * p_.bias.key_stride;
-      if (p_.mask.present()) shown_[n] = static_cast<const uint8_t*>(p_.mask.data)[in_mask];
+      if (needs_mask_) shown_[n] = static_cast<const uint8_t*>(p_.mask.data)[in_mask];
       if (p_.bias.dtype == DType::kFloat32) {
         bias_[n] = static_cast<const uint32_t*>(p_.bias.data)[in_bias];
       } else if (p_.bias.present()) {
@@ -50,7 +50,7 @@ class ScoreOptions {
         score = fmaf(-slopes_[n % 2], fabsf(static_cast<float>(distance)), score);
       }
       if (p_.bias.present()) score += Widened(bias_[n]);
-      if (p_.mask.present() && shown_[n] == 0) score = -kInf;
+      if (needs_mask_ && shown_[n] == 0) score = -kInf;
     }
   }
 
@@ -82,6 +82,7 @@ class ScoreOptions {
 
   const AttentionParams& p_;
   const Piece& piece_;
+  const bool needs_mask_;
   RowPlace places_[kLaneRows];
   int64_t mask_rows_[kLaneRows], bias_rows_[kLaneRows];
   float slopes_[kLaneRows];

@@ -24,10 +24,11 @@ KS_HOST_DEVICE SequenceWork MeasureSequence(const AttentionParams& p, const Sche
                                                 : PlanSequence(p, batch, errors)};
   const Sequence& s = work.sequence;
   if (s.q.length > 0) {
-    const int seen_keys = s.KeyEnd(s.q.length - 1) - s.KeyBegin(0);
+    const int seen_keys = s.SeenEnd(s.q.length - 1) - s.KeyBegin(0);
     work.streams = p.kv_heads * schedule.by_tile_rows.DivideUp(s.q.length * schedule.group);
     const int tile_queries = schedule.by_group.Divide(schedule.tile_rows - 1) + 2;
-    const int keys = std::min(seen_keys, s.band.last - s.band.first + tile_queries);
+    const int in_band = s.band.last - s.band.first + tile_queries;
+    const int keys = s.prefix > 0 ? seen_keys : std::min(seen_keys, in_band);
     work.tiles = schedule.by_tile_keys.DivideUp(std::max(keys, 1));
   }
   if (s.q.length < s.q.owned) {
@@ -72,7 +73,7 @@ KS_HOST_DEVICE Piece WholeStream(const AttentionParams& p, const Schedule& sched
           .kv_head = block - batch * p.kv_heads,
           .rows = p.q_len * schedule.group,
           .first_key = s.KeyBegin(0),
-          .key_end = s.KeyEnd(p.q_len - 1),
+          .key_end = s.SeenEnd(p.q_len - 1),
           .count = 1};
 }
 
@@ -160,7 +161,7 @@ class Walk {
     piece.first_row = schedule.by_kv_heads.Divide(stream) * schedule.tile_rows;
     piece.rows = std::min(s.q.length * schedule.group - piece.first_row, +schedule.tile_rows);
     const int first_key = s.KeyBegin(schedule.by_group.Divide(piece.first_row));
-    const int key_end = s.KeyEnd(schedule.by_group.Divide(piece.first_row + piece.rows - 1));
+    const int key_end = s.SeenEnd(schedule.by_group.Divide(piece.first_row + piece.rows - 1));
     piece.first_key = first_key + first_tile * schedule.tile_keys;
     piece.key_end = std::min(first_key + tile_end * schedule.tile_keys, key_end);
 

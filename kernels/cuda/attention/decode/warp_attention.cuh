@@ -32,11 +32,13 @@ class WarpAttention {
                 p.q.Offset(piece.batch, place.head, piece.sequence.q.start + place.query),
                 row < rows_ ? p.head_dim : 0);
     }
-    const auto scale = static_cast<float>(double{p.scale} * p.k_scale.ValueOr(piece.kv_head, 1));
+    const auto scale =
+        static_cast<float>(double{p.scale} * p.ScaleAt(p.k_scale, piece.batch, piece.kv_head));
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
-      first_seen_[i] =
-          PlaceOfRow(schedule, piece, first_row + Row(i)).query + piece.sequence.band.first;
+      const int query = PlaceOfRow(schedule, piece, first_row + Row(i)).query;
+      first_seen_[i] = piece.sequence.KeyBegin(query);
+      seen_[i] = max(min(piece.sequence.SeenEnd(query), piece.key_end) - first_seen_[i], 0);
       scale_[i] = scale;
       max_[i] = -kInf;
       // A row past the last copies it, so that whatever is read for it exists.
@@ -224,11 +226,8 @@ class WarpAttention {
       });
     }
     if constexpr (S::kHasOptions) options_.Adjust(first_key, scores[0]);
-    const unsigned width = piece_.sequence.band.last - piece_.sequence.band.first;
-    const int keys = piece_.key_end - first_key;
     ForEach(scores, [&](float& score, int i, int key) {
-      if (key >= keys || static_cast<unsigned>(first_key + key - first_seen_[i]) > width)
-        score = -kInf;
+      if (static_cast<unsigned>(first_key + key - first_seen_[i]) >= seen_[i]) score = -kInf;
     });
   }
 
@@ -299,7 +298,8 @@ class WarpAttention {
   ScoreOptions options_;
   uint32_t parked_ = 0;
   uint32_t q_[kBlocks][S::kHeadDim / 8];
-  int first_seen_[kLaneRows];  // The first key in each row's band, which may be negative.
+  int first_seen_[kLaneRows];  // Each row's first key,
+  unsigned seen_[kLaneRows];   // and how many it sees from there up to the piece's end.
   float scale_[kLaneRows], max_[kLaneRows];
   float sum_[kLaneRows] = {};  // Over this lane's keys.
   float out_[S::kValueDim / 16][kBlocks][4] = {};

@@ -1,32 +1,10 @@
 #include "kernels/cuda/attention/flash/backward.cuh"
+#include "kernels/cuda/attention/flash/launch.h"
 
 namespace kernelserve {
 namespace {
 
-using flash::LaunchBackward, flash::PairShape, flash::Shape, flash::Sums;
-
-template <typename T, typename OfQueries, typename OfKeys, bool kOptions>
-cudaError_t LaunchBothSides(const AttentionBackwardParams& b, BackwardScratch scratch,
-                            cudaStream_t stream) {
-  if constexpr (kOptions) {
-    if (const cudaError_t error =
-            LaunchBackward<T, OfQueries, Sums::kCoarseWeights, true>(b, scratch, stream))
-      return error;
-  }
-  if (const cudaError_t error =
-          LaunchBackward<T, OfQueries, Sums::kDq, kOptions>(b, scratch, stream))
-    return error;
-  if constexpr (std::is_same_v<OfKeys, PairShape<OfKeys::kHeadDim, OfKeys::kKeys>>) {
-    return LaunchBackward<T, OfKeys, Sums::kDkAndDvInPairs, kOptions>(b, scratch, stream);
-  } else if constexpr (OfKeys::kHeadDim < kFlashMaxHeadDim) {
-    return LaunchBackward<T, OfKeys, Sums::kDkAndDv, kOptions>(b, scratch, stream);
-  } else {
-    if (const cudaError_t error =
-            LaunchBackward<T, OfKeys, Sums::kDk, kOptions>(b, scratch, stream))
-      return error;
-    return LaunchBackward<T, OfKeys, Sums::kDv, kOptions>(b, scratch, stream);
-  }
-}
+using flash::LaunchBothSides, flash::PairShape, flash::Shape;
 
 // Head size, warps, kept rows for each warp, and streamed rows in a tile. The options need
 // registers, so their kernels take smaller tiles.
@@ -57,6 +35,7 @@ cudaError_t LaunchFlashAttentionBackward(const AttentionBackwardParams& params,
   const auto launch = params.forward.q.dtype == DType::kFloat16 ? LaunchForHeadSize<__half>
                                                                 : LaunchForHeadSize<__nv_bfloat16>;
   if (const cudaError_t error = launch(params, scratch, stream)) return error;
+  if (const cudaError_t error = LaunchBiasGradient(params, scratch, stream)) return error;
   return LaunchSinkGradients(params, scratch, /*float_peaks=*/true, stream);
 }
 

@@ -33,6 +33,19 @@ struct PairShape : Shape<kHeadDim, 2, 32, kQueriesInTile> {
   static constexpr int kThreads = 4 * kWarpSize;
 };
 
+// Turns dot products into scores, and gives `on_slope` the softcap's derivative at each. No product
+// may fuse with the sum after it, or the launches could round a score differently.
+template <typename T, typename Scores, bool kTransposed, typename Bits, typename OnSlope>
+__device__ __forceinline__ void ApplyOptions(const AttentionHead& head,
+                                             const Fragment<Scores, kTransposed>& fragment,
+                                             Bits hidden, Scores& scores, OnSlope on_slope) {
+  const AttentionParams& p = head.p;
+  fragment.ForEach(
+      [&](int row, int i) { scores.At(row, i) = __fmul_rn(scores.At(row, i), p.scale); });
+  if (p.softcap != 0) ApplySoftcap<sizeof(T) == 4>(scores, p.softcap, on_slope);
+  fragment.AddAlibiAndBias(head, hidden, scores);
+}
+
 template <typename T, typename S, Sums kSums, bool kOptions>
 class BackwardBlock {
  public:
@@ -155,7 +168,12 @@ class BackwardBlock {
     const Rows& rows = kKeys ? head.sequence.kv : head.sequence.q;
     const auto start = [&](Tile tile, const HeadsView& view, int channels) {
       const int64_t offset = view.Offset(head.batch, kKeys ? head.kv_head : head.head, rows.start);
-      LoaderOf<S::kThreads>(tile, view, offset, channels).Start(row, rows.length);
+      const auto loader = LoaderOf<S::kThreads, sizeof(T)>(tile, view, offset, channels);
+      if constexpr (kKeys && kOptions) {
+        loader.Start(row, head.sequence.first_key, rows.length);
+      } else {
+        loader.Start(row, rows.length);
+      }
     };
     start(first, kKeys ? p_.k : p_.q, p_.head_dim);
     start(second, kKeys ? p_.v : b_.dout, p_.value_dim);
@@ -196,32 +214,13 @@ class BackwardBlock {
     }
   }
 
-  // Turns dot products into scores, and gives `on_slope` the softcap's derivative at each. No
-  // product may fuse with the sum after it, or the launches could round a score differently.
-  template <typename Bits, typename OnSlope>
-  __device__ __forceinline__ void ApplyOptions(const AttentionHead& head,
-                                               const Fragment<Scores, kKeepsKeys>& fragment,
-                                               Bits hidden, Scores& scores,
-                                               OnSlope on_slope) const {
-    fragment.ForEach(
-        [&](int row, int i) { scores.At(row, i) = __fmul_rn(scores.At(row, i), p_.scale); });
-    if (p_.softcap != 0) {
-      fragment.ForEach([&](int row, int i) {
-        const float tanh = tanhf(__fdividef(scores.At(row, i), p_.softcap));
-        scores.At(row, i) = __fmul_rn(p_.softcap, tanh);
-        on_slope(row, i, 1 - tanh * tanh);
-      });
-    }
-    fragment.AddAlibiAndBias(head, hidden, scores);
-  }
-
   __device__ __forceinline__ void AddWeights(int stage, Iteration step) {
     const Fragment<Scores, kKeepsKeys> fragment(first_row_ + WarpRow(), step.first);
     Scores scores;
     MultiplyKeys<T, S>(scores, KeptTile(0).DownThenAcross(WarpRow(), Lane()),
                        StreamedTile(stage, 0).AcrossThenDown(0, Lane()));
     const auto hidden = fragment.template Hidden<true>(head_);
-    ApplyOptions(head_, fragment, hidden, scores, [](int, int, float) {});
+    ApplyOptions<T>(head_, fragment, hidden, scores, [](int, int, float) {});
     fragment.Set(scores, hidden, -kInf);
     Accumulator<S::kWarpRows, 8> no_output;
     softmax_.Weigh(scores, no_output);
@@ -259,8 +258,8 @@ class BackwardBlock {
         gradients.At(row, i) =
             gradients.At(row, i) * p_.dropout.kept_scale - StatsAt(stage, row, i).delta;
       });
-      ApplyOptions(head, fragment, hidden, scores,
-                   [&](int row, int i, float slope) { gradients.At(row, i) *= slope; });
+      ApplyOptions<T>(head, fragment, hidden, scores,
+                      [&](int row, int i, float slope) { gradients.At(row, i) *= slope; });
     }
     fragment.ForEach([&](int row, int i) {
       const Stats stats = StatsAt(stage, row, i);
@@ -279,10 +278,10 @@ class BackwardBlock {
     }
 
     if constexpr (kSums == Sums::kDkAndDv || kSums == Sums::kDv) {
-      MultiplyValues<T, S>(of_values_, scores, StreamedTile(stage, 1).DownThenAcross(0, Lane()));
+      MultiplyValues<T, S>(of_values_, scores, StreamedTile(stage, 1));
     }
     if constexpr (kSums != Sums::kDv) {
-      MultiplyValues<T, S>(of_dots_, gradients, StreamedTile(stage, 0).DownThenAcross(0, Lane()));
+      MultiplyValues<T, S>(of_dots_, gradients, StreamedTile(stage, 0));
     }
   }
 
@@ -296,7 +295,7 @@ class BackwardBlock {
     } else {
       TakeWeights(stage, scores);
     }
-    MultiplyValues<T, S>(of_dots_, scores, StreamedTile(stage, 1 - side).DownThenAcross(0, Lane()));
+    MultiplyValues<T, S>(of_dots_, scores, StreamedTile(stage, 1 - side));
   }
 
   // The weights of a lane's columns i and i + 1, in each of its four rows.
@@ -380,7 +379,7 @@ class BackwardBlock {
   Stats own_stats_[Scores::kLaneRows] = {};
   Gradient of_dots_;    // dq or dk, before the scale. In pairs, whichever the warp sums.
   Gradient of_values_;  // dv
-  OnlineSoftmax<Scores::kLaneRows, /*kHeadroom=*/0> softmax_{1};  // For kCoarseWeights.
+  OnlineSoftmax<Scores::kLaneRows> softmax_{1, /*headroom=*/0};  // For kCoarseWeights.
 };
 
 template <typename T, typename S, Sums kSums, bool kOptions>
@@ -394,7 +393,8 @@ __device__ __forceinline__ void DoTile(const AttentionBackwardParams& b,
                                           Block::kKeepsKeys ? p.kv_heads : p.q_heads, S::kQueries);
   AttentionHead head(p, scratch.sequences[tile.batch], tile.batch,
                      tile.head * (Block::kKeepsKeys ? p.q_heads / p.kv_heads : 1));
-  if (!kOptions) head.sequence.prefix = 0;  // It is, and now the compiler knows.
+  // They are, and now the compiler knows.
+  if (!kOptions) head.sequence.prefix = head.sequence.first_key = head.sequence.chunk = 0;
   if (tile.first_row < (head.sequence.*kSide).owned)
     Block(b, scratch.stats, head, tile.first_row).Run();
 }
@@ -428,6 +428,29 @@ cudaError_t LaunchBackward(const AttentionBackwardParams& b, BackwardScratch scr
   const int64_t blocks = kOptions ? BackwardGrid(grid.blocks(), scratch) : grid.blocks();
   return LaunchWithSharedMemory(Backward<T, S, kSums, kOptions>, blocks, S::kThreads,
                                 Block::kSharedBytes, stream, b, scratch, grid);
+}
+
+template <typename T, typename OfQueries, typename OfKeys, bool kOptions>
+cudaError_t LaunchBothSides(const AttentionBackwardParams& b, BackwardScratch scratch,
+                            cudaStream_t stream) {
+  if constexpr (kOptions) {
+    if (const cudaError_t error =
+            LaunchBackward<T, OfQueries, Sums::kCoarseWeights, true>(b, scratch, stream))
+      return error;
+  }
+  if (const cudaError_t error =
+          LaunchBackward<T, OfQueries, Sums::kDq, kOptions>(b, scratch, stream))
+    return error;
+  if constexpr (std::is_same_v<OfKeys, PairShape<OfKeys::kHeadDim, OfKeys::kKeys>>) {
+    return LaunchBackward<T, OfKeys, Sums::kDkAndDvInPairs, kOptions>(b, scratch, stream);
+  } else if constexpr (OfKeys::kHeadDim < kFlashMaxHeadDim) {
+    return LaunchBackward<T, OfKeys, Sums::kDkAndDv, kOptions>(b, scratch, stream);
+  } else {
+    if (const cudaError_t error =
+            LaunchBackward<T, OfKeys, Sums::kDk, kOptions>(b, scratch, stream))
+      return error;
+    return LaunchBackward<T, OfKeys, Sums::kDv, kOptions>(b, scratch, stream);
+  }
 }
 
 }  // namespace kernelserve::flash

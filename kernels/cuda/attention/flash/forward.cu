@@ -10,8 +10,8 @@ cudaError_t LaunchForHeadSize(const AttentionParams& p, const Sequence* sequence
                               cudaStream_t stream) {
   using flash::LaunchForward, flash::Shape;
   const int channels = std::max(p.head_dim, p.value_dim);
-  if (channels <= 64) return LaunchForward<T, Shape<64, 4, 16, 64>>(p, sequences, stream);
-  if (channels <= 128) return LaunchForward<T, Shape<128, 4, 16, 64>>(p, sequences, stream);
+  if (channels <= 64) return LaunchForward<T, Shape<64, 4, 32, 64>>(p, sequences, stream);
+  if (channels <= 128) return LaunchForward<T, Shape<128, 4, 32, 32>>(p, sequences, stream);
   return LaunchForward<T, Shape<kFlashMaxHeadDim, 4, 16, 32>>(p, sequences, stream);
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
-// Attention with every option, on mma.sync. One block computes 64 queries of one head.
+// Attention with every option, on mma.sync. One block computes one tile of queries of one head.
 //
 // Tiles    As in plain_forward.cu, but paged rows are each found for themselves, and quantised
 //          rows are widened on their way in. Tiles that the band, the prefix and the
 //          block mask hide are never loaded.
-// Warps    Each of 4 owns 16 queries.
+// Warps    Each of 4 owns 16 or 32 queries.
 // Turing   has no asynchronous copy, so there the loads go through registers.
 // Edges    Loads past a sequence's used rows give zeros, so what lies there cannot matter.
 #include <cuda_fp8.h>
@@ -14,6 +14,7 @@
 #include "kernels/cuda/attention/flash/softmax.cuh"
 #include "kernels/cuda/attention/flash/tiles.cuh"
 #include "kernels/cuda/attention/tile_grid.cuh"
+#include "kernels/cuda/launch.h"
 
 namespace kernelserve::flash {
 
@@ -84,7 +85,7 @@ __device__ __forceinline__ void AttendWithOptions(const AttentionHead& head, int
   const typename S::KeyTile v_tile{k_tile.address + k_tile.kBytes};
   const bool paged = p.paging.present();
   const auto key_row = [&](const HeadsView& view, int key) {
-    return paged && !head.IsReadable(key) ? kNoRow : head.KeyRow(view, key);
+    return key < s.first_key || (paged && !head.IsReadable(key)) ? kNoRow : head.KeyRow(view, key);
   };
   // Dense rows in 16 bits come straight in, and their loaders are worked out once.
   const bool is_direct = !S::kTuring && !paged && !IsQuantized(p.k.dtype);
@@ -102,12 +103,16 @@ __device__ __forceinline__ void AttendWithOptions(const AttentionHead& head, int
   const auto scale = static_cast<float>(head.ScoreScale());
 
   Accumulator<S::kWarpRows, S::kHeadDim> out;
-  OnlineSoftmax<out.kLaneRows, /*kHeadroom=*/0> softmax(1);
+  // The scale goes with the exponential, unless an option has to come between them.
+  const bool rescores = p.softcap != 0 || p.alibi_slopes.present() || p.bias.present() ||
+                        !(scale >= kPlainFlashMinScale && scale <= kFlashMaxScale);
+  const float late_scale = rescores ? 1 : scale;
+  OnlineSoftmax<out.kLaneRows> softmax(late_scale, p.row_max.present() ? 0 : kMostHeadroom);
   const KeyWalk<S::kQueries, S::kKeys> walk(s, first_query);
   const auto load = [&](const auto& loader, auto tile, const HeadsView& view, int channels,
                         int first) {
     if constexpr (!S::kTuring) {
-      if (is_direct) return loader.Start(first, walk.end());
+      if (is_direct) return loader.Start(first, s.first_key, walk.end());
     }
     GatherRows<T, S>(tile, view, channels, first, walk.end(), key_row);
   };
@@ -131,25 +136,23 @@ __device__ __forceinline__ void AttendWithOptions(const AttentionHead& head, int
     if (key < walk.end()) load(keys, k_tile, p.k, p.head_dim, key);
     if (!has_queries) continue;
 
-    fragment.ForEach([&](int row, int i) { scores.At(row, i) *= scale; });
-    if (p.softcap != 0) {
-      fragment.ForEach([&](int row, int i) {
-        scores.At(row, i) = p.softcap * tanhf(__fdividef(scores.At(row, i), p.softcap));
-      });
-    }
     const auto hidden = fragment.template Hidden<true>(head);
-    fragment.AddAlibiAndBias(head, hidden, scores);
+    if (rescores) {
+      fragment.ForEach([&](int row, int i) { scores.At(row, i) *= scale; });
+      if (p.softcap != 0) ApplySoftcap(scores, p.softcap, [](int, int, float) {});
+      fragment.AddAlibiAndBias(head, hidden, scores);
+    }
     fragment.Set(scores, hidden, -kInf);
     softmax.Weigh(scores, out);
     fragment.Set(scores, fragment.Dropped(head), 0);
-    MultiplyValues<T, S>(out, scores, v_tile.DownThenAcross(0, lane));
+    MultiplyValues<T, S>(out, scores, v_tile);
   }
 
 #pragma unroll
   for (int row = 0; row < out.kLaneRows; ++row) {
     const int query = warp_query + row * 8 + lane / 4;
     const float factor = p.dropout.kept_scale *
-                         head.FinishRow(query, softmax.ReferenceOrMinusInfinity(row),
+                         head.FinishRow(query, softmax.ReferenceOrMinusInfinity(row) * late_scale,
                                         softmax.Total(row), lane % 4 == 0 && query < s.q.owned);
 #pragma unroll
     for (int i = 0; i < out.kLaneColumns; ++i)
@@ -160,7 +163,7 @@ __device__ __forceinline__ void AttendWithOptions(const AttentionHead& head, int
 }
 
 template <typename T, typename S>
-__global__ void __launch_bounds__(S::kThreads, S::kHeadDim == 64 && !S::kTuring ? 3 : 2)
+__global__ void __launch_bounds__(S::kThreads, 2)
     Forward(const __grid_constant__ AttentionParams p, const Sequence* sequences, TileGrid grid) {
 #if __CUDA_ARCH__ < 800
   if constexpr (!S::kTuring) {

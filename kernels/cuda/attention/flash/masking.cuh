@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/common/params/attention_head.h"
+#include "kernels/cuda/attention/flash/mma.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace kernelserve::flash {
@@ -14,7 +15,7 @@ struct Patch {
 
   __device__ __forceinline__ bool IsInBand(const Sequence& s) const {
     return query_end <= s.q.length &&
-           (key_end <= s.prefix ||
+           ((first_key >= s.first_key && key_end <= s.prefix) ||
             (first_key >= s.KeyBegin(query_end - 1) && key_end <= s.KeyEnd(first_query)));
   }
 
@@ -42,15 +43,15 @@ class KeyWalk {
   __device__ __forceinline__ KeyWalk(const Sequence& s, int first_query)
       : first_query_(first_query),
         begin_(s.KeyBegin(first_query)),
-        end_(first_query < s.q.length
-                 ? max(s.prefix, s.KeyEnd(min(first_query + kQueries, s.q.length) - 1))
-                 : 0) {}
+        end_(first_query < s.q.length ? s.SeenEnd(min(first_query + kQueries, s.q.length) - 1)
+                                      : 0) {}
 
   // The first key of the first such tile from `key` on; end() or more if there is none.
   template <bool kOptions>
   __device__ __forceinline__ int From(const AttentionHead& head, int key) const {
     if constexpr (kOptions) {
       const int begin = begin_ / kKeys * kKeys;
+      key = max(key, head.sequence.first_key / kKeys * kKeys);
       for (; (key = key < head.sequence.prefix ? key : max(key, begin)) < end_; key += kKeys) {
         const Patch patch{first_query_, first_query_ + kQueries, key, key + kKeys};
         if (!head.p.block_mask.present() || patch.HasBlock(head, true)) break;
@@ -67,7 +68,8 @@ class KeyWalk {
 };
 
 // The queries and keys of a lane's share of a warp's patch of scores, whose rows are queries or,
-// if kTransposed, keys. Sets of them are bits, numbered by Bit().
+// if kTransposed, keys. Sets of them are bits, numbered by Bit(). With dropout, the patch's first
+// key is a multiple of 4.
 template <typename Scores, bool kTransposed>
 class Fragment {
  public:
@@ -94,21 +96,52 @@ class Fragment {
                        : Patch{first_row_, row_end, first_column_, column_end};
   }
 
-  // The whole warp calls this. The rare, long tests are loops, to keep the code small.
+  // The whole warp calls these three.
   template <bool kOptions>
   __device__ __forceinline__ Bits Hidden(const AttentionHead& head) const {
-    const AttentionParams& p = head.p;
-    if (kOptions &&
-        (p.mask.present() || (p.block_mask.present() && patch().HasBlock(head, false)))) {
-      return Where<1>([&](int query, int key) { return !head.Visible(query, key); });
+    Bits hidden = patch().IsInBand(head.sequence) ? 0 : OutOfBand(head.sequence);
+    if constexpr (kOptions) {
+      if (head.NeedsMask()) {
+        Bits masked = 0;
+        ForEachEntry<uint8_t>(head, head.p.mask, hidden, [&](int row, int i, uint8_t shown) {
+          if (shown == 0) masked |= Bit(row, i);
+        });
+        hidden |= masked;
+      }
+      if (head.p.block_mask.present() && patch().HasBlock(head, false))
+        hidden |= InOffBlocks(head, hidden);
     }
-    if (patch().IsInBand(head.sequence)) return 0;
-    return Where<kCount>([&](int query, int key) { return !head.sequence.Sees(query, key); });
+    return hidden;
   }
 
   __device__ __forceinline__ Bits Dropped(const AttentionHead& head) const {
     if (!head.p.dropout.present()) return 0;
-    return Where<1>([&](int query, int key) { return head.DropoutFactor(query, key) == 0; });
+    return kTransposed ? DroppedOfSharedRows(head) : DroppedOfSharedColumns(head);
+  }
+
+  // A score gets the same bits whether or not it is transposed.
+  __device__ __forceinline__ void AddAlibiAndBias(const AttentionHead& head, Bits hidden,
+                                                  Scores& scores) const {
+    const AttentionParams& p = head.p;
+    if (p.alibi_slopes.present()) {
+      const float slope = head.Slope();
+      const auto ahead = static_cast<float>(Query(0, 0) + head.sequence.position - Key(0, 0));
+      ForEach([&](int row, int i) {
+        const int more = kTransposed ? Scores::Column(i) - row * 8 : row * 8 - Scores::Column(i);
+        scores.At(row, i) = fmaf(-slope, fabsf(ahead + more), scores.At(row, i));
+      });
+    }
+    const auto add = [&](int row, int i, float bias) {
+      scores.At(row, i) = __fadd_rn(scores.At(row, i), bias);
+    };
+    if (p.bias.dtype == DType::kFloat32) {
+      ForEachEntry<float>(head, p.bias, hidden, add);
+    } else if (p.bias.present()) {
+      const bool is_float16 = p.bias.dtype == DType::kFloat16;
+      ForEachEntry<uint16_t>(head, p.bias, hidden, [&](int row, int i, uint32_t bits) {
+        add(row, i, is_float16 ? Unpack<__half>(bits).x : Unpack<__nv_bfloat16>(bits).x);
+      });
+    }
   }
 
   // Calls `visit(row, i)` for each score, unrolled, so that it may index registers.
@@ -119,14 +152,6 @@ class Fragment {
 #pragma unroll
       for (int row = 0; row < Scores::kLaneRows; ++row) visit(row, i);
     }
-  }
-
-  __device__ __forceinline__ void AddAlibiAndBias(const AttentionHead& head, Bits hidden,
-                                                  Scores& scores) const {
-    if (!head.p.alibi_slopes.present() && !head.p.bias.present()) return;
-    ForEach([&](int row, int i) {
-      if ((hidden & Bit(row, i)) == 0) scores.At(row, i) += head.Addend(Query(row, i), Key(row, i));
-    });
   }
 
   static __device__ __forceinline__ void Set(Scores& scores, Bits which, float value) {
@@ -146,15 +171,116 @@ class Fragment {
     return first_column_ + Scores::Column(i) + threadIdx.x % 4 * 2;
   }
 
-  template <int kUnroll, typename Test>
-  __device__ __forceinline__ Bits Where(Test test) const {
+  // Within a row, the lane's columns that are before `bound`.
+  __device__ __forceinline__ uint32_t Before(int bound) const {
+    const int ahead = max(bound - Column(0), 0);
+    return (1U << min(ahead / 8 * 2 + min(ahead % 8, 2), +Scores::kLaneColumns)) - 1;
+  }
+
+  __device__ __forceinline__ Bits OutOfBand(const Sequence& s) const {
+    constexpr uint32_t kRow = (1U << Scores::kLaneColumns) - 1;
+    Bits hidden = 0;
+#pragma unroll 1
+    for (int row = 0; row < Scores::kLaneRows; ++row) {
+      const int own = Row(row);
+      uint32_t seen = 0;
+      if constexpr (kTransposed) {
+        if (own < s.kv.length) seen = Before(s.QueryEnd(own)) & ~Before(s.QueryBegin(own));
+        if (s.InPrefix(own)) seen = Before(s.q.length);
+      } else if (own < s.q.length) {
+        seen = (Before(s.KeyEnd(own)) & ~Before(s.KeyBegin(own))) |
+               (Before(s.prefix) & ~Before(s.first_key));
+      }
+      hidden |= Bits{~seen & kRow} << (row * Scores::kLaneColumns);
+    }
+    return hidden;
+  }
+
+  // It is rare, so it is a loop, which keeps the code small.
+  __device__ __forceinline__ Bits InOffBlocks(const AttentionHead& head, Bits hidden) const {
     Bits bits = 0;
-#pragma unroll kUnroll
+#pragma unroll 1
     for (int n = 0; n < kCount; ++n) {
       const int row = n / Scores::kLaneColumns, i = n % Scores::kLaneColumns;
-      if (test(Query(row, i), Key(row, i))) bits |= Bit(row, i);
+      if ((hidden & Bit(row, i)) == 0 &&
+          !head.BlockIsOn(Query(row, i) / head.p.block_queries, Key(row, i) / head.p.block_keys))
+        bits |= Bit(row, i);
     }
     return bits;
+  }
+
+  // Calls `use(row, i, entry)` for each score. Those that are `hidden` are not read, and get 0.
+  template <typename Entry, typename Use>
+  __device__ __forceinline__ void ForEachEntry(const AttentionHead& head, const ScoresView& view,
+                                               Bits hidden, Use use) const {
+    struct alignas(2 * sizeof(Entry)) Pair {
+      Entry entries[2];
+    };
+    const int64_t row_stride = 8 * (kTransposed ? view.key_stride : view.query_stride);
+    const int64_t column_stride = kTransposed ? view.query_stride : view.key_stride;
+    const Entry* const first = static_cast<const Entry*>(view.data) +
+                               view.Offset(head.batch, head.head, Query(0, 0), Key(0, 0));
+    if (!kTransposed && column_stride == 1 &&
+        __all_sync(kWholeWarp,
+                   hidden == 0 && reinterpret_cast<uintptr_t>(first) % sizeof(Pair) == 0)) {
+#pragma unroll
+      for (int n = 0; n < kCount; n += 2) {
+        const int row = n / Scores::kLaneColumns, i = n % Scores::kLaneColumns;
+        const Pair pair = reinterpret_cast<const Pair*>(first + row * row_stride)[i * 2];
+        use(row, i, pair.entries[0]);
+        use(row, i + 1, pair.entries[1]);
+      }
+      return;
+    }
+#pragma unroll
+    for (int row = 0; row < Scores::kLaneRows; ++row) {
+      const Entry* at = first + row * row_stride;
+#pragma unroll
+      for (int i = 0; i < Scores::kLaneColumns; ++i) {
+        use(row, i, (hidden & Bit(row, i)) == 0 ? __ldg(at) : Entry{0});
+        at += (i % 2 == 0 ? 1 : 7) * column_stride;
+      }
+    }
+  }
+
+  // One draw serves four keys of one query. Bit w says whether it drops the key w.
+  static __device__ __forceinline__ uint32_t Draw(const AttentionHead& head, int query, int key) {
+    const PhiloxWords words = head.DropoutWords(query, key / 4);
+    uint32_t dropped = 0;
+#pragma unroll
+    for (int w = 0; w < 4; ++w) dropped |= words[w] < head.p.dropout.threshold ? 1U << w : 0;
+    return dropped;
+  }
+
+  // Two lanes hold those four keys. Each draws for every other row, and they swap halves.
+  __device__ __forceinline__ Bits DroppedOfSharedColumns(const AttentionHead& head) const {
+    constexpr int kPairs = Scores::kLaneColumns / 2;
+    const int side = threadIdx.x % 2;
+    Bits own = 0, given = 0;
+#pragma unroll 4
+    for (int n = 0; n < kCount / 4; ++n) {
+      const int row = n / kPairs * 2 + side, i = n % kPairs * 2;
+      const uint32_t drawn = Draw(head, Row(row), Column(i));
+      own |= Bits{drawn >> 2 * side & 3} << (row * Scores::kLaneColumns + i);
+      given |= Bits{drawn >> 2 * (1 - side) & 3} << (row * Scores::kLaneColumns + i);
+    }
+    return own | __shfl_xor_sync(kWholeWarp, given, 1);
+  }
+
+  // Four lanes do. Each draws for every fourth score, and takes its own key's bit of all the draws.
+  __device__ __forceinline__ Bits DroppedOfSharedRows(const AttentionHead& head) const {
+    constexpr auto kEveryFourth = static_cast<Bits>(0x1111111111111111);
+    const int lane = threadIdx.x % kWarpSize, word = lane / 4 % 4;
+    Bits drawn = 0, dropped = 0;
+#pragma unroll 4
+    for (int n = 0; n < kCount; n += 4) {
+      const int row = n / Scores::kLaneColumns, i = n % Scores::kLaneColumns + word;
+      drawn |= Bits{Draw(head, Column(i), Row(row))} << n;
+    }
+#pragma unroll
+    for (int n = 0; n < 4; ++n)
+      dropped |= (__shfl_sync(kWholeWarp, drawn, (lane & ~12) | n * 4) >> word & kEveryFourth) << n;
+    return dropped;
   }
 
   int first_row_, first_column_;

@@ -57,7 +57,7 @@ __device__ __forceinline__ void Attend(const AttentionParams& p, const TileGrid&
   const int key_end = p.KeyEnd(min(first_query + S::kQueries, p.q_len) - 1);
 
   Accumulator<S::kWarpRows, S::kHeadDim> out;
-  OnlineSoftmax<out.kLaneRows, /*kHeadroom=*/8> softmax(p.scale);
+  OnlineSoftmax<out.kLaneRows> softmax(p.scale, kMostHeadroom);
   if (key_begin < key_end) {
     LoaderOf<S::kThreads>(q_tile, p.q, p.q.Offset(batch, head, 0), p.head_dim)
         .Start(first_query, p.q_len);
@@ -78,7 +78,7 @@ __device__ __forceinline__ void Attend(const AttentionParams& p, const TileGrid&
     __syncthreads();
     if (key + S::kKeys < key_end) k_loader.Start(key + S::kKeys, key_end);
     softmax.Weigh(scores, out);
-    MultiplyValues<T, S>(out, scores, v_tile.DownThenAcross(0, lane));
+    MultiplyValues<T, S>(out, scores, v_tile);
   }
 
   const TileGrid::Tile tile = FindTile<S>(p, grid);
@@ -100,7 +100,7 @@ __device__ __forceinline__ void Attend(const AttentionParams& p, const TileGrid&
 }
 
 template <typename T, typename S>
-__global__ void __launch_bounds__(S::kThreads, 2)
+__global__ void __launch_bounds__(S::kThreads, S::kHeadDim == 32 ? 3 : 2)
     PlainForward(const __grid_constant__ AttentionParams p, TileGrid grid) {
 #if __CUDA_ARCH__ >= 800
   Attend<T, S>(p, grid);
@@ -121,6 +121,7 @@ cudaError_t Launch(const AttentionParams& p, cudaStream_t stream) {
 template <typename T>
 cudaError_t LaunchForHeadSize(const AttentionParams& p, cudaStream_t stream) {
   const int channels = std::max(p.head_dim, p.value_dim);
+  if (channels <= 32) return Launch<T, Shape<32, 4, 32, 64>>(p, stream);
   if (channels <= 64) return Launch<T, Shape<64, 4, 32, 64>>(p, stream);
   if (channels <= 128) return Launch<T, Shape<128, 4, 32, 64>>(p, stream);
   return Launch<T, Shape<kFlashMaxHeadDim, 4, 16, 64>>(p, stream);

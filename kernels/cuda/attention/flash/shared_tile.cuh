@@ -51,14 +51,24 @@ class TileLoader {
         tile_(tile),
         has_channels_(Column() * 8 < channels) {}
 
+  // Rows before `token_begin` become zeros too.
+  __device__ __forceinline__ void Start(int first_token, int token_begin, int token_end) const {
+    const std::byte* from = from_ + first_token * row_bytes_;
+    const unsigned past_begin = first_token + Row() - token_begin;
+    const unsigned rows = has_channels_ ? max(token_end - token_begin, 0) : 0;
+#pragma unroll
+    for (int row = 0; row < Tile::kBytes / Tile::kPitch; row += kRowsPerPass) {
+      CopyAsync(Target(row), from, past_begin + row < rows);
+      from += kRowsPerPass * row_bytes_;
+    }
+  }
+
   __device__ __forceinline__ void Start(int first_token, int token_end) const {
     const std::byte* from = from_ + first_token * row_bytes_;
     const int rows_left = has_channels_ ? token_end - first_token - Row() : 0;
 #pragma unroll
     for (int row = 0; row < Tile::kBytes / Tile::kPitch; row += kRowsPerPass) {
-      // Rows that are a multiple of 8 apart swizzle alike.
-      const uint32_t to = tile_.Chunk(Row() + row % 8, Column()) + row / 8 * 8 * Tile::kPitch;
-      CopyAsync(to, from, row < rows_left);
+      CopyAsync(Target(row), from, row < rows_left);
       from += kRowsPerPass * row_bytes_;
     }
   }
@@ -69,17 +79,24 @@ class TileLoader {
   static __device__ __forceinline__ int Row() { return threadIdx.x / Tile::kChunks; }
   static __device__ __forceinline__ int Column() { return threadIdx.x % Tile::kChunks; }
 
+  // Rows that are a multiple of 8 apart swizzle alike.
+  __device__ __forceinline__ uint32_t Target(int row) const {
+    return tile_.Chunk(Row() + row % 8, Column()) + row / 8 * 8 * Tile::kPitch;
+  }
+
   int64_t row_bytes_;
   const std::byte* from_;
   Tile tile_;
   bool has_channels_;
 };
 
-// `head` is the offset of the head's first row.
-template <int kThreads, typename Tile>
+// `head` is the offset of the head's first row. A float32 is copied as two 16-bit elements.
+template <int kThreads, int kElementBytes = 2, typename Tile>
 __device__ __forceinline__ TileLoader<Tile, kThreads> LoaderOf(Tile tile, const HeadsView& view,
                                                                int64_t head, int channels) {
-  return {tile, static_cast<const uint16_t*>(view.data) + head, view.token_stride, channels};
+  constexpr int kHalves = kElementBytes / 2;
+  return {tile, static_cast<const uint16_t*>(view.data) + head * kHalves,
+          view.token_stride * kHalves, channels * kHalves};
 }
 
 }  // namespace kernelserve

@@ -3,18 +3,42 @@
 #include <numbers>
 
 #include "kernels/cuda/attention/flash/mma.cuh"
+#include "kernels/cuda/attention/softcap.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace kernelserve::flash {
 
+// Gives `on_slope(row, i, slope)` the derivative at each score. No product may fuse with a sum
+// after it, or two kernels could round a score differently.
+template <bool kIsFloat32 = false, typename Scores, typename OnSlope>
+__device__ __forceinline__ void ApplySoftcap(Scores& scores, float cap, OnSlope on_slope) {
+  const auto apply = [&](auto tanh_of) {
+#pragma unroll
+    for (int n = 0; n < Scores::kLaneRows * Scores::kLaneColumns; ++n) {
+      const int row = n % Scores::kLaneRows, i = n / Scores::kLaneRows;
+      const float tanh = tanh_of(scores.At(row, i));
+      scores.At(row, i) = __fmul_rn(cap, tanh);
+      on_slope(row, i, 1 - tanh * tanh);
+    }
+  };
+  if (!kIsFloat32 && cap >= kFastTanhMinSoftcap && cap <= kFastTanhMaxSoftcap) {
+    const float to_exponent = __fdividef(2 * std::numbers::log2e_v<float>, cap);
+    apply([&](float score) { return TanhOfExponent(score * to_exponent); });
+  } else {
+    apply([&](float score) { return tanhf(__fdividef(score, cap)); });
+  }
+}
+
+inline constexpr float kMostHeadroom = 8;  // Larger weights could overflow float16.
+
 // Online softmax in base 2. A row's reference point moves only when a score passes it by a factor
-// of 2^kHeadroom, so most tiles skip the shuffles and the rescaling. With no headroom it is the
+// of 2^headroom, so most tiles skip the shuffles and the rescaling. With no headroom it is the
 // maximum.
-template <int kLaneRows, int kHeadroom>
+template <int kLaneRows>
 class OnlineSoftmax {
  public:
-  __device__ __forceinline__ explicit OnlineSoftmax(float scale)
-      : to_log2_(scale * std::numbers::log2e_v<float>) {
+  __device__ __forceinline__ OnlineSoftmax(float scale, float headroom)
+      : to_log2_(scale * std::numbers::log2e_v<float>), headroom_(headroom) {
     for (float& value : reference_) value = -kInf;
   }
 
@@ -29,7 +53,7 @@ class OnlineSoftmax {
 #pragma unroll
       for (int i = 1; i < Scores::kLaneColumns; ++i)
         largest[row] = fmaxf(largest[row], scores.At(row, i));
-      outgrown |= (largest[row] - reference_[row]) * to_log2_ > kHeadroom;
+      outgrown |= (largest[row] - reference_[row]) * to_log2_ > headroom_;
     }
     if (__any_sync(kWholeWarp, outgrown)) MoveReferences(largest, out);
 
@@ -67,8 +91,6 @@ class OnlineSoftmax {
   }
 
  private:
-  static_assert(kHeadroom <= 8, "larger weights could overflow float16");
-
   // Past this, rounding in reference * to_log2_ would show, so the subtraction comes first.
   static constexpr float kLargestFusedShift = 1024;
 
@@ -88,7 +110,7 @@ class OnlineSoftmax {
     huge_ = __any_sync(kWholeWarp, huge);
   }
 
-  float to_log2_;
+  float to_log2_, headroom_;
   float reference_[kLaneRows];
   float sum_[kLaneRows] = {};  // Over this lane's columns.
   bool huge_ = false;

@@ -1,18 +1,21 @@
-// float32 attention on tensor cores, by "3xTF32": each number is split into two that TF32 holds,
-// and three of the four products of those give float32's accuracy.
+// float32 attention on tensor cores, by three TF32 products for each one.
 //
 // Tiles    A block has 64 queries, 16 for each warp, in registers. Keys come 32 at a time, through
 //          two stages of shared memory.
 // Sums     Tensor cores round towards zero, so no long sum stays in them: the small products are
 //          summed apart, and each tile's weighted values are added to the output afterwards.
+// Parts    With few queries, each of several blocks takes a part of the keys, and leaves records.
 // Edges    Keys that are not readable load as zeros. An infinity cannot be split, so a row that
 //          meets one, or overflows, is marked with a NaN for LaunchRedoSpoiltRows.
 #include <numbers>
 
 #include "kernels/common/params/attention_head.h"
-#include "kernels/cuda/attention/flash/mma.cuh"
+#include "kernels/cuda/attention/decode/records.cuh"
+#include "kernels/cuda/attention/flash/launch.h"
+#include "kernels/cuda/attention/flash/masking.cuh"
+#include "kernels/cuda/attention/flash/softmax.cuh"
+#include "kernels/cuda/attention/flash/tiles.cuh"
 #include "kernels/cuda/attention/tile_grid.cuh"
-#include "kernels/cuda/launch.h"
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace kernelserve {
@@ -28,33 +31,16 @@ struct Stage {
   float v[kTileKeys][kChannels + 4];
 };
 
+// Of a head's first query in one part. They lie like a dense LSE, part after part.
+KS_HOST_DEVICE int64_t FirstRecord(const AttentionParams& p, int part, int batch, int head,
+                                   int start) {
+  const int64_t plane = p.cu_seqlens_q.present() ? part : int64_t{part} * p.batch + batch;
+  return ((plane * p.q_heads + head) * p.q_len + start) * decode::RecordFloats(p.value_dim);
+}
+
 #if __CUDA_ARCH__ >= 800
 
-struct Split {
-  uint32_t high, low;
-};
-
-// Tensor cores ignore a number's last 13 bits.
-__device__ __forceinline__ Split SplitOf(float value) {
-  const uint32_t high = (__float_as_uint(value) + 0x1000) & ~0x1FFFU;
-  return {high, __float_as_uint(value - __uint_as_float(high))};
-}
-
-// Adds a[16 x 8] * b[8 x 8]: its largest part to `large`, and the rest to `small`.
-__device__ __forceinline__ void MultiplySplit(float (&large)[4], float (&small)[4],
-                                              const Split (&a)[4], float b0, float b1) {
-  const Split b[2] = {SplitOf(b0), SplitOf(b1)};
-  const auto multiply = [&](float(&sum)[4], uint32_t Split::* of_a, uint32_t Split::* of_b) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-        : "r"(a[0].*of_a), "r"(a[1].*of_a), "r"(a[2].*of_a), "r"(a[3].*of_a), "r"(b[0].*of_b),
-          "r"(b[1].*of_b));
-  };
-  multiply(small, &Split::low, &Split::high);
-  multiply(large, &Split::high, &Split::high);
-  multiply(small, &Split::high, &Split::low);
-}
+using flash::MultiplySplit, flash::Split, flash::SplitOf;
 
 // One warp's queries. A product's terms may come in any order, so channels and keys are taken in
 // the one that lets a lane load four neighbours at once.
@@ -79,26 +65,35 @@ class WarpRows {
   __device__ __forceinline__ void Attend(const Stage<kChannels>& stage, int first_key) {
     const Sequence& s = head_.sequence;
     const int last_query = min(first_query_ + kWarpRows, s.q.length) - 1;
-    if (last_query < first_query_ || first_key >= max(s.prefix, s.KeyEnd(last_query))) return;
-    Scores scores = {};
+    if (last_query < first_query_ || first_key >= s.SeenEnd(last_query)) return;
+    using Patch = flash::Accumulator<kWarpRows, kTileKeys>;
+    const flash::Fragment<Patch, /*kTransposed=*/false> fragment(first_query_, first_key);
+    Patch patch;
+    Scores& scores = patch.blocks[0];
     Score(stage, scores);
-    if (p_.HasScoreOptions() || first_key < s.KeyBegin(last_query) ||
-        first_key + kTileKeys > s.KeyEnd(first_query_))
-      Adjust(first_key, scores);
+    const auto hidden = fragment.Hidden<true>(head_);
+    if (p_.softcap != 0)
+      flash::ApplySoftcap</*kIsFloat32=*/true>(patch, p_.softcap, [](int, int, float) {});
+    fragment.AddAlibiAndBias(head_, hidden, patch);
+    fragment.Set(patch, hidden, -kInf);
     float decays[2];
     Weigh(scores, decays);
-    if (p_.dropout.present()) Drop(first_key, scores);
+    fragment.Set(patch, fragment.Dropped(head_), 0);
     AddValues(stage, scores, decays);
   }
 
-  __device__ __forceinline__ void Finish() {
+  // With `records`, which are of the sequence's first query, the rows are left for MergeParts.
+  __device__ __forceinline__ void Finish(float* records) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float sum = SumOverLanes<4>(sums_[row]);
       const bool used = Query(row) < head_.sequence.q.length;
       const bool owned = Query(row) < head_.sequence.q.owned;
-      const float factor = head_.FinishRow(Query(row), used ? largest_[row] : -kInf, used ? sum : 0,
-                                           owned && Quad() == 0);
+      const float2 stats = used ? float2{largest_[row], sum} : float2{-kInf, 0};
+      const float factor =
+          p_.dropout.kept_scale *
+          (records == nullptr ? head_.FinishRow(Query(row), stats.x, stats.y, owned && Quad() == 0)
+                              : (stats.y != 0 ? 1 : 0));
       float mark = marks_[row];
 #pragma unroll
       for (auto& block : out_) {
@@ -111,7 +106,11 @@ class WarpRows {
       }
       if (isnan(SumOverLanes<4>(mark)) && used) out_[0][2 * row] = NAN;
 
-      float* const to = static_cast<float*>(p_.out.data) + head_.QueryRow(p_.out, Query(row));
+      float* to = static_cast<float*>(p_.out.data) + head_.QueryRow(p_.out, Query(row));
+      if (records != nullptr) {
+        to = records + Query(row) * decode::RecordFloats(p_.value_dim);
+        if (owned && Quad() == 0) *reinterpret_cast<float2*>(to + p_.value_dim) = stats;
+      }
 #pragma unroll
       for (int part = 0; part < kChannels / 16; ++part) {
         const int channel = part / 2 * 32 + Quad() * 8 + part % 2 * 4;
@@ -132,19 +131,6 @@ class WarpRows {
   static __device__ __forceinline__ int Quad() { return threadIdx.x % 4; }
   static __device__ __forceinline__ int Group() { return threadIdx.x % kWarpSize / 4; }
   __device__ __forceinline__ int Query(int row) const { return first_query_ + row * 8 + Group(); }
-  static __device__ __forceinline__ int Key(int first_key, int n) {
-    return first_key + n / 4 * 8 + Quad() * 2 + n % 2;
-  }
-
-  // Bit n is `holds(query, key)` of score n.
-  template <typename Holds>
-  __device__ __forceinline__ unsigned BitsOf(int first_key, Holds holds) const {
-    unsigned bits = 0;
-#pragma unroll 4
-    for (int n = 0; n < kLaneScores; ++n)
-      bits |= unsigned{holds(Query(n / 2 % 2), Key(first_key, n))} << n;
-    return bits;
-  }
 
   __device__ __forceinline__ void Score(const Stage<kChannels>& stage, Scores& scores) {
     Scores small = {};
@@ -162,8 +148,8 @@ class WarpRows {
       for (int block = 0; block < kKeyBlocks; ++block) {
         const auto k =
             reinterpret_cast<const float4&>(stage.k[block * 8 + Group()][run * 16 + Quad() * 4]);
-        MultiplySplit(scores[block], small[block], first, k.x, k.y);
-        MultiplySplit(scores[block], small[block], second, k.z, k.w);
+        MultiplySplit(scores[block], small[block], small[block], first, k.x, k.y);
+        MultiplySplit(scores[block], small[block], small[block], second, k.z, k.w);
       }
     }
 #pragma unroll
@@ -171,27 +157,6 @@ class WarpRows {
       float& score = scores[n / 4][n % 4];
       score = __fmul_rn(score + small[n / 4][n % 4], p_.scale);
       marks_[n / 2 % 2] = fmaf(score, 0, marks_[n / 2 % 2]);
-    }
-  }
-
-  __device__ __forceinline__ void Adjust(int first_key, Scores& scores) const {
-    const unsigned visible =
-        BitsOf(first_key, [&](int query, int key) { return head_.Visible(query, key); });
-    if (p_.softcap != 0) {
-#pragma unroll
-      for (int n = 0; n < kLaneScores; ++n)
-        scores[n / 4][n % 4] = p_.softcap * tanhf(__fdividef(scores[n / 4][n % 4], p_.softcap));
-    }
-    if (p_.bias.present() || p_.alibi_slopes.present()) {
-#pragma unroll
-      for (int n = 0; n < kLaneScores; ++n) {
-        if ((visible >> n & 1) != 0)
-          scores[n / 4][n % 4] += head_.Addend(Query(n / 2 % 2), Key(first_key, n));
-      }
-    }
-#pragma unroll
-    for (int n = 0; n < kLaneScores; ++n) {
-      if ((visible >> n & 1) == 0) scores[n / 4][n % 4] = -kInf;
     }
   }
 
@@ -218,14 +183,6 @@ class WarpRows {
     }
   }
 
-  __device__ __forceinline__ void Drop(int first_key, Scores& weights) const {
-    const unsigned kept =
-        BitsOf(first_key, [&](int query, int key) { return head_.DropoutFactor(query, key) != 0; });
-#pragma unroll
-    for (int n = 0; n < kLaneScores; ++n)
-      weights[n / 4][n % 4] *= (kept >> n & 1) != 0 ? p_.dropout.kept_scale : 0;
-  }
-
   // Column c of out_[4 run + j] is channel 32 run + 4 c + j.
   __device__ __forceinline__ void AddValues(const Stage<kChannels>& stage, const Scores& weights,
                                             const float (&decays)[2]) {
@@ -241,10 +198,10 @@ class WarpRows {
               stage.v[block * 8 + Quad() * 2 + key][run * 32 + Group() * 4]);
         };
         const float4 even = values_of(0), odd = values_of(1);
-        MultiplySplit(sums[0], sums[0], split, even.x, odd.x);
-        MultiplySplit(sums[1], sums[1], split, even.y, odd.y);
-        MultiplySplit(sums[2], sums[2], split, even.z, odd.z);
-        MultiplySplit(sums[3], sums[3], split, even.w, odd.w);
+        MultiplySplit(sums[0], sums[0], sums[0], split, even.x, odd.x);
+        MultiplySplit(sums[1], sums[1], sums[1], split, even.y, odd.y);
+        MultiplySplit(sums[2], sums[2], sums[2], split, even.z, odd.z);
+        MultiplySplit(sums[3], sums[3], sums[3], split, even.w, odd.w);
       }
 #pragma unroll
       for (int n = 0; n < 16; ++n) {
@@ -290,7 +247,7 @@ __device__ __forceinline__ void StartLoad(const AttentionHead& head, int first_k
 template <int kChannels>
 __global__ void __launch_bounds__(kThreads, 2)
     Tf32x3Attention(const __grid_constant__ AttentionParams p, const Sequence* sequences,
-                    TileGrid grid) {
+                    TileGrid grid, float* records) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ float4 shared[];
   auto* const stages = reinterpret_cast<Stage<kChannels>*>(shared);
@@ -301,10 +258,16 @@ __global__ void __launch_bounds__(kThreads, 2)
   if (tile.first_row >= s.q.owned) return;
 
   const int last_query = min(tile.first_row + kTileQueries, s.q.length) - 1;
-  const int end = last_query < tile.first_row ? 0 : max(s.prefix, s.KeyEnd(last_query));
+  int end = last_query < tile.first_row ? 0 : s.SeenEnd(last_query);
   const int band_begin = s.KeyBegin(tile.first_row) / kTileKeys * kTileKeys;
   const auto first_from = [&](int key) { return key < s.prefix ? key : max(key, band_begin); };
-  int key = first_from(0);
+  int key = first_from(s.first_key / kTileKeys * kTileKeys);
+  if (records != nullptr) {
+    const int share = RoundUp(CeilDiv<int>(max(end - key, 0), gridDim.y), kTileKeys);
+    end = min(end, key + share * static_cast<int>(blockIdx.y + 1));
+    key = first_from(key + share * blockIdx.y);
+    records += FirstRecord(p, blockIdx.y, tile.batch, tile.head, s.q.start);
+  }
   if (key < end) StartLoad(head, key, stages[0]);
   WarpRows<kChannels> rows(head, tile.first_row + threadIdx.x / kWarpSize * kWarpRows);
 #pragma unroll 1
@@ -316,30 +279,72 @@ __global__ void __launch_bounds__(kThreads, 2)
     rows.Attend(stages[stage], key);
     key = next;
   }
-  rows.Finish();
+  rows.Finish(records);
 #else
   __trap();
 #endif
 }
 
+// A warp takes a row, and a lane four of its channels. A part's NaN survives.
+__global__ void MergeParts(const __grid_constant__ AttentionParams p, const Sequence* sequences,
+                           TileGrid grid, const float* records, int parts) {
+  ForEachWarpItem(grid.blocks(), [&](int64_t row, int lane) {
+    const auto [batch, head, query] = grid.Locate(row, p, sequences, &Sequence::q, p.q_heads, 1);
+    const decode::Piece piece{.sequence = sequences[batch], .batch = batch};
+    if (query >= piece.sequence.q.owned || lane * 4 >= p.value_dim) return;
+    decode::Part whole;
+#pragma unroll 4
+    for (int part = 0; part < parts; ++part) {
+      const int64_t record = FirstRecord(p, part, batch, head, piece.sequence.q.start + query);
+      whole.Absorb<1>({decode::Part::Load(records + record, p.value_dim, lane * 4)});
+    }
+    decode::FinishQuad(p, piece, {query, head}, lane * 4, whole);
+    if (lane == 0 && isnan(whole.values.x))
+      p.out.FloatAt(p.out.Offset(batch, head, piece.sequence.q.start + query)) = NAN;
+  });
+}
+
 template <int kChannels>
-cudaError_t Launch(const AttentionParams& p, const Sequence* sequences, cudaStream_t stream) {
+cudaError_t Launch(const AttentionParams& p, const Sequence* sequences, int parts, float* records,
+                   cudaStream_t stream) {
   constexpr int kBytes = 2 * sizeof(Stage<kChannels>);
   if (const cudaError_t error = cudaFuncSetAttribute(
           Tf32x3Attention<kChannels>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes))
     return error;
   const TileGrid grid = TileGrid::OverQueries(p, kTileQueries);
-  Tf32x3Attention<kChannels><<<grid.blocks(), kThreads, kBytes, stream>>>(p, sequences, grid);
+  Tf32x3Attention<kChannels><<<dim3(grid.blocks(), parts), kThreads, kBytes, stream>>>(
+      p, sequences, grid, parts > 1 ? records : nullptr);
   return cudaGetLastError();
 }
 
 }  // namespace
 
+int Tf32x3Parts(const AttentionParams& params, int multiprocessors) {
+  constexpr int kBlocksEach = 6, kFewestKeys = 4 * kTileKeys, kMostParts = 64;
+  constexpr int64_t kMostBytes = 64 << 20;
+  const int64_t blocks = TileGrid::OverQueries(params, kTileQueries).blocks();
+  if (params.batch_invariant || blocks == 0 || params.q_len == 0) return 1;
+  const int64_t parts =
+      std::min<int64_t>({kBlocksEach * multiprocessors / blocks, params.kv_len / kFewestKeys,
+                         kMostParts, kMostBytes / Tf32x3RecordBytes(params, 1)});
+  return std::max(static_cast<int>(parts), 1);
+}
+
+int64_t Tf32x3RecordBytes(const AttentionParams& params, int parts) {
+  return FirstRecord(params, parts, 0, 0, 0) * sizeof(float);
+}
+
 cudaError_t LaunchTf32x3Attention(const AttentionParams& params, const Sequence* sequences,
-                                  cudaStream_t stream) {
+                                  int parts, float* records, cudaStream_t stream) {
   const auto launch =
       std::max(params.head_dim, params.value_dim) <= 64 ? Launch<64> : Launch<kTf32x3MaxHeadDim>;
-  if (const cudaError_t error = launch(params, sequences, stream)) return error;
+  if (const cudaError_t error = launch(params, sequences, parts, records, stream)) return error;
+  if (parts > 1) {
+    const TileGrid rows = TileGrid::OverQueries(params, 1);
+    MergeParts<<<WarpLoopGrid(rows.blocks()), kWarpLoopThreads, 0, stream>>>(params, sequences,
+                                                                             rows, records, parts);
+    if (const cudaError_t error = cudaGetLastError()) return error;
+  }
   return LaunchRedoSpoiltRows(params, sequences, stream);
 }
 

@@ -1,16 +1,18 @@
 #pragma once
 
 // What the mma.sync attention kernels share: tile shapes, the two products, and the way out.
+#include <algorithm>
 #include <cstddef>
 
 #include "kernels/cuda/attention/flash/shared_tile.cuh"
+#include "kernels/cuda/attention/flash/tf32.cuh"
 
 namespace kernelserve::flash {
 
 // A block keeps one tile of rows in shared memory, named here for the queries that it holds in the
 // forward pass, and streams the other side's tiles past it.
 template <int kHeadDimValue, int kWarpsValue, int kWarpRowsValue, int kKeysValue,
-          bool kTuringValue = false>
+          bool kTuringValue = false, int kElementBytes = 2>
 struct Shape {
   static constexpr int kHeadDim = kHeadDimValue;  // Smaller heads are padded with zeros.
   static constexpr int kWarpRows = kWarpRowsValue;
@@ -19,8 +21,10 @@ struct Shape {
   static constexpr int kThreads = kWarpsValue * kWarpSize;
   static constexpr bool kTuring = kTuringValue;  // Use only the instructions of sm_75.
 
-  using QueryTile = SharedTile<kQueries, kHeadDim>;
-  using KeyTile = SharedTile<kKeys, kHeadDim>;
+  // The swizzle needs rows of 128 bytes at least.
+  static constexpr int kRowHalves = std::max(kHeadDim * kElementBytes / 2, 64);
+  using QueryTile = SharedTile<kQueries, kRowHalves>;
+  using KeyTile = SharedTile<kKeys, kRowHalves>;
   static constexpr int kSharedBytes = QueryTile::kBytes + 2 * KeyTile::kBytes;
 };
 
@@ -41,6 +45,7 @@ struct Accumulator {
 
 // scores += q k^T. `q` and `k` are the lane's first chunks.
 template <typename T, typename S>
+  requires(sizeof(T) == 2)
 __device__ __forceinline__ void MultiplyKeys(Accumulator<S::kWarpRows, S::kKeys>& scores,
                                              uint32_t q, uint32_t k) {
 #pragma unroll
@@ -61,11 +66,70 @@ __device__ __forceinline__ void MultiplyKeys(Accumulator<S::kWarpRows, S::kKeys>
   }
 }
 
-// out += weights v. Two neighbouring blocks of weights are already an A operand.
+// Tensor cores round towards zero, so the small terms are summed apart. Each has its own sum, which
+// gives a score the same bits when q and k change places.
 template <typename T, typename S>
+  requires(sizeof(T) == 4)
+__device__ __forceinline__ void MultiplyKeys(Accumulator<16, S::kKeys>& scores, uint32_t q,
+                                             uint32_t k) {
+  Accumulator<16, S::kKeys> large, small[2];
+#pragma unroll
+  for (int d = 0; d < S::kHeadDim / 8; ++d) {
+    uint32_t words[4];
+    LoadMatrices(words, S::QueryTile::Step(q, 0, d));
+    Split a[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) a[i] = SplitOf(__uint_as_float(words[i]));
+#pragma unroll
+    for (int n = 0; n < S::kKeys / 8; ++n) {
+      if (n % 2 == 0) LoadMatrices(words, S::KeyTile::Step(k, n / 2, d));
+      MultiplySplit(large.blocks[0][n], small[0].blocks[0][n], small[1].blocks[0][n], a,
+                    __uint_as_float(words[n % 2 * 2]), __uint_as_float(words[n % 2 * 2 + 1]));
+    }
+  }
+#pragma unroll
+  for (int n = 0; n < S::kKeys / 2; ++n) {
+    const auto at = [n](const auto& sums) { return sums.blocks[0][n / 4][n % 4]; };
+    scores.blocks[0][n / 4][n % 4] += at(large) + (at(small[0]) + at(small[1]));
+  }
+}
+
+// out += weights v. Keys are taken in the order in which a lane holds their weights, and no long
+// sum stays in the tensor cores.
+template <typename T, typename S>
+  requires(sizeof(T) == 4)
+__device__ __forceinline__ void MultiplyValues(Accumulator<16, S::kHeadDim>& out,
+                                               const Accumulator<16, S::kKeys>& weights,
+                                               typename S::KeyTile v) {
+  const int lane = threadIdx.x % kWarpSize;
+  Split a[S::kKeys / 8][4];
+#pragma unroll
+  for (int n = 0; n < S::kKeys / 2; ++n)
+    a[n / 4][n % 4] = SplitOf(weights.blocks[0][n / 4][n % 2 * 2 + n / 2 % 2]);
+  const auto first_of = [&](int key) { return v.Chunk(key, lane / 16) + lane / 4 % 4 * 4; };
+  const uint32_t even = first_of(lane % 4 * 2), odd = first_of(lane % 4 * 2 + 1);
+#pragma unroll
+  for (int d = 0; d < S::kHeadDim / 8; ++d) {
+    float sum[4] = {};
+#pragma unroll
+    for (int n = 0; n < S::kKeys / 8; ++n) {
+      const auto value = [&](uint32_t first) {
+        return SharedAt<float>(v.Step(first, 0, d) + n * 8 * v.kPitch);
+      };
+      MultiplySplit(sum, sum, sum, a[n], value(even), value(odd));
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) out.blocks[0][d][i] += sum[i];
+  }
+}
+
+// Two neighbouring blocks of 16-bit weights are already an A operand.
+template <typename T, typename S>
+  requires(sizeof(T) == 2)
 __device__ __forceinline__ void MultiplyValues(Accumulator<S::kWarpRows, S::kHeadDim>& out,
                                                const Accumulator<S::kWarpRows, S::kKeys>& weights,
-                                               uint32_t v) {
+                                               typename S::KeyTile tile) {
+  const uint32_t v = tile.DownThenAcross(0, threadIdx.x % kWarpSize);
 #pragma unroll
   for (int n = 0; n < S::kKeys / 16; ++n) {
     uint32_t a[S::kWarpRows / 16][4];
@@ -102,16 +166,17 @@ template <typename Out, typename S>
 __device__ __forceinline__ void StoreRows(Accumulator<S::kWarpRows, S::kHeadDim>& result,
                                           typename S::QueryTile tile, const Destination& to) {
   const int lane = threadIdx.x % kWarpSize, warp_row = threadIdx.x / kWarpSize * S::kWarpRows;
+  constexpr int kChunks = S::kHeadDim / 8;
   Out* const rows = static_cast<Out*>(to.view.data) + to.offset;
   __syncwarp();  // Every lane has read the rows for the last time.
 #pragma unroll
   for (int row = 0; row < result.kLaneRows; ++row) {
     const int own_row = row * 8 + lane / 4;
 #pragma unroll
-    for (int chunk = 0; chunk < tile.kChunks; ++chunk) {
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
       const float2 pair = {result.At(row, 2 * chunk), result.At(row, 2 * chunk + 1)};
       if constexpr (std::is_same_v<Out, float>) {
-        if (own_row >= to.rows || chunk * 8 >= to.channels) continue;
+        if (own_row >= to.rows || chunk * 8 + lane % 4 * 2 >= to.channels) continue;
         *reinterpret_cast<float2*>(rows + own_row * to.view.token_stride + chunk * 8 +
                                    lane % 4 * 2) = pair;
       } else {
@@ -123,9 +188,8 @@ __device__ __forceinline__ void StoreRows(Accumulator<S::kWarpRows, S::kHeadDim>
   if constexpr (!std::is_same_v<Out, float>) {
     __syncwarp();
 #pragma unroll
-    for (int pass = 0; pass < S::kWarpRows * tile.kChunks / kWarpSize; ++pass) {
-      const int row = pass * (kWarpSize / tile.kChunks) + lane / tile.kChunks,
-                chunk = lane % tile.kChunks;
+    for (int pass = 0; pass < S::kWarpRows * kChunks / kWarpSize; ++pass) {
+      const int row = pass * (kWarpSize / kChunks) + lane / kChunks, chunk = lane % kChunks;
       if (row >= to.rows || chunk * 8 >= to.channels) continue;
       *reinterpret_cast<uint4*>(rows + row * to.view.token_stride + chunk * 8) =
           SharedAt<uint4>(tile.Chunk(warp_row + row, chunk));

@@ -36,6 +36,7 @@ struct Gradient {
 struct PairGradient {
   float weight;  // After dropout.
   float score;   // The gradient of the score before its softcap.
+  float bias;    // And after it.
 };
 
 struct Score {
@@ -59,8 +60,8 @@ __device__ Score ScoreOf(const AttentionHead& head, int query, int key) {
 template <typename Visit>
 __device__ void ForEachVisibleKey(const AttentionHead& head, int query, Visit visit) {
   const Sequence& s = head.sequence;
-  const int end = query < s.q.length ? max(s.prefix, s.KeyEnd(query)) : 0;
-  for (int key = 0; (key = key < s.prefix ? key : max(key, s.KeyBegin(query))) < end; ++key) {
+  const int end = query < s.q.length ? s.SeenEnd(query) : 0, begin = s.KeyBegin(query);
+  for (int key = s.first_key; (key = key < s.prefix ? key : max(key, begin)) < end; ++key) {
     if (head.Visible(query, key)) visit(key);
   }
 }
@@ -88,7 +89,8 @@ __device__ PairGradient Differentiate(const AttentionBackwardParams& b, const At
   const float kept = head.DropoutFactor(query, key);
   const float of_weight = RowDot<kWarpSize>(b.dout, head.QueryRow(b.dout, query), p.v,
                                             head.KeyRow(p.v, key), p.value_dim);
-  return {weight * kept, weight * (kept * of_weight - stats.delta) * slope};
+  const float of_score = weight * (kept * of_weight - stats.delta);
+  return {weight * kept, of_score * slope, of_score};
 }
 
 __global__ void QueryGradients(const __grid_constant__ AttentionBackwardParams b,
@@ -136,6 +138,39 @@ __global__ void KeyGradients(const __grid_constant__ AttentionBackwardParams b,
   });
 }
 
+// A warp takes one element.
+__global__ void BiasGradients(const __grid_constant__ AttentionBackwardParams b,
+                              BackwardScratch scratch) {
+  const AttentionParams& p = b.forward;
+  const BiasGradient& dbias = b.dbias;
+  ForEachWarpItem(dbias.elements(), [&](int64_t element, int lane) {
+    const int64_t row = element / dbias.keys, plane = row / dbias.queries;
+    const int first_batch = plane / dbias.heads, first_head = plane % dbias.heads;
+    const int first_query = row % dbias.queries, first_key = element % dbias.keys;
+    float sum = 0;
+    for (int batch = first_batch; batch < SharersEnd(dbias.batches, p.batch, first_batch);
+         ++batch) {
+      const Sequence s = scratch.sequences[batch];
+      for (int index = first_head; index < SharersEnd(dbias.heads, p.q_heads, first_head);
+           ++index) {
+        const AttentionHead head(p, s, batch, index);
+        for (int query = first_query; query < SharersEnd(dbias.queries, s.q.length, first_query);
+             ++query) {
+          for (int key = first_key; key < SharersEnd(dbias.keys, s.kv.length, first_key); ++key) {
+            if (head.Visible(query, key))
+              sum += Differentiate(b, head, StatsOf(head, scratch.stats)[query], query, key).bias;
+          }
+        }
+      }
+    }
+    if (lane != 0) return;
+    StoreFloat(dbias.view.dtype, dbias.view.data,
+               dbias.view.Offset(first_batch, first_head, first_query) +
+                   first_key * dbias.view.channel_stride,
+               sum);
+  });
+}
+
 }  // namespace
 
 cudaError_t LaunchGenericAttentionBackward(const AttentionBackwardParams& params,
@@ -149,6 +184,10 @@ cudaError_t LaunchGenericAttentionBackward(const AttentionBackwardParams& params
   if (const cudaError_t error = launch(SumCoarseRows, TileGrid::OverQueries(p, 1), 1)) return error;
   if (const cudaError_t error = LaunchSinkGradients(params, scratch, /*float_peaks=*/false, stream))
     return error;
+  if (const int64_t elements = params.dbias.elements(); elements > 0) {
+    BiasGradients<<<WarpLoopGrid(elements), kWarpLoopThreads, 0, stream>>>(params, scratch);
+    if (const cudaError_t error = cudaGetLastError()) return error;
+  }
   if (const cudaError_t error = launch(QueryGradients, TileGrid::OverQueries(p, 1), p.head_dim))
     return error;
   return launch(KeyGradients, TileGrid::OverKeys(p, 1), std::max(p.head_dim, p.value_dim));

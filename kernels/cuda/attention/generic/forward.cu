@@ -128,8 +128,9 @@ __device__ void AttendTile(const AttentionHead& head, SharedStorage& shared, int
   RowState rows[kRowsPerWarp];
   if (first_query < s.q.length) {
     const int band_begin = s.KeyBegin(first_query);
-    const int end = max(s.prefix, s.KeyEnd(min(first_query + kTileQueries, s.q.length) - 1));
-    for (int key = 0; (key = key < s.prefix ? key : max(key, band_begin)) < end; key += kTileKeys) {
+    const int end = s.SeenEnd(min(first_query + kTileQueries, s.q.length) - 1);
+    for (int key = s.first_key; (key = key < s.prefix ? key : max(key, band_begin)) < end;
+         key += kTileKeys) {
       AddKeys(head, shared, rows, first_query, key, first_value);
     }
   }

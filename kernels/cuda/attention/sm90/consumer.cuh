@@ -24,6 +24,7 @@ class Consumer {
           AdvanceInHalves(plain);
         } else {
           if constexpr (kOverlap == Overlap::kSpareWeights) AdvanceInPairs(plain / 2);
+          if constexpr (L::kHasFloat8Weights) AdvanceWithFloat8Weights(plain);
           Advance<Place::kWithinTile>();
         }
       }
@@ -33,8 +34,9 @@ class Consumer {
     }
     Tiles().AwaitValues();
     ZeroStaleValues();
-    StartValues(weights_);
-    FinishValues();
+    Term term;
+    StartValues(weights_, term);
+    FinishValues(term);
     StorePreviousTile({softmax_.Partial(0), softmax_.Partial(1)});
   }
 
@@ -42,12 +44,17 @@ class Consumer {
   using Scores = Sums<L::kKeys>;
   using Out = typename Epilogue<L>::Out;
   static constexpr bool kQueriesInRegisters = L::kTuning.queries_in_registers;
-  static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kKeys / 16;
+  static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kWeightSlices;
 
   static constexpr Overlap kOverlap = L::kTuning.overlap;
   static_assert(kOverlap == Overlap::kNone || L::kConsumers == 2);
   using Weights = Fragment[kKeySlices];
   using Options = std::conditional_t<L::kGeneral, ScoreOptions<L>, NoScoreOptions>;
+
+  // Tensor cores keep only about 14 bits of a sum of float8 products, and a long row's small terms
+  // would be lost. So each tile's are summed apart, and then added to the output.
+  struct NoTerm {};
+  using Term = std::conditional_t<L::kHasFloat8Weights, Out, NoTerm>;
 
   enum class Place { kVeryFirst, kFirstOfTile, kWithinTile };
 
@@ -75,16 +82,17 @@ class Consumer {
     AwaitTurn();
     Scores scores;
     StartScores(scores);
-    if constexpr (kHasValues) StartValues(weights_);
+    Term term;
+    if constexpr (kHasValues) StartValues(weights_, term);
     PassTurn();
     step.flags = FromElected(step.flags);
     if constexpr (L::kGeneral) step.first_key = FromElected(step.first_key);
-    const Options options(a_, works_, warp_, step);
+    const Options options(a_, works_, warp_, step, fetched_bias_);
 
     WaitForProducts<kHasValues ? 1 : 0>();
     FinishScores(scores, step);
-    if constexpr (L::kGeneral) options.Adjust(scores);
-    if constexpr (kHasValues) FinishValues();
+    if constexpr (L::kGeneral) options.Adjust(scores, fetched_bias_);
+    if constexpr (kHasValues) FinishValues(term);
     CountStep();
     if constexpr (kPlace == Place::kWithinTile) {
       Rescale(L::kGeneral && a_.tracks_max ? softmax_.Track(scores, weights_)
@@ -107,13 +115,13 @@ class Consumer {
       if (!landed) Tiles().Await();
       Scores scores;
       StartScores(scores);
-      StartValues(earlier);
+      StartValues(earlier, NoTerm());
       WaitForProducts<1>();
       scores.Pin();
       Tiles().FreeKeys();
       landed = NextTiles().HaveLanded();
       const Decay decay = softmax_.Continue(scores, weights);
-      FinishValues();
+      FinishValues(NoTerm());
       Rescale(decay);
       CountStep();
     };
@@ -121,6 +129,26 @@ class Consumer {
     for (Weights spare; pairs > 0; --pairs) {
       advance(weights_, spare);
       advance(spare, weights_);
+    }
+  }
+
+  // The values go first, so that their term is added while the scores are computed.
+  __device__ __forceinline__ void AdvanceWithFloat8Weights(int plain) {
+#pragma unroll 1
+    for (bool landed = false; plain > 0; --plain) {
+      if (!landed) Tiles().Await();
+      Term term;
+      Scores scores;
+      StartValues(weights_, term);
+      StartScores(scores);
+      landed = NextTiles().HaveLanded();
+      FinishValues</*kStillRunning=*/1>(term);
+      out_.Pin();
+      WaitForProducts<0>();
+      scores.Pin();
+      Tiles().FreeKeys();
+      CountStep();
+      Rescale(softmax_.Continue(scores, weights_));
     }
   }
 
@@ -169,7 +197,7 @@ class Consumer {
     start(1, Tiles());
     Step step = Tiles().Read();
     step.flags = FromElected(step.flags);
-    FinishValues();
+    FinishValues(NoTerm());
     FinishScores(scores, step);
     CountStep();
     Rescale(softmax_.Continue(scores, weights_));
@@ -243,16 +271,17 @@ class Consumer {
     CommitProducts();
   }
 
-  // A weight of 0 does not hide a NaN, so rows past the sequence's end are zeroed first.
+  // A weight of 0 does not hide a NaN, so rows that the sequence does not use are zeroed first.
   __device__ __forceinline__ void ZeroStaleValues() const {
     const int stale = flags_ >> Step::kStaleShift & Step::kMostStale;
-    if (stale == 0) return;
+    const int padding = L::kGeneral ? flags_ >> Step::kPaddingShift : 0;
+    if (L::kHasFloat8Weights || (stale | padding) == 0) return;
     constexpr int kChunks = kRowBytes / 16;
     const int thread = warp_ % kGroupWarps * kWarpSize + Lane();
     const uint32_t chunk = L::Values(Tiles().values().stage()) + Lane() % kChunks * 16;
 #pragma unroll 1
-    for (int row = L::kKeys - stale + thread / kChunks; row < L::kKeys;
-         row += kGroupThreads / kChunks) {
+    for (int n = thread / kChunks - padding; n < stale; n += kGroupThreads / kChunks) {
+      const int row = L::kGeneral && n < 0 ? padding + n : L::kKeys - stale + n;
 #pragma unroll
       for (int panel = 0; panel < L::kValuePanels; ++panel)
         SharedAt<uint4>(chunk + L::ValueAt(row) + panel * L::kBandPanelBytes) = {};
@@ -261,17 +290,29 @@ class Consumer {
     SyncThreads(L::kFirstOwnBarrier + Index(), kGroupThreads);
   }
 
-  __device__ __forceinline__ void StartValues(const Weights& weights) {
+  __device__ __forceinline__ void StartValues(const Weights& weights, NoTerm) {
     out_.Pin();
     BeginProducts();
     Tiles().MultiplyValues(out_, weights);
     CommitProducts();
   }
-
-  __device__ __forceinline__ void FinishValues() {
+  __device__ __forceinline__ void FinishValues(NoTerm) {
     WaitForProducts<0>();
     out_.Pin();
     Tiles().FreeValues();
+  }
+
+  __device__ __forceinline__ void StartValues(const Weights& weights, Out& term) {
+    BeginProducts();
+    Tiles().MultiplyValues(term, weights);
+    CommitProducts();
+  }
+  template <int kStillRunning = 0>
+  __device__ __forceinline__ void FinishValues(Out& term) {
+    WaitForProducts<kStillRunning>();
+    term.Pin();
+    Tiles().FreeValues();
+    out_.ForEach([&](float& value, int row, int i) { value += term.At(row, i); });
   }
 
   // What only some tiles of scores need.
@@ -308,10 +349,11 @@ class Consumer {
   const int warp_;
   unsigned works_ = 0;  // Tiles of queries before this one.
   unsigned steps_ = 0;
-  int flags_ = 0;  // Of the latest scores.
+  int flags_ = 0;              // Of the latest scores.
+  int fetched_bias_ = kNoKey;  // The first key of the bias that is on its way.
   Fragment queries_[kQueriesInRegisters ? kDotSlices : 1];
   Weights weights_;
-  Softmax<typename L::Weight, L::kIsFloat8> softmax_;
+  Softmax<typename L::Weight, L::kIsFloat8 && !L::kHasFloat8Weights> softmax_;
   Out out_;
 };
 

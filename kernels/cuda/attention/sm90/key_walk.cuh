@@ -14,11 +14,12 @@ class KeyWalk {
                                      int first_query, int last_query, int part)
       : a_(a),
         prefix_(s.prefix),
+        first_key_(s.first_key),
         band_begin_(s.KeyBegin(first_query) / L::kKeys * L::kKeys),
         all_see_from_(s.KeyBegin(last_query)),
         all_see_to_(s.KeyEnd(first_query)),
-        begin_(s.prefix > 0 ? 0 : band_begin_),
-        end_(last_query < first_query ? 0 : max(s.prefix, s.KeyEnd(last_query))) {
+        begin_(s.prefix > 0 ? s.first_key / L::kKeys * L::kKeys : band_begin_),
+        end_(last_query < first_query ? 0 : s.SeenEnd(last_query)) {
     const AttentionParams& p = a.p;
     if (a.parts > 1) {
       const int tiles = CeilDiv(CeilDiv(max(end_ - begin_, 0), L::kKeys), a.parts);
@@ -51,7 +52,7 @@ class KeyWalk {
         key += (shown == 0 ? kWarpSize - index : __ffs(shown) - 1) * L::kKeys;
         continue;
       }
-      const bool in_prefix = key + L::kKeys <= prefix_;
+      const bool in_prefix = key >= first_key_ && key + L::kKeys <= prefix_;
       return {key, Step::kHasKeys | ((mixed_ >> index) % 2 != 0 ? Step::kMasked : 0) |
                        (!in_prefix && key < all_see_from_ ? Step::kCrossesBegin : 0) |
                        (!in_prefix && key + L::kKeys > all_see_to_ ? Step::kCrossesEnd : 0)};
@@ -76,7 +77,7 @@ class KeyWalk {
   }
 
   const Arguments& a_;
-  int prefix_, band_begin_, all_see_from_, all_see_to_, begin_, end_;
+  int prefix_, first_key_, band_begin_, all_see_from_, all_see_to_, begin_, end_;
   const uint8_t* blocks_ = nullptr;
   const MaskBits::Class* classes_ = nullptr;
   int window_ = -kWarpSize * L::kKeys;  // The first key of the tiles that the next two describe.

@@ -19,7 +19,10 @@ cudaError_t LaunchHopperAttention(const AttentionParams& params, const hopper::P
   then(plan.gathers(), hopper::LaunchGather);
   then(plan.group > 1, hopper::LaunchPackQueries);
   then(scratch.mask.tiles() > 0, hopper::LaunchMaskBits);
-  then(true, is_general ? hopper::LaunchGeneralForward : hopper::LaunchPlainForward);
+  then(hopper::HasFloat8Weights(params), hopper::LaunchTransposeValues);
+  then(true, is_general                    ? hopper::LaunchGeneralForward
+             : IsQuantized(params.q.dtype) ? hopper::LaunchFloat8Forward
+                                           : hopper::LaunchPlainForward);
   then(plan.splits(), hopper::LaunchMergeParts);
   return error;
 }

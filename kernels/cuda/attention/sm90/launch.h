@@ -9,9 +9,6 @@ inline constexpr int kHopperMaxHeadDim = 256, kHopperMaxFloat8HeadDim = 128;
 inline constexpr int kHopperBlockMultiple = 128;  // So that no tile straddles a mask's blocks.
 inline constexpr int kHopperFewestTileRows = 128;
 
-// Its tanh is off by about 1e-7, which the softcap multiplies.
-inline constexpr float kHopperMinSoftcap = 1e-3F, kHopperMaxSoftcap = 256;
-
 // Attention on sm_90, for the sequences that the plan does not leave to the decode kernel. It
 // checks the index tensors of all.
 //

@@ -52,12 +52,14 @@ struct Arguments {
   const Turn* turns;
   unsigned* tiles_taken;
 
-  Widening widening;  // Only in float8.
+  Widening widening;  // Only in float8, with weights in float16.
 
   // Only in the general kernel. As in Plan, but with one part at least.
   int group, parts, lanes;
   Divisor by_group;
   MaskBits mask;
+  bool
+      batches_first;  // In a dense op, lanes go by head and then by batch, since they share a bias.
   bool bias_in_pairs;  // Each row starts on a 4-byte boundary.
   bool tracks_max;     // Each step finds its rows' maxima: they are wanted, or likely to rise.
 };
@@ -79,7 +81,7 @@ struct alignas(16) Work {
 // head `head` + r % group.
 struct alignas(16) TileRows {
   int batch, head, first;
-  int position, prefix;
+  int position, prefix, first_key;
   int lane, start;  // Where the first row's outputs go.
 };
 
@@ -96,6 +98,9 @@ struct alignas(8) Step {
   // straight after this one that are plain, having neither flags nor such rows.
   static constexpr int kStaleShift = 8, kMostStale = 0xFF, kPlainShift = 16, kMostPlain = 0x7FFF;
 
+  // The general kernel has no plain steps, and counts there the rows at the start of v that may.
+  static constexpr int kPaddingShift = kPlainShift;
+
   int first_key, flags;
 };
 
@@ -106,13 +111,17 @@ struct Layout {
   using Weight = WeightType;
   static constexpr Tuning kTuning = kTuningValue;
   static constexpr bool kIsFloat8 = sizeof(Dot) == 1, kGeneral = kTuning.general;
+  static constexpr bool kHasFloat8Weights = sizeof(Weight) == 1;
+  static constexpr int kWeightSlices = kTuning.keys * sizeof(Weight) / 32;
   static constexpr int kConsumers = kTuning.consumers, kStages = kTuning.stages;
   static constexpr int kQueries = kConsumers * kGroupRows, kKeys = kTuning.keys;
   static constexpr int kThreads = (1 + kConsumers) * kGroupThreads;
 
-  // For each thread. Two sets of weights beside the queries need all that there are.
+  // For each thread. Two sets of weights beside the queries, or two of output, need all that there
+  // are.
   static constexpr bool kIsCramped =
-      kTuning.queries_in_registers && kTuning.overlap == Overlap::kSpareWeights;
+      kHasFloat8Weights ||
+      (kTuning.queries_in_registers && kTuning.overlap == Overlap::kSpareWeights);
   static constexpr int kConsumerRegisters = kConsumers == 3 ? 160
                                             : kIsCramped    ? 240
                                             : kGeneral      ? 224

@@ -78,10 +78,27 @@ struct Plan {
   int Lanes(const AttentionParams& p) const { return p.q_heads / group * std::max(parts, 1); }
 };
 
-// Whether it takes the kernel that knows every option.
+// Whether it takes the kernel that knows every option. The others skip left padding by starting
+// their first tile where it ends, which pages and blocks do not allow.
 inline bool HasRareOptions(const AttentionParams& p) {
-  return p.prefix_lens.present() || p.alibi_slopes.present() || p.bias.present() ||
-         p.mask.present() || p.dropout.present() || p.row_max.present();
+  return p.HasPerScoreOptions() || p.prefix_lens.present() || p.chunk != 0 || p.row_max.present() ||
+         (p.kv_start.present() && (p.paging.present() || p.block_mask.present()));
+}
+
+// With weights in float8, v is first transposed, in square tiles. Each sequence has whole ones.
+inline constexpr int kTransposedTile = 128;
+KS_HOST_DEVICE int TilesBetweenBatches(const AttentionParams& p) {
+  return p.cu_seqlens_kv.present() ? 1 : CeilDiv(p.kv_len, +kTransposedTile);
+}
+inline int64_t TransposedTiles(const AttentionParams& p) {
+  return int64_t{p.batch} * TilesBetweenBatches(p) +
+         (p.cu_seqlens_kv.present() ? p.kv_len / kTransposedTile : 0);
+}
+
+// The option only allows it. Short sequences would gain nothing, and fill their tiles badly.
+inline bool HasFloat8Weights(const AttentionParams& p) {
+  const int keys = p.cu_seqlens_kv.present() ? p.kv_len / p.batch : p.kv_len;
+  return p.float8_weights && keys >= kTransposedTile && !p.kv_start.present() && !p.batch_invariant;
 }
 
 inline bool NeedsGathering(const AttentionParams& p) {
@@ -115,7 +132,8 @@ inline void ConsiderSplitting(const AttentionParams& p, int sequences, int queri
   const double most_bytes = p.cu_seqlens_q.present() ? 24e6 : 256e6;
   const double part_bytes = 4.0 * QueryBatches(p) * p.q_len * p.q_heads * p.value_dim;
 
-  const int64_t band = int64_t{p.reach.left} + std::min(p.reach.right, p.kv_len) + queries;
+  int64_t band = int64_t{p.reach.left} + std::min(p.reach.right, p.kv_len) + queries;
+  if (p.chunk != 0) band = std::min<int64_t>(band, p.chunk + queries);
   int64_t keys = std::min<int64_t>(p.kv_len, band);
   if (p.cu_seqlens_kv.present()) keys = std::min<int64_t>(keys, CeilDiv(p.kv_len, sequences));
   const auto steps = CeilDiv<int64_t>(keys, kGeneralTile);
@@ -187,6 +205,7 @@ struct Scratch {
   // If q is float8: room for v in float16, and for batch * kv_heads + 1 counters.
   void* widened_values = nullptr;
   unsigned* widening_counters = nullptr;
+  void* transposed_values = nullptr;  // Or with weights in float8, for its tiles.
 
   static Scratch Take(const AttentionParams& p, const Plan& plan, WorkspaceAllocator& allocator) {
     const auto view = [&](DType dtype, int64_t batches, int64_t heads, int64_t rows, int channels) {
@@ -218,7 +237,10 @@ struct Scratch {
     }
     s.mask.words = allocator.Take<uint32_t>(static_cast<int64_t>(s.mask.bytes()) / 4);
     s.mask.classes = allocator.Take<MaskBits::Class>(s.mask.tiles());
-    if (IsQuantized(p.q.dtype)) {
+    if (HasFloat8Weights(p)) {
+      s.transposed_values =
+          allocator.Take<char>(TransposedTiles(p) * p.kv_heads * kTransposedTile * kTransposedTile);
+    } else if (IsQuantized(p.q.dtype)) {
       const int64_t lanes = int64_t{p.cu_seqlens_kv.present() ? 1 : p.batch} * p.kv_heads;
       s.widened_values = allocator.Take<uint16_t>(lanes * p.kv_len * p.value_dim);
       s.widening_counters = allocator.Take<unsigned>(lanes + 1);

@@ -5,6 +5,7 @@
 // share. Without pages it works alone. That case is compiled apart, since with short sequences each
 // instruction between two tiles of queries holds up the consumers.
 #include "kernels/cuda/attention/sm90/key_walk.cuh"
+#include "kernels/cuda/attention/sm90/softmax.cuh"
 #include "kernels/cuda/attention/sm90/widen.cuh"
 
 namespace kernelserve::hopper {
@@ -89,6 +90,8 @@ class Producer {
     if (index >= Tiles()) return {};
     if (IsDense()) {
       const auto [lane, tile] = a_.dense_order.Pick(index);
+      if (L::kGeneral && a_.batches_first)
+        return {lane % p_.batch, lane / p_.batch, tile * L::kQueries};
       return {lane / p_.q_heads, lane % p_.q_heads, tile * L::kQueries};
     }
     for (int passed = kWarpSize; passed == kWarpSize; turn_ += passed) {
@@ -108,7 +111,10 @@ class Producer {
 
   // Returns the flags that all of the tile's steps have.
   __device__ __forceinline__ int Describe(Tile tile, int kv_head, const Sequence& s) const {
-    const float scale = p_.scale * p_.q_scale.ValueOr(kv_head, 1) * p_.k_scale.ValueOr(kv_head, 1);
+    const auto of_head = [&](const FloatsView& scales) {
+      return p_.ScaleAt(scales, tile.batch, kv_head);
+    };
+    const float scale = p_.scale * of_head(p_.q_scale) * of_head(p_.k_scale);
     const bool has_addends = L::kGeneral && (p_.bias.present() || p_.alibi_slopes.present());
     const bool fused = !has_addends && p_.softcap == 0 && scale >= 1e-30F && scale <= 1e30F;
     const int row = s.q.start * Group() + tile.first_row, shift = L::kGeneral ? 0 : tile.first_row;
@@ -121,7 +127,8 @@ class Producer {
                                   : nullptr,
           .used_rows = s.q.length * Group() - tile.first_row,
           .owned_rows = s.q.owned * Group() - tile.first_row,
-          .value_scale = p_.v_scale.ValueOr(kv_head, 1) * (L::kGeneral ? p_.dropout.kept_scale : 1),
+          .value_scale = of_head(p_.v_scale) *
+                         (L::kGeneral ? p_.dropout.kept_scale : 1 / kBoost<typename L::Weight>),
           .sink = p_.sinks.ValueOr(tile.lane, -kInf),
           .band = {s.band.first + shift, s.band.last + shift},
           .kv_len = s.kv.length,
@@ -129,8 +136,8 @@ class Producer {
           .raw_scale = scale,
           .exists = 1};
       if constexpr (L::kGeneral) {
-        L::RowsAt(works_) = {
-            tile.batch, FirstHead(tile), tile.first_row, s.position, s.prefix, tile.lane, row};
+        L::RowsAt(works_) = {tile.batch, FirstHead(tile), tile.first_row, s.position,
+                             s.prefix,   s.first_key,     tile.lane,      row};
       }
     }
     __syncwarp();
@@ -174,15 +181,18 @@ class Producer {
     const Sequence s = SequenceOf(tile.batch);
     const int kv_head = p_.KvHead(tile.lane);
     const int tile_flags = Describe(tile, kv_head, s);
-    if constexpr (L::kIsFloat8) AwaitWidened(a_.widening, tile.batch, kv_head);
+    if constexpr (L::kIsFloat8 && !L::kHasFloat8Weights)
+      AwaitWidened(a_.widening, tile.batch, kv_head);
 
     const int last_query = min(tile.first_row + L::kQueries, s.q.length) - 1;
-    const int end = last_query < tile.first_row ? 0 : s.KeyEnd(last_query);
-    const int all_see_from = s.KeyBegin(last_query), all_see_to = s.KeyEnd(tile.first_row);
+    const int end = last_query < tile.first_row ? 0 : s.KeyEnd<false>(last_query);
+    const int all_see_from = s.KeyBegin<false>(last_query),
+              all_see_to = s.KeyEnd<false>(tile.first_row);
     const auto* const blocks =
         static_cast<const uint8_t*>(p_.block_mask.data) +
         p_.block_mask.Offset(tile.batch, tile.lane, tile.first_row / p_.block_queries, 0);
-    int key = NextOn(blocks, s.KeyBegin(tile.first_row) / L::kKeys * L::kKeys, end);
+    const int begin = s.KeyBegin<false>(tile.first_row) / L::kKeys * L::kKeys;
+    int key = NextOn(blocks, kPaged ? begin : max(begin, s.first_key), end);
     // A tile with nothing to see still takes a step, past the last key, to write its zeros.
     if (key >= end) key = RoundUp(s.kv.length, L::kKeys);
 
@@ -190,7 +200,8 @@ class Producer {
     for (bool first = true, last = false, claimed = false; !last; first = false) {
       const int next = NextOn(blocks, key + L::kKeys, end);
       last = next >= end;
-      const int stale = IsDense() ? 0 : max(key + L::kKeys - s.kv.length, 0);
+      const int stale =
+          IsDense() || L::kHasFloat8Weights ? 0 : max(key + L::kKeys - s.kv.length, 0);
       const PlainSteps plain = tile_flags == 0 && next >= all_see_from
                                    ? FindPlain(blocks, next, min(all_see_to, end))
                                    : PlainSteps();
@@ -199,7 +210,7 @@ class Producer {
                                (key + L::kKeys > all_see_to ? Step::kCrossesEnd : 0) |
                                min(stale, L::kKeys) << Step::kStaleShift |
                                plain.count << Step::kPlainShift};
-      const Corner keys = CornerOfKeys(tile.batch, kv_head, s, key, end);
+      const Corner keys = CornerOfKeys(tile.batch, kv_head, s, key, s.band.first, end);
       LoadKeys(step, keys);
       if (steps_ > 0) LoadValues();
       if (first && Leads()) LoadQueries(CornerOfQueries(tile));
@@ -227,17 +238,20 @@ class Producer {
     KeyWalk<L> walk(a_, s, tile.batch, FirstHead(tile), a_.by_group.Divide(tile.first_row),
                     row_end <= tile.first_row ? -1 : a_.by_group.Divide(row_end - 1),
                     tile.lane % Parts());
+    const int first_seen = s.KeyBegin(0);
     Step step = walk.First();
     if (step.first_key >= walk.end()) step = {RoundUp(s.kv.length, L::kKeys), Step::kCrossesEnd};
 
     Tile following;
     for (bool first = true, last = false, claimed = false; !last; first = false) {
-      const Corner keys = CornerOfKeys(tile.batch, kv_head, s, step.first_key, walk.end());
+      const Corner keys =
+          CornerOfKeys(tile.batch, kv_head, s, step.first_key, first_seen, walk.end());
       const Step next = walk.From(step.first_key + L::kKeys);
       last = next.first_key >= walk.end();
       const int stale = IsDense() ? 0 : max(step.first_key + L::kKeys - s.kv.length, 0);
-      step.flags |=
-          tile_flags | (last ? Step::kLast : 0) | min(stale, L::kKeys) << Step::kStaleShift;
+      step.flags |= tile_flags | (last ? Step::kLast : 0) |
+                    min(stale, L::kKeys) << Step::kStaleShift |
+                    max(s.first_key - step.first_key, 0) << Step::kPaddingShift;
       LoadKeys(step, keys);
       if (steps_ > 0) LoadValues();
       if (first && Leads()) LoadQueries(CornerOfQueries(tile));
@@ -265,15 +279,16 @@ class Producer {
     return kPaged ? BoxRow() < L::kKeys : IsElected();
   }
 
-  // With pages, each lane has a box of its own. One that is before the band, is from `end` on, or
+  // With pages, each lane has a box of its own. One that is before `begin`, is from `end` on, or
   // has no page is put just outside the pool, which gives zeros.
   __device__ __forceinline__ Corner CornerOfKeys(int batch, int head, const Sequence& s, int key,
-                                                 int end) const {
+                                                 int begin, int end) const {
     const Paging& paging = p_.paging;
-    if (!kPaged) return {s.kv.start + key, head, a_.packed_keys ? 0 : batch};
+    if (!kPaged)
+      return {s.kv.start + key, head, a_.packed_keys && !L::kHasFloat8Weights ? 0 : batch};
     key += BoxRow();
     const bool needed = BoxRow() < L::kKeys && key < end &&
-                        (key + a_.box_rows > s.band.first || (L::kGeneral && key < s.prefix));
+                        (key + a_.box_rows > begin || (L::kGeneral && key < s.prefix));
     const unsigned page = needed ? paging.block_table.At(batch, key / paging.page_size) : -1;
     return {key % paging.page_size / kSlotUnit, head,
             static_cast<int>(min(page, static_cast<unsigned>(paging.pages)))};
@@ -294,12 +309,16 @@ class Producer {
     }
   }
   __device__ __forceinline__ void CopyKeys(int row, Corner corner) const {
+    if (L::kHasFloat8Weights && a_.packed_keys) corner.batch = 0;  // Only v's tiles need it.
     CopyRows<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), row, a_.k, p_.k.head_stride,
                                              corner, L::OfKeys(Keys().stage()).filled);
   }
   __device__ __forceinline__ void CopyValues(int row) const {
+    Corner corner = values_;
+    if constexpr (L::kHasFloat8Weights)
+      corner = {0, corner.head, corner.token / L::kKeys + corner.batch * TilesBetweenBatches(p_)};
     CopyRows<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), row, a_.v,
-                                                  p_.v.head_stride, values_,
+                                                  p_.v.head_stride, corner,
                                                   L::OfValues(Values().stage()).filled);
   }
 

@@ -24,7 +24,7 @@ struct TileOrder {
   static KS_HOST_DEVICE TileOrder Of(const AttentionParams& p, int lanes, const Sequence& s,
                                      int tile_rows, int blocks) {
     const int tiles = CeilDiv(s.q.owned, tile_rows), sharing = p.q_heads / p.kv_heads;
-    if (s.KeyEnd(0) >= s.kv.length) return {lanes, tiles, sharing};  // No tile is longer.
+    if (s.KeyEnd<false>(0) >= s.kv.length) return {lanes, tiles, sharing};  // No tile is longer.
     constexpr int kElementsInCache = 8 << 20;
     const int in_cache = kElementsInCache / (p.head_dim + p.value_dim) / std::max(s.kv.length, 1);
     // With fewer than two tiles for each block, the last group's longest would finish alone.

@@ -5,20 +5,18 @@
 
 #include "kernels/common/numeric/philox.h"
 #include "kernels/cuda/attention/sm90/layout.cuh"
+#include "kernels/cuda/attention/softcap.cuh"
 #include "kernels/cuda/primitives/sm90/wgmma.cuh"
 
 namespace kernelserve::hopper {
 
-// tanh(x) is 1 - 2 / (1 + e^2x). The tanh instruction is too coarse for float16.
 template <int kKeys>
 __device__ __forceinline__ void ApplySoftcap(Sums<kKeys>& scores, float scale, float cap) {
   const float to_exponent = __fdividef(2 * std::numbers::log2e_v<float> * scale, cap);
-  scores.ForEach([&](float& score, int, int) {
-    float reciprocal;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(1 + FastExp2(score * to_exponent)));
-    score = fmaf(reciprocal, -2 * cap, cap);
-  });
+  scores.ForEach([&](float& score, int, int) { score = TanhOfExponent(score * to_exponent, cap); });
 }
+
+inline constexpr int kNoKey = -1;
 
 template <typename L>
 class ScoreOptions {
@@ -26,8 +24,9 @@ class ScoreOptions {
   using Scores = Sums<L::kKeys>;
 
   // Starts the loads and draws the random words, while the scores are being computed. `works` and
-  // `warp` are as in Consumer.
-  __device__ __forceinline__ ScoreOptions(const Arguments& a, unsigned works, int warp, Step step)
+  // `warp` are as in Consumer, and `fetched_bias` is as the last step's Adjust left it.
+  __device__ __forceinline__ ScoreOptions(const Arguments& a, unsigned works, int warp, Step step,
+                                          int fetched_bias)
       : a_(a), p_(a.p), work_(L::WorkAt(works)), rows_(L::RowsAt(works)), step_(step), warp_(warp) {
     if (!Has(Step::kRescore | kHides) && !p_.dropout.present()) return;
 #pragma unroll
@@ -39,7 +38,10 @@ class ScoreOptions {
       heads_[r] = rows_.head + row - queries_[r] * a.group;
     }
     if (!Has(Step::kHasKeys)) return;
-    if (p_.bias.present() && p_.bias.dtype != DType::kFloat32) StartCopyOfBias();
+    if (HasNarrowBias() && fetched_bias != step.first_key) {
+      WaitForCopies();
+      StartCopyOfBias(step.first_key);
+    }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       if (p_.alibi_slopes.present()) slopes_[r] = p_.alibi_slopes.At(rows_.batch, heads_[r]);
@@ -49,17 +51,24 @@ class ScoreOptions {
     if (p_.dropout.present()) Draw();
   }
 
-  __device__ __forceinline__ void Adjust(Scores& scores) const {
+  // It also starts to fetch the bias of the keys that follow, which are nearly always the next.
+  __device__ __forceinline__ void Adjust(Scores& scores, int& fetched_bias) const {
     if (Has(Step::kRescore) && Has(Step::kHasKeys)) Rescore(scores);
+    fetched_bias = Has(Step::kLast) ? kNoKey : step_.first_key + L::kKeys;
+    if (HasNarrowBias() && !Has(Step::kLast)) StartCopyOfBias(fetched_bias);
     if (!Has(kHides)) return;
     uint32_t shown[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       shown[r] = shown_[r] >> (step_.first_key % kGeneralTile / 4);
       if (!Has(Step::kCrossesBegin | Step::kCrossesEnd)) continue;
-      const int end = min(queries_[r] + work_.band.last + 1, work_.kv_len);
-      shown[r] &= KeysBefore(rows_.prefix) |
-                  (KeysBefore(end) & ~KeysBefore(queries_[r] + work_.band.first));
+      const Sequence s{.kv = {.length = work_.kv_len},
+                       .position = rows_.position,
+                       .band = work_.band,
+                       .first_key = rows_.first_key,
+                       .chunk = p_.chunk};
+      shown[r] &= (KeysBefore(rows_.prefix) & ~KeysBefore(s.first_key)) |
+                  (KeysBefore(s.KeyEnd(queries_[r])) & ~KeysBefore(s.KeyBegin(queries_[r])));
     }
     scores.ForEach([&](float& score, int r, int i) {
       if ((shown[r] >> i & 1) == 0) score = -kInf;
@@ -90,9 +99,14 @@ class ScoreOptions {
     return __funnelshift_lc(~0U, 0, ahead / 8 * 2 + min(ahead % 8, 2));
   }
 
-  // Of the step's first key.
+  __device__ __forceinline__ bool HasNarrowBias() const {
+    return p_.bias.dtype == DType::kFloat16 || p_.bias.dtype == DType::kBFloat16;
+  }
   __device__ __forceinline__ int64_t BiasOffset(int r) const {
-    return p_.bias.Offset(rows_.batch, heads_[r], queries_[r], 0) + step_.first_key;
+    return p_.bias.Offset(rows_.batch, heads_[r], queries_[r], 0);
+  }
+  __device__ __forceinline__ uintptr_t NarrowBias(int r) const {
+    return reinterpret_cast<uintptr_t>(p_.bias.data) + 2 * BiasOffset(r);
   }
   __device__ __forceinline__ uint32_t BiasRow(int r) const {
     return L::Bias(warp_) + (r * 8 + Lane() / 4) * L::kBiasPitch;
@@ -100,16 +114,15 @@ class ScoreOptions {
 
   // Each row comes in aligned chunks, and so keeps its place within the first. The tensor may end
   // within the row's last chunk, which therefore comes element by element.
-  __device__ __forceinline__ void StartCopyOfBias() {
+  __device__ __forceinline__ void StartCopyOfBias(int first_key) const {
     __syncwarp();
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const auto first = reinterpret_cast<uintptr_t>(p_.bias.data) + 2 * BiasOffset(r);
+      const auto first = NarrowBias(r) + 2 * first_key;
       const int skew = first % 16, own = Lane() % 4 * 16, wanted = skew + 2 * L::kKeys;
-      const int in_row = skew + 2 * (work_.kv_len - step_.first_key), in_chunks = in_row & -16;
+      const int in_row = skew + 2 * (work_.kv_len - first_key), in_chunks = in_row & -16;
       const int bytes = min(wanted, in_chunks) - own;
       const uint32_t to = BiasRow(r) + own;
-      bias_at_[r] = BiasRow(r) + skew + Lane() % 4 * 4;
 #pragma unroll
       for (int byte = 0; byte < L::kBiasPitch; byte += 64) {
         if (byte >= bytes) continue;
@@ -171,10 +184,15 @@ class ScoreOptions {
 
   // What it adds past the last key is left over from other steps, and is hidden afterwards.
   __device__ __forceinline__ void AddBias(Scores& scores, float scale) const {
+    // In shared memory: the lane's first pair of each row.
+    const auto first_pair = [&](int r) -> uint32_t {
+      return BiasRow(r) + NarrowBias(r) % 16 + Lane() % 4 * 4;
+    };
+    const uint32_t bias_at[2] = {first_pair(0), first_pair(1)};
     const auto add = [&](auto pair_at) {
 #pragma unroll
       for (int n = 0; n < 2 * kPairs; ++n) {
-        const float2 pair = Unpack<typename L::Dot>(pair_at(bias_at_[n % 2] + n / 2 * 16));
+        const float2 pair = Unpack<typename L::Dot>(pair_at(bias_at[n % 2] + n / 2 * 16));
         scores.values[2 * n] = fmaf(scores.values[2 * n], scale, pair.x);
         scores.values[2 * n + 1] = fmaf(scores.values[2 * n + 1], scale, pair.y);
         if (n % 8 == 7) __syncwarp();  // Or all the loads would go first, and spill.
@@ -193,8 +211,7 @@ class ScoreOptions {
     const int left = work_.kv_len - FirstKey();
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float* const row =
-          static_cast<const float*>(p_.bias.data) + BiasOffset(r) + Lane() % 4 * 2;
+      const float* const row = static_cast<const float*>(p_.bias.data) + BiasOffset(r) + FirstKey();
 #pragma unroll
       for (int i = 0; i < Scores::kLaneColumns; ++i) {
         const int column = Scores::Column(i);
@@ -213,12 +230,11 @@ class ScoreOptions {
   int queries_[2] = {}, heads_[2] = {};
   float slopes_[2] = {};
   uint32_t shown_[2] = {~0U, ~0U}, kept_[2] = {};
-  uint32_t bias_at_[2] = {};  // In shared memory: the lane's first pair of each row.
 };
 
 // The plain kernels have none.
 struct NoScoreOptions {
-  __device__ __forceinline__ NoScoreOptions(const Arguments&, unsigned, int, Step) {}
+  __device__ __forceinline__ NoScoreOptions(const Arguments&, unsigned, int, Step, int) {}
 };
 
 }  // namespace kernelserve::hopper

@@ -20,6 +20,12 @@ struct Decay {
   float of_row[2];
 };
 
+// Weights in float8 are raised by this, clear of its subnormal numbers.
+template <typename Weight>
+inline constexpr int kBoostBits = sizeof(Weight) == 1 ? 6 : 0;
+template <typename Weight>
+inline constexpr float kBoost = 1 << kBoostBits<Weight>;
+
 // Online softmax of a lane's two rows, in base 2. It first weighs a tile against the reference
 // points that it has, and looks for a row's maximum only if those weights come out too large. What
 // a row gets never depends on its neighbours, which may belong to another sequence.
@@ -30,9 +36,9 @@ template <typename Weight, bool kSumsInHalves>
 class Softmax {
  public:
   // For a row's first tile. `scale` is from 1e-30 to 1e30.
-  template <int kKeys>
+  template <int kKeys, int kSlices>
   __device__ __forceinline__ void Begin(float scale, Sums<kKeys>& scores,
-                                        Fragment (&weights)[kKeys / 16]) {
+                                        Fragment (&weights)[kSlices]) {
     to_log2_ = scale * std::numbers::log2e_v<float>;
 #pragma unroll
     for (int row = 0; row < 2; ++row) rows_[row] = {-kInf, 0};
@@ -40,10 +46,10 @@ class Softmax {
   }
 
   // For its others.
-  template <int kKeys>
-  __device__ __forceinline__ Decay Continue(Sums<kKeys>& scores, Fragment (&weights)[kKeys / 16]) {
+  template <int kKeys, int kSlices>
+  __device__ __forceinline__ Decay Continue(Sums<kKeys>& scores, Fragment (&weights)[kSlices]) {
     const float2 sums = Weigh(scores, shift_, weights);
-    const bool outgrown[2] = {!(sums.x <= kLargestSum), !(sums.y <= kLargestSum)};
+    const bool outgrown[2] = {IsOutgrown(0, sums.x, weights), IsOutgrown(1, sums.y, weights)};
     if (!__any_sync(kWholeWarp, outgrown[0] || outgrown[1])) {
       Add(sums);
       return {false, {1, 1}};
@@ -54,8 +60,8 @@ class Softmax {
   }
 
   // In its place, this keeps each reference point at the row's maximum.
-  template <int kKeys>
-  __device__ __forceinline__ Decay Track(Sums<kKeys>& scores, Fragment (&weights)[kKeys / 16]) {
+  template <int kKeys, int kSlices>
+  __device__ __forceinline__ Decay Track(Sums<kKeys>& scores, Fragment (&weights)[kSlices]) {
     return MoveAndWeigh({true, true}, scores, weights);
   }
 
@@ -65,7 +71,9 @@ class Softmax {
     for (float& shift : shift_) shift = truth ? shift : kInf;
   }
 
-  __device__ __forceinline__ RowSoFar Partial(int row) const { return rows_[row]; }
+  __device__ __forceinline__ RowSoFar Partial(int row) const {
+    return {rows_[row].reference, rows_[row].sum * (1 / kBoost<Weight>)};
+  }
 
  private:
   // Of a lane's weights in one row of a tile. It keeps each of them well within float16.
@@ -78,10 +86,32 @@ class Softmax {
     return (__ballot_sync(kWholeWarp, value) >> (Lane() & ~3) & 0xF) != 0;
   }
 
+  // A weight in float8 that has reached the largest, 0x7E, may have been cut off.
+  template <int kSlices>
+  static __device__ __forceinline__ bool IsOutgrown(int row, float sum,
+                                                    const Fragment (&weights)[kSlices]) {
+    if constexpr (sizeof(Weight) == 1) {
+      uint32_t carries = 0;
+#pragma unroll
+      for (const Fragment& slice : weights)
+        carries |= (slice.words[row] + 0x02020202) | (slice.words[row + 2] + 0x02020202);
+      return (carries & 0x80808080) != 0;
+    } else {
+      return !(sum <= kLargestSum);
+    }
+  }
+
+  // Into the low or the high half of a word, in that order.
+  static __device__ __forceinline__ void PackFloat8(float low, float high, bool is_high,
+                                                    uint32_t& word) {
+    const uint32_t pair = __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
+    word = is_high ? __byte_perm(word, pair, 0x5410) : pair;
+  }
+
   // Returns each row's sum, and leaves the scores as they are.
-  template <int kKeys>
+  template <int kKeys, int kSlices>
   __device__ __forceinline__ float2 Weigh(const Sums<kKeys>& scores, const float (&shift)[2],
-                                          Fragment (&weights)[kKeys / 16]) const {
+                                          Fragment (&weights)[kSlices]) const {
     float sums[2];
     __half2 parts[4];  // Two for each row, which keeps the chains of roundings short.
 #pragma unroll
@@ -89,7 +119,11 @@ class Softmax {
       const int row = pair % 2, word = pair % 4;
       const float low = FastExp2(fmaf(scores.values[2 * pair], to_log2_, shift[row]));
       const float high = FastExp2(fmaf(scores.values[2 * pair + 1], to_log2_, shift[row]));
-      weights[pair / 4].words[word] = Pack<Weight>(low, high);
+      if constexpr (sizeof(Weight) == 1) {
+        PackFloat8(low, high, word >= 2, weights[pair / 8].words[pair / 4 % 2 * 2 + row]);
+      } else {
+        weights[pair / 4].words[word] = Pack<Weight>(low, high);
+      }
       if constexpr (kSumsInHalves) {
         const auto& both = reinterpret_cast<const __half2&>(weights[pair / 4].words[word]);
         parts[word] = pair < 4 ? both : __hadd2(parts[word], both);
@@ -113,9 +147,9 @@ class Softmax {
   }
 
   // Takes the reference point of each row that `moves` up to its largest score.
-  template <int kKeys>
+  template <int kKeys, int kSlices>
   __device__ __forceinline__ Decay MoveAndWeigh(const bool (&moves)[2], Sums<kKeys>& scores,
-                                                Fragment (&weights)[kKeys / 16]) {
+                                                Fragment (&weights)[kSlices]) {
     float largest[2][2] = {{-kInf, -kInf}, {-kInf, -kInf}}, taken_first[2], shift[2], decay[2];
     scores.ForEach([&](float score, int row, int i) {
       largest[row][i % 2] = fmaxf(largest[row][i % 2], score);
@@ -131,6 +165,7 @@ class Softmax {
       const bool huge = fabsf(finite) * to_log2_ > kLargestFusedShift;
       taken_first[row] = huge ? finite : 0;
       shift[row] = huge ? 0 : -finite * to_log2_;
+      if constexpr (kBoostBits<Weight> != 0) shift[row] += kBoostBits<Weight>;
       // A row that has no usable shift comes back here with its next tile.
       shift_[row] = huge || reference == -kInf ? kInf : shift[row];
     }

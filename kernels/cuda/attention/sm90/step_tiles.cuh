@@ -59,7 +59,9 @@ struct StepTiles {
   }
   template <typename Out, int kSlices>
   __device__ __forceinline__ void MultiplyValues(Out& out, const Fragment (&weights)[kSlices],
-                                                 int first = 0) const {
+                                                 int first = 0) const
+    requires(!L::kHasFloat8Weights)
+  {
     const Descriptor tile =
         Descriptor::Of(L::Values(values().stage()), L::kBandPanelBytes, L::ValueAt(kSwizzleRows));
 #pragma unroll
@@ -67,6 +69,18 @@ struct StepTiles {
       Multiply<typename L::Weight, true, true>(out, weights[slice],
                                                tile.Plus(L::ValueAt(first + slice * 16)));
     }
+  }
+
+  // In float8, v is transposed, and `out` is overwritten.
+  template <typename Out, int kSlices>
+  __device__ __forceinline__ void MultiplyValues(Out& out, const Fragment (&weights)[kSlices]) const
+    requires(L::kHasFloat8Weights)
+  {
+    const Descriptor tile = Descriptor::Of(L::Values(values().stage()));
+    Multiply<typename L::Weight, false, false>(out, weights[0], tile);
+#pragma unroll
+    for (int slice = 1; slice < kSlices; ++slice)
+      Multiply<typename L::Weight, true, false>(out, weights[slice], tile.Plus(slice * 32));
   }
 };
 

@@ -26,7 +26,7 @@ KEYWORDS = {"tokens": "out"}
 
 def _attention_backward(options: dict[str, Any]) -> None:
     # These only shape the forward pass's results. One dict of options may serve both passes.
-    for name in ("return_lse", "return_stats", "out_dtype", "batch_invariant"):
+    for name in ("return_lse", "return_stats", "out_dtype", "batch_invariant", "float8_weights"):
         options.pop(name, None)
 
 

@@ -25,7 +25,7 @@ def attention(
     timeout: float | None = None,
     **options: Unpack[ForwardOptions],
 ) -> torch.Tensor:
-    """`client.attention(...).out`, with gradients for q, k, v and sinks.
+    """`client.attention(...).out`, with gradients for q, k, v, sinks and bias.
 
     Dropout with no seed draws one from PyTorch's CPU generator, so that `torch.manual_seed`
     repeats a run and activation checkpointing recomputes the same pattern.
@@ -52,15 +52,17 @@ def attend(client: Client | None, q: Any, k: Any, v: Any, **settings: Any) -> An
 
 
 def _attend_now(client: Client | None, q: Any, k: Any, v: Any, settings: dict[str, Any]) -> Any:
-    sinks = settings.pop("sinks", None)
+    learned = {name: settings.pop(name, None) for name in _custom_ops.LEARNED}
     for name, value in settings.items():
         if _gradients.sources_among([value]):
-            raise invalid(f"{name} requires a gradient, but only q, k, v and sinks get one")
-    if not isinstance(sinks, torch.Tensor) and _gradients.sources_among([sinks]):
-        raise invalid("sinks requires a gradient, which it gets only as one torch.Tensor")
-    if _gradients.sources_among([q, k, v, sinks]):  # The backward pass reads them again.
-        settings, sinks = {name: _kept(value) for name, value in settings.items()}, _kept(sinks)
-    return _Attention.apply(client or _clients.find(), settings, q, k, v, sinks)
+            raise _custom_ops.gets_no_gradient(name)
+    for name, value in learned.items():
+        if not isinstance(value, torch.Tensor) and _gradients.sources_among([value]):
+            raise invalid(f"{name} requires a gradient, which it gets only as one torch.Tensor")
+    if _gradients.sources_among([q, k, v, *learned.values()]):  # Backward reads them again.
+        settings = {name: _kept(value) for name, value in settings.items()}
+        learned = {name: _kept(value) for name, value in learned.items()}
+    return _Attention.apply(client or _clients.find(), settings, q, k, v, *learned.values())
 
 
 def _kept(option: Any) -> Any:
@@ -83,11 +85,11 @@ def _versions(arguments: dict[str, Any]) -> dict[str, int]:
 
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(
-        ctx: Any, client: Client, settings: dict[str, Any], q: Any, k: Any, v: Any, sinks: Any
-    ) -> Any:
-        result = client.attention(q, k, v, sinks=sinks, return_lse=True, **settings)
-        arguments = dict(settings, q=q, k=k, v=v, sinks=sinks, out=result.out, lse=result.lse)
+    def forward(ctx: Any, client: Client, settings: dict[str, Any], *tensors: Any) -> Any:
+        q, k, v, sinks, bias = tensors
+        settings = dict(settings, sinks=sinks, bias=bias)
+        result = client.attention(q, k, v, return_lse=True, **settings)
+        arguments = dict(settings, q=q, k=k, v=v, out=result.out, lse=result.lse)
         # Saved this way, a tensor that is changed before the backward pass raises an error.
         ctx.names = [name for name, value in arguments.items() if isinstance(value, torch.Tensor)]
         ctx.save_for_backward(*(arguments.pop(name) for name in ctx.names))
@@ -101,12 +103,14 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         if dlse is not None:
             raise invalid("backward reached attention's lse, which has no gradient; detach it")
         if dout is None:
-            return (None,) * 6
+            return (None,) * 7
         for name, _ in _versions(ctx.arguments).items() - ctx.versions.items():
             raise invalid(
                 f"{name} has been written since the forward pass, whose gradient needs it"
             )
         arguments = ctx.arguments | dict(zip(ctx.names, ctx.saved_tensors, strict=True))
-        result = ctx.client.attention_backward(dout, **arguments)
-        dsinks = result.dsinks.to(arguments["sinks"]) if ctx.needs_input_grad[-1] else None
-        return None, None, result.dq, result.dk, result.dv, dsinks
+        *_, learns_sinks, learns_bias = ctx.needs_input_grad
+        result = ctx.client.attention_backward(dout, return_dbias=learns_bias, **arguments)
+        dsinks = result.dsinks.to(arguments["sinks"]) if learns_sinks else None
+        dbias = result.dbias.to(arguments["bias"]) if learns_bias else None
+        return None, None, result.dq, result.dk, result.dv, dsinks, dbias

@@ -10,20 +10,27 @@ from . import _clients
 
 # The options, in the order in which both ops take them. The seed is a tensor, so that a graph can
 # draw a new one at each run.
+LEARNED = ("sinks", "bias")  # Those that get a gradient.
 TENSORS = (
-    *("sinks", "bias", "mask", "block_mask", "alibi_slopes", "prefix_lens", "block_table", "seed"),
+    *LEARNED,
+    *("mask", "block_mask", "alibi_slopes", "prefix_lens", "kv_start", "block_table", "seed"),
     *("cu_seqlens_q", "cu_seqlens_kv", "seqused_q", "seqused_kv", "q_scale", "k_scale", "v_scale"),
 )
 _TYPES = {
     **dict.fromkeys(TENSORS, "Tensor"),
     **dict.fromkeys(("layout", "align", "page_layout", "backend", "device"), "str"),
-    **dict.fromkeys(("causal", "batch_invariant", "warm_up"), "bool"),
+    **dict.fromkeys(("causal", "batch_invariant", "float8_weights", "warm_up"), "bool"),
     **dict.fromkeys(("scale", "softcap", "dropout", "timeout"), "float"),
-    **{"window": "int[]", "block_size": "int[]", "out_dtype": "ScalarType", "client": "int"},
+    **dict.fromkeys(("chunk", "client"), "int"),
+    **{"window": "int[]", "block_size": "int[]", "out_dtype": "ScalarType"},
 }
 OPTIONS = tuple(_TYPES)
 
 _HALVES = (torch.float16, torch.bfloat16)
+
+
+def gets_no_gradient(name: str) -> Exception:
+    return invalid(f"{name} requires a gradient, but only q, k, v, sinks and bias get one")
 
 
 def autocast(*tensors: Any) -> list[Any]:
@@ -60,8 +67,8 @@ def settings_of(options: tuple[Any, ...]) -> dict[str, Any]:
     return {name: value for name, value in zip(OPTIONS, options, strict=True) if value is not None}
 
 
-def _run(op: str, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-    settings = settings_of(options)
+def _run(op: str, tensors: tuple[Any, ...], options: tuple[Any, ...], **more: Any) -> Any:
+    settings = settings_of(options) | more
     if "seed" in settings:
         settings["seed"] = int(settings["seed"]) % 2**64
     client = _clients.find(settings.pop("client", None))
@@ -84,32 +91,38 @@ def _fake_forward(q: Any, k: Any, v: Any, *options: Any) -> tuple[Any, Any]:
     return out, q.new_empty(rows.shape, dtype=torch.float32)
 
 
-def _backward(dout: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, *options: Any) -> Any:
-    result = _run("attention_backward", (dout, q, k, v, out, lse), options)
-    dsinks = lse.new_empty(0) if result.dsinks is None else result.dsinks
-    return result.dq, result.dk, result.dv, dsinks
+def _backward(*arguments: Any) -> Any:
+    lse, return_dbias = arguments[5:7]
+    result = _run("attention_backward", arguments[:6], arguments[7:], return_dbias=return_dbias)
+    learned = (lse.new_empty(0) if x is None else x for x in (result.dsinks, result.dbias))
+    return result.dq, result.dk, result.dv, *learned
 
 
-def _fake_backward(dout: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, *options: Any) -> Any:
-    dsinks = lse.new_empty(0 if options[0] is None else lse.shape[-2])
-    return (*(x.new_empty(x.shape) for x in (q, k, v)), dsinks)
+def _fake_backward(*arguments: Any) -> Any:
+    _, q, k, v, _, lse, return_dbias, sinks, bias = arguments[:9]
+    dsinks = lse.new_empty(0 if sinks is None else lse.shape[-2])
+    dbias = q.new_empty(bias.shape, dtype=bias.dtype) if return_dbias else lse.new_empty(0)
+    return (*(x.new_empty(x.shape) for x in (q, k, v)), dsinks, dbias)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
     tensors = inputs[: 3 + len(TENSORS)]
-    for name, tensor in zip(TENSORS[1:], tensors[4:], strict=True):
-        if tensor is not None and tensor.requires_grad:
-            raise invalid(f"{name} requires a gradient, but only q, k, v and sinks get one")
+    for name, tensor in zip(TENSORS, tensors[3:], strict=True):
+        if name not in LEARNED and tensor is not None and tensor.requires_grad:
+            raise gets_no_gradient(name)
     ctx.save_for_backward(*tensors[:3], *output, *tensors[3:])
     ctx.others = inputs[len(tensors) :]
     ctx.mark_non_differentiable(output[1])
 
 
 def _differentiate(ctx: Any, dout: Any, _: Any) -> tuple[Any, ...]:
-    saved = ctx.saved_tensors
-    dq, dk, dv, dsinks = torch.ops.kernelserve.attention_backward(dout, *saved, *ctx.others)
-    dsinks = None if saved[5] is None else dsinks.to(saved[5])
-    return dq, dk, dv, dsinks, *[None] * (len(OPTIONS) - 1)
+    tensors, options = ctx.saved_tensors[:5], (*ctx.saved_tensors[5:], *ctx.others)
+    sinks, bias = options[:2]
+    learns_bias = bias is not None and ctx.needs_input_grad[4]
+    backward = torch.ops.kernelserve.attention_backward
+    dq, dk, dv, dsinks, dbias = backward(dout, *tensors, learns_bias, *options)
+    learned = None if sinks is None else dsinks.to(sinks), dbias.to(bias) if learns_bias else None
+    return dq, dk, dv, *learned, *[None] * (len(OPTIONS) - len(LEARNED))
 
 
 def _under_autocast(q: Any, k: Any, v: Any, *options: Any) -> Any:
@@ -118,8 +131,9 @@ def _under_autocast(q: Any, k: Any, v: Any, *options: Any) -> Any:
         return torch.ops.kernelserve.attention(*tensors, *options)
 
 
-def _define(name: str, tensors: str, outputs: int, run: Any, fake: Any) -> None:
+def _define(name: str, tensors: str, outputs: int, run: Any, fake: Any, *flags: str) -> None:
     arguments = [f"Tensor {tensor}" for tensor in tensors.split()]
+    arguments += [f"bool {flag}" for flag in flags]
     arguments += [f"{kind}? {option}" for option, kind in _TYPES.items()]
     _LIBRARY.define(f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * outputs)})")
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
@@ -128,7 +142,7 @@ def _define(name: str, tensors: str, outputs: int, run: Any, fake: Any) -> None:
 
 _LIBRARY = torch.library.Library("kernelserve", "DEF")
 _define("attention", "q k v", 2, _forward, _fake_forward)
-_define("attention_backward", "dout q k v out lse", 4, _backward, _fake_backward)
+_define("attention_backward", "dout q k v out lse", 5, _backward, _fake_backward, "return_dbias")
 torch.library.register_autograd(
     "kernelserve::attention", _differentiate, setup_context=_save, lib=_LIBRARY
 )

@@ -113,7 +113,7 @@ def flash_attn_with_kvcache(
         lengths = lengths + k.shape[1]
     options = _scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
     if cache_leftpad is not None:
-        options["mask"] = up_to(room) >= cache_leftpad[:, None, None, None]
+        options["kv_start"] = cache_leftpad.minimum(lengths)
     options |= {"block_table": table, "seqused_kv": lengths, "return_lse": return_softmax_lse}
     result = client.attention(q, k_cache, v_cache, **options)
     return (result.out, _flash_lse(result.lse)) if return_softmax_lse else result.out

@@ -22,19 +22,15 @@ def scaled_dot_product_attention(
 ) -> torch.Tensor:
     """As PyTorch's, on the client in use. What the server lacks runs here, with a warning."""
     arguments = query, key, value, attn_mask, dropout_p, is_causal
-    if (lacking := what_is_lacking(query, attn_mask)) is not None:
+    if (lacking := what_is_lacking(query)) is not None:
         warn_of(lacking)
         local = torch.nn.functional.scaled_dot_product_attention
         return local(*arguments, scale=scale, enable_gqa=enable_gqa)
     return on_server(*arguments, scale, enable_gqa, has_heads_inside(query))
 
 
-def what_is_lacking(query: torch.Tensor, attn_mask: torch.Tensor | None) -> str | None:
-    if query.dtype == torch.float64:
-        return "float64 attention"
-    if attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled():
-        return "gradient for attention's mask"
-    return None
+def what_is_lacking(query: torch.Tensor) -> str | None:
+    return "float64 attention" if query.dtype == torch.float64 else None
 
 
 def warn_of(lacking: str) -> None:

@@ -82,7 +82,7 @@ class Consumer {
 
   // It passes over the tiles at either end that only the other consumer's rows meet.
   __device__ __forceinline__ void DoItem() {
-    const Band<L::kSide> band{work().sequence};
+    const Band<L::kSide, L::kOptions> band{work().sequence};
     const int first_row = work().first_row + Index() * kTileRows;
     const Tiles tiles{Uniform(work().tiles.prefix), Uniform(work().tiles.begin),
                       Uniform(work().tiles.end)};
@@ -183,7 +183,8 @@ class Consumer {
   // The mask and the random words, which need no scores, come while the products run.
   __device__ __forceinline__ void WeighWithOptions(Step step, Scores& scores, Scores& gradients) {
     const uint32_t in_band = step.at_edge ? PatchOf(step).InBand() : kAllScores;
-    const uint32_t visible = p_.mask.present() ? PatchOf(step).Unmasked(in_band) : in_band;
+    const bool needs_mask = p_.mask.present() && !work().sequence.mask_is_applied;
+    const uint32_t visible = needs_mask ? PatchOf(step).Unmasked(in_band) : in_band;
     const uint32_t kept = p_.dropout.present() ? PatchOf(step).NotDropped() : kAllScores;
     WaitForProducts<0>();
     scores.Pin();
@@ -197,7 +198,7 @@ class Consumer {
     const bool rescores = p_.softcap != 0 || p_.alibi_slopes.present() || p_.bias.present();
     if (rescores) PatchOf(step).Rescore(in_band, scores, gradients);
     Exponentiate(scores, rescores ? kLog2E : p_.scale * kLog2E);
-    if (step.at_edge || p_.mask.present()) ZeroAllBut(visible, scores);
+    if (step.at_edge || needs_mask) ZeroAllBut(visible, scores);
 
     Packed weights, of_scores;
     Narrow(of_scores, [&](int n) { return scores.values[n] * gradients.values[n]; });
@@ -209,7 +210,7 @@ class Consumer {
     StartSum(of_dots_, of_scores, 0);
   }
 
-  __device__ __forceinline__ Patch<L::kSide> PatchOf(Step step) const {
+  __device__ __forceinline__ Patch<L::kSide, L::kOptions> PatchOf(Step step) const {
     return {p_, work(), warp_, step.first_column, step.head};
   }
 
@@ -277,16 +278,20 @@ class Consumer {
     CommitProducts();
   }
 
-  // A weight of 0 does not hide a NaN, so rows past the sequence's end are zeroed first. Past the
+  // A weight of 0 does not hide a NaN, so rows that are not used are zeroed first. Past the
   // tensor's end they arrive so.
   __device__ __forceinline__ void ZeroStaleRows(int first_column) const {
     const Rows& rows = Band<L::kSide>{work().sequence}.streamed();
     const bool ends_tensor = rows.start + rows.length == (kKeepsKeys ? p_.q_len : p_.kv_len);
     const int used = Uniform(ends_tensor ? kTileRows : rows.length - first_column);
-    if (used >= kTileRows) return;
+    const int padding =
+        L::kOptions && !kKeepsKeys ? Uniform(work().sequence.first_key - first_column) : 0;
+    if (used >= kTileRows && padding <= 0) return;
     const int thread = warp_ % kGroupWarps * kWarpSize + Lane();
 #pragma unroll 1
-    for (int at = used * kRowBytes + thread * 16; at < kPanelBytes; at += kGroupThreads * 16) {
+    for (int at = (padding > 0 ? 0 : used * kRowBytes) + thread * 16; at < kPanelBytes;
+         at += kGroupThreads * 16) {
+      if (padding > 0 && at >= padding * kRowBytes && at / kRowBytes < used) continue;
 #pragma unroll
       for (int panel = 0; panel < 2 * L::kPanels; ++panel)
         SharedAt<uint4>(L::Streamed(stage(), 0) + panel * kPanelBytes + at) = {};

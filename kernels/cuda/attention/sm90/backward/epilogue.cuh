@@ -29,9 +29,12 @@ class Epilogue {
   __device__ __forceinline__ void Store(Gradient& gradient, float scale, const HeadsView& view,
                                         int channels, int place_in_part) const {
     // Rows that are not used may have met NaN.
-    gradient.ForEach([&](float& value, int row, int) {
-      value = row_ + row * 8 < rows_.length ? value * scale : 0;
-    });
+    const int first_used = L::kKeepsKeys && L::kOptions ? work_.sequence.first_key : 0;
+    const auto is_used = [&](int row) {
+      return row < rows_.length && (!L::kOptions || row >= first_used);
+    };
+    gradient.ForEach(
+        [&](float& value, int row, int) { value = is_used(row_ + row * 8) ? value * scale : 0; });
     if (L::kKeepsKeys && a_.own.partial_sums != nullptr) {
       StorePart(gradient, channels, place_in_part);
     } else {

@@ -51,8 +51,8 @@ __global__ void AddParts(const __grid_constant__ AttentionBackwardParams b, cons
 template <typename T>
 cudaError_t LaunchGradients(const Arguments& a, const LaunchContext& context) {
   const AttentionParams& p = a.b.forward;
-  const bool has_options = p.softcap != 0 || p.alibi_slopes.present() || p.bias.present() ||
-                           p.mask.present() || p.dropout.present();
+  const bool has_options =
+      p.HasPerScoreOptions() || p.softcap != 0 || p.chunk != 0 || p.kv_start.present();
   const auto launch = has_options ? LaunchBothSides<T, true> : LaunchBothSides<T, false>;
   if (const cudaError_t error = launch(a, context)) return error;
   if (a.own.partial_sums == nullptr) return cudaSuccess;
@@ -77,7 +77,7 @@ cudaError_t LaunchHopperAttentionBackward(const AttentionBackwardParams& params,
                           ? hopper::backward::LaunchGradients<__half>
                           : hopper::backward::LaunchGradients<__nv_bfloat16>;
   if (const cudaError_t error = launch(a, context)) return error;
-  // These do it all again if an LSE was coarse, and give the sinks' gradient either way.
+  // These do it all again if an LSE was coarse, and give dsinks and dbias either way.
   common.is_redo = true;
   return LaunchFlashAttentionBackward(params, common, context.stream);
 }

@@ -4,6 +4,7 @@
 // for Scores::values[n]: that is 4 j + 2 row + t, for the lane's column 8 j + t.
 #include "kernels/common/params/attention_head.h"
 #include "kernels/cuda/attention/sm90/backward/layout.cuh"
+#include "kernels/cuda/attention/softcap.cuh"
 
 namespace kernelserve::hopper::backward {
 
@@ -16,7 +17,7 @@ __device__ __forceinline__ void ZeroAllBut(uint32_t kept, Scores& scores) {
     scores.values[n] = (kept >> n & 1) != 0 ? scores.values[n] : 0;
 }
 
-template <Side kSide>
+template <Side kSide, bool kCut>
 class Patch {
  public:
   __device__ __forceinline__ Patch(const AttentionParams& p, const Work& work, int warp,
@@ -29,10 +30,11 @@ class Patch {
 
   // Those that the lengths, the band and the prefix leave.
   __device__ __forceinline__ uint32_t InBand() const {
-    const Band<kSide> band{work_.sequence};
+    const Band<kSide, kCut> band{work_.sequence};
     const auto of_row = [&](int row) {
-      const uint32_t met =
-          Before(band.Prefix(row)) | (Before(band.End(row)) & ~Before(band.Begin(row)));
+      uint32_t met = Before(band.Prefix(row)) | (Before(band.End(row)) & ~Before(band.Begin(row)));
+      if (kCut && !kKeepsKeys) met &= ~Before(band.s.first_key);
+      if (kCut && kKeepsKeys && row < band.s.first_key) met = 0;
       return row < band.kept().length ? met & kFirstRow : 0;
     };
     return of_row(row_) | of_row(row_ + 8) << 2;
@@ -128,16 +130,11 @@ class Patch {
     }
   }
 
-  // tanh(x) is 1 - 2 / (1 + e^2x). The tanh instruction is too coarse for float16.
   __device__ __forceinline__ void Cap(Scores& scores, Scores& gradients) const {
     const float to_exponent = __fdividef(2 * kLog2E * p_.scale, p_.softcap);
 #pragma unroll
     for (int n = 0; n < kLaneScores; ++n) {
-      float reciprocal;
-      asm("rcp.approx.ftz.f32 %0, %1;"
-          : "=f"(reciprocal)
-          : "f"(1 + FastExp2(scores.values[n] * to_exponent)));
-      const float tanh = fmaf(reciprocal, -2, 1);
+      const float tanh = TanhOfExponent(scores.values[n] * to_exponent);
       scores.values[n] = p_.softcap * tanh;
       gradients.values[n] *= fmaf(-tanh, tanh, 1);
     }

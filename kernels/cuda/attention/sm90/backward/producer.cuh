@@ -57,7 +57,7 @@ class Producer {
       work.first_head = item.kv_head * sharing + passed;
       work.heads = min(schedule_.heads_in_part, sharing - passed);
       const Sequence sequence = a_.common.sequences[item.block.batch];
-      const Band<L::kSide> band{sequence};
+      const Band<L::kSide, L::kOptions> band{sequence};
       work.sequence = sequence;
       work.first_row = band.FirstRowOf(item.block.rank);
       work.tiles = band.TilesOf(work.first_row, kBlockRows);

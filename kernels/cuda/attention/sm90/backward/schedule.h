@@ -31,8 +31,8 @@ struct Tiles {
   }
 };
 
-// A sequence as one side sees it.
-template <Side kSide>
+// A sequence as one side sees it. kCut is as in Sequence.
+template <Side kSide, bool kCut = true>
 struct Band {
   static constexpr bool kKeepsKeys = kSide == Side::kKeys;
   const Sequence& s;
@@ -41,14 +41,17 @@ struct Band {
   KS_HOST_DEVICE const Rows& streamed() const { return kKeepsKeys ? s.q : s.kv; }
 
   // A used row meets columns [0, Prefix) and [Begin, End). The second may be empty or reversed.
+  // The first leaves left padding to the caller.
   KS_HOST_DEVICE int Prefix(int row) const {
     if (!kKeepsKeys) return s.prefix;
     return row < s.prefix ? s.q.length : 0;
   }
   KS_HOST_DEVICE int Begin(int row) const {
-    return kKeepsKeys ? s.QueryBegin(row) : s.KeyBegin(row);
+    return kKeepsKeys ? s.QueryBegin<kCut>(row) : s.KeyBegin<kCut>(row);
   }
-  KS_HOST_DEVICE int End(int row) const { return kKeepsKeys ? s.QueryEnd(row) : s.KeyEnd(row); }
+  KS_HOST_DEVICE int End(int row) const {
+    return kKeepsKeys ? s.QueryEnd<kCut>(row) : s.KeyEnd<kCut>(row);
+  }
 
   // Those that any used row of `rows` from `first` on meets.
   KS_HOST_DEVICE Tiles TilesOf(int first, int rows) const {

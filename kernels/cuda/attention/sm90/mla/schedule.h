@@ -93,8 +93,8 @@ KS_HOST_DEVICE Demand DemandOf(const AttentionParams& p, const Schedule& schedul
   if (s.q.length == 0) return {};
   const int tiles = CeilDiv(s.q.length * schedule.query_bands, +kTileBands);
   const int streams = p.kv_heads * (schedule.team_blocks == 2 ? CeilDiv(tiles, 2) : tiles);
-  const int longest =
-      std::max(CeilDiv(s.KeyEnd(s.q.length - 1), +kTileRows) - s.KeyBegin(0) / kTileRows, 1);
+  const int longest = std::max(
+      CeilDiv(s.KeyEnd<false>(s.q.length - 1), +kTileRows) - s.KeyBegin<false>(0) / kTileRows, 1);
   return {streams, streams * (longest + kGap), longest};
 }
 
@@ -190,13 +190,13 @@ struct Walk {
     const int first_query = schedule.by_query_bands.Divide(first_band);
     const int last_query = std::min(
         schedule.by_query_bands.Divide(first_band + schedule.team_bands() - 1), s.q.length - 1);
-    const int first_key = s.KeyBegin(0) & -kTileRows;
-    const int begin = std::max(s.KeyBegin(first_query), first_key + first_tile * kTileRows);
-    const int end = std::min(s.KeyEnd(last_query), first_key + tile_end * kTileRows);
+    const int first_key = s.KeyBegin<false>(0) & -kTileRows;
+    const int begin = std::max(s.KeyBegin<false>(first_query), first_key + first_tile * kTileRows);
+    const int end = std::min(s.KeyEnd<false>(last_query), first_key + tile_end * kTileRows);
     piece.key_begin = begin < end ? begin : 0;
     piece.key_end = begin < end ? end : 0;
-    piece.clear_begin = s.KeyBegin(last_query);
-    piece.clear_end = std::min(s.KeyEnd(first_query), piece.key_end);
+    piece.clear_begin = s.KeyBegin<false>(last_query);
+    piece.clear_end = std::min(s.KeyEnd<false>(first_query), piece.key_end);
   }
 };
 

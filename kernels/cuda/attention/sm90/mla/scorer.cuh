@@ -130,8 +130,8 @@ class Scorer {
     for (int row = 0; row < 2; ++row) {
       const int query = piece().Place(job_.schedule, LaneRow(warp_, row)).query;
       const int first = key + Lane() % 4 * 2;
-      const int begin = piece().sequence.KeyBegin(query) - first;
-      const int end = min(piece().sequence.KeyEnd(query), piece().key_end) - first;
+      const int begin = piece().sequence.KeyBegin<false>(query) - first;
+      const int end = min(piece().sequence.KeyEnd<false>(query), piece().key_end) - first;
 #pragma unroll
       for (int i = 0; i < Scores::kLaneColumns; ++i) {
         if (Scores::Column(i) < begin || Scores::Column(i) >= end) scores.At(row, i) = -kInf;

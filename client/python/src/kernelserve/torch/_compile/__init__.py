@@ -76,7 +76,7 @@ def _attention(
 ) -> Any:
     """What `attention` lacks becomes products and a softmax, which the server runs too."""
     arguments = query, key, value, attn_mask, dropout_p, is_causal
-    if _sdpa.what_is_lacking(query, attn_mask) is None:
+    if _sdpa.what_is_lacking(query) is None:
         return _sdpa.on_server(*arguments, scale, enable_gqa, heads_inside)
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         return functional.scaled_dot_product_attention(

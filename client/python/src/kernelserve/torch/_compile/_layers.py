@@ -61,5 +61,11 @@ def _attention(g: Lowering, *arguments: Any) -> Any:
 @lowers("attention_backward", "kernelserve")
 def _attention_backward(g: Lowering, *arguments: Any) -> Any:
     tensors = [*(_heads(g, x) for x in arguments[:5]), g.dense(arguments[5])]
-    results = g.p.attention_backward(*tensors, **_attention_options(g, arguments[6:]))
-    return (*results, lambda: g.full(0, tensors[-1].dtype, (0,)))
+    return_dbias, options = arguments[6], _attention_options(g, arguments[7:])
+    dq, dk, dv, *learned = g.p.attention_backward(*tensors, return_dbias=return_dbias, **options)
+
+    def absent() -> Any:
+        return g.full(0, tensors[-1].dtype, (0,))
+
+    dsinks = learned[0] if "sinks" in options else absent
+    return dq, dk, dv, dsinks, learned[-1] if return_dbias else absent
