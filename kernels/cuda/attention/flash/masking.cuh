@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/common/params/attention_head.h"
+#include "kernels/cuda/attention/dropout.cuh"
 #include "kernels/cuda/attention/flash/mma.cuh"
 #include "kernels/cuda/primitives/warp.cuh"
 
@@ -245,11 +246,10 @@ class Fragment {
 
   // One draw serves four keys of one query. Bit w says whether it drops the key w.
   static __device__ __forceinline__ uint32_t Draw(const AttentionHead& head, int query, int key) {
-    const PhiloxWords words = head.DropoutWords(query, key / 4);
-    uint32_t dropped = 0;
-#pragma unroll
-    for (int w = 0; w < 4; ++w) dropped |= words[w] < head.p.dropout.threshold ? 1U << w : 0;
-    return dropped;
+    const Dropout& dropout = head.p.dropout;
+    uint32_t kept = 0;
+    ShiftInKept(dropout, DrawDropout(dropout, key / 4, query, head.head, head.batch), kept);
+    return kept ^ 0xF;
   }
 
   // Two lanes hold those four keys. Each draws for every other row, and they swap halves.

@@ -111,10 +111,15 @@ class Producer {
 
   // Returns the flags that all of the tile's steps have.
   __device__ __forceinline__ int Describe(Tile tile, int kv_head, const Sequence& s) const {
-    const auto of_head = [&](const FloatsView& scales) {
-      return p_.ScaleAt(scales, tile.batch, kv_head);
-    };
-    const float scale = p_.scale * of_head(p_.q_scale) * of_head(p_.k_scale);
+    float scale = p_.scale, value_scale = 1;
+    if (p_.q_scale.present() || p_.k_scale.present() || p_.v_scale.present()) {
+      // A lane for each, since there are not the registers for three addresses.
+      const int lane = Lane();
+      const FloatsView& scales = lane == 0 ? p_.q_scale : lane == 1 ? p_.k_scale : p_.v_scale;
+      const float own = p_.ScaleAt(scales, tile.batch, kv_head);
+      scale = scale * __shfl_sync(kWholeWarp, own, 0) * __shfl_sync(kWholeWarp, own, 1);
+      value_scale = __shfl_sync(kWholeWarp, own, 2);
+    }
     const bool has_addends = L::kGeneral && (p_.bias.present() || p_.alibi_slopes.present());
     const bool fused = !has_addends && p_.softcap == 0 && scale >= 1e-30F && scale <= 1e30F;
     const int row = s.q.start * Group() + tile.first_row, shift = L::kGeneral ? 0 : tile.first_row;
@@ -127,8 +132,8 @@ class Producer {
                                   : nullptr,
           .used_rows = s.q.length * Group() - tile.first_row,
           .owned_rows = s.q.owned * Group() - tile.first_row,
-          .value_scale = of_head(p_.v_scale) *
-                         (L::kGeneral ? p_.dropout.kept_scale : 1 / kBoost<typename L::Weight>),
+          .value_scale =
+              value_scale * (L::kGeneral ? p_.dropout.kept_scale : 1 / kBoost<typename L::Weight>),
           .sink = p_.sinks.ValueOr(tile.lane, -kInf),
           .band = {s.band.first + shift, s.band.last + shift},
           .kv_len = s.kv.length,

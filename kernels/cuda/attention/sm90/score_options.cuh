@@ -3,7 +3,7 @@
 // What the general kernel does to one step's scores, in a lane's two rows.
 #include <numbers>
 
-#include "kernels/common/numeric/philox.h"
+#include "kernels/cuda/attention/dropout.cuh"
 #include "kernels/cuda/attention/sm90/layout.cuh"
 #include "kernels/cuda/attention/softcap.cuh"
 #include "kernels/cuda/primitives/sm90/wgmma.cuh"
@@ -38,6 +38,14 @@ class ScoreOptions {
       heads_[r] = rows_.head + row - queries_[r] * a.group;
     }
     if (!Has(Step::kHasKeys)) return;
+    if (p_.bias.present()) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        bias_rows_[r] =
+            reinterpret_cast<uintptr_t>(p_.bias.data) +
+            p_.bias.Offset(rows_.batch, heads_[r], queries_[r], 0) * (HasNarrowBias() ? 2 : 4);
+      }
+    }
     if (HasNarrowBias() && fetched_bias != step.first_key) {
       WaitForCopies();
       StartCopyOfBias(step.first_key);
@@ -102,12 +110,6 @@ class ScoreOptions {
   __device__ __forceinline__ bool HasNarrowBias() const {
     return p_.bias.dtype == DType::kFloat16 || p_.bias.dtype == DType::kBFloat16;
   }
-  __device__ __forceinline__ int64_t BiasOffset(int r) const {
-    return p_.bias.Offset(rows_.batch, heads_[r], queries_[r], 0);
-  }
-  __device__ __forceinline__ uintptr_t NarrowBias(int r) const {
-    return reinterpret_cast<uintptr_t>(p_.bias.data) + 2 * BiasOffset(r);
-  }
   __device__ __forceinline__ uint32_t BiasRow(int r) const {
     return L::Bias(warp_) + (r * 8 + Lane() / 4) * L::kBiasPitch;
   }
@@ -118,7 +120,7 @@ class ScoreOptions {
     __syncwarp();
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const auto first = NarrowBias(r) + 2 * first_key;
+      const auto first = bias_rows_[r] + 2 * first_key;
       const int skew = first % 16, own = Lane() % 4 * 16, wanted = skew + 2 * L::kKeys;
       const int in_row = skew + 2 * (work_.kv_len - first_key), in_chunks = in_row & -16;
       const int bytes = min(wanted, in_chunks) - own;
@@ -144,15 +146,15 @@ class ScoreOptions {
     const auto query = static_cast<uint32_t>(is_odd ? queries_[1] : queries_[0]);
     const auto head = static_cast<uint32_t>(is_odd ? heads_[1] : heads_[0]);
     const auto batch = static_cast<uint32_t>(rows_.batch);
-    const uint32_t first = FirstKey() / 4, threshold = p_.dropout.threshold;
-    uint32_t of_even = 0, of_odd = 0;
-#pragma unroll 4
+    const uint32_t first = static_cast<uint32_t>(FirstKey()) / 4;
+    uint32_t kept[4] = {};
+#pragma unroll 8
     for (uint32_t pair = 0; pair < kPairs; ++pair) {
-      const PhiloxWords words = Philox(p_.dropout.seed, {first + 2 * pair, query, head, batch});
-      of_even =
-          of_even * 2 + (words[0] >= threshold ? 1 : 0) + (words[1] >= threshold ? 1 << 16 : 0);
-      of_odd = of_odd * 2 + (words[2] >= threshold ? 1 : 0) + (words[3] >= threshold ? 1 << 16 : 0);
+      const PhiloxWords words = DrawDropout(p_.dropout, first + 2 * pair, query, head, batch);
+#pragma unroll
+      for (int w = 0; w < 4; ++w) ShiftInKept(p_.dropout, words[w], kept[w]);
     }
+    const uint32_t of_even = kept[0] | kept[1] << 16, of_odd = kept[2] | kept[3] << 16;
     const uint32_t swapped = __shfl_xor_sync(kWholeWarp, is_odd ? of_even : of_odd, 1);
     kept_[0] = (is_odd ? swapped : of_even) << (16 - kPairs);
     kept_[1] = (is_odd ? of_odd : swapped) << (16 - kPairs);
@@ -186,7 +188,7 @@ class ScoreOptions {
   __device__ __forceinline__ void AddBias(Scores& scores, float scale) const {
     // In shared memory: the lane's first pair of each row.
     const auto first_pair = [&](int r) -> uint32_t {
-      return BiasRow(r) + NarrowBias(r) % 16 + Lane() % 4 * 4;
+      return BiasRow(r) + bias_rows_[r] % 16 + Lane() % 4 * 4;
     };
     const uint32_t bias_at[2] = {first_pair(0), first_pair(1)};
     const auto add = [&](auto pair_at) {
@@ -211,11 +213,12 @@ class ScoreOptions {
     const int left = work_.kv_len - FirstKey();
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float* const row = static_cast<const float*>(p_.bias.data) + BiasOffset(r) + FirstKey();
+      const float* row = reinterpret_cast<const float*>(bias_rows_[r]) + FirstKey();
+      asm volatile("" : "+l"(row));  // Or each load would work out an address of its own.
 #pragma unroll
       for (int i = 0; i < Scores::kLaneColumns; ++i) {
         const int column = Scores::Column(i);
-        scores.At(r, i) = fmaf(scores.At(r, i), scale, column < left ? row[column] : 0);
+        scores.At(r, i) = fmaf(scores.At(r, i), scale, column < left ? __ldg(row + column) : 0);
         if (i % 16 == 15) __syncwarp();
       }
     }
@@ -228,6 +231,7 @@ class ScoreOptions {
   const Step step_;
   const int warp_;
   int queries_[2] = {}, heads_[2] = {};
+  uintptr_t bias_rows_[2] = {};
   float slopes_[2] = {};
   uint32_t shown_[2] = {~0U, ~0U}, kept_[2] = {};
 };

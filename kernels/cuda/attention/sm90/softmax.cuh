@@ -101,11 +101,14 @@ class Softmax {
     }
   }
 
-  // Into the low or the high half of a word, in that order.
-  static __device__ __forceinline__ void PackFloat8(float low, float high, bool is_high,
-                                                    uint32_t& word) {
-    const uint32_t pair = __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
-    word = is_high ? __byte_perm(word, pair, 0x5410) : pair;
+  // The first in the low byte.
+  static __device__ __forceinline__ uint32_t PackFloat8(float2 first, float2 second) {
+    uint32_t word;
+    asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+        "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high};}"
+        : "=r"(word)
+        : "f"(first.x), "f"(first.y), "f"(second.x), "f"(second.y));
+    return word;
   }
 
   // Returns each row's sum, and leaves the scores as they are.
@@ -113,6 +116,7 @@ class Softmax {
   __device__ __forceinline__ float2 Weigh(const Sums<kKeys>& scores, const float (&shift)[2],
                                           Fragment (&weights)[kSlices]) const {
     float sums[2];
+    [[maybe_unused]] float2 waiting[2];  // In float8, for the row's next pair.
     __half2 parts[4];  // Two for each row, which keeps the chains of roundings short.
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
@@ -120,7 +124,9 @@ class Softmax {
       const float low = FastExp2(fmaf(scores.values[2 * pair], to_log2_, shift[row]));
       const float high = FastExp2(fmaf(scores.values[2 * pair + 1], to_log2_, shift[row]));
       if constexpr (sizeof(Weight) == 1) {
-        PackFloat8(low, high, word >= 2, weights[pair / 8].words[pair / 4 % 2 * 2 + row]);
+        if (word >= 2)
+          weights[pair / 8].words[pair / 4 % 2 * 2 + row] = PackFloat8(waiting[row], {low, high});
+        waiting[row] = {low, high};
       } else {
         weights[pair / 4].words[word] = Pack<Weight>(low, high);
       }

@@ -3,6 +3,7 @@
 // A lane's 32 scores in one step, and what the options do to them. In a set of them, bit n stands
 // for Scores::values[n]: that is 4 j + 2 row + t, for the lane's column 8 j + t.
 #include "kernels/common/params/attention_head.h"
+#include "kernels/cuda/attention/dropout.cuh"
 #include "kernels/cuda/attention/sm90/backward/layout.cuh"
 #include "kernels/cuda/attention/softcap.cuh"
 
@@ -103,13 +104,10 @@ class Patch {
     const uint32_t head = head_, batch = work_.batch;
     uint32_t kept = 0;
 #pragma unroll
-    for (int j = 0; j < kLaneScores / 4; ++j) {
-      const PhiloxWords words = Philox(
-          p_.dropout.seed, {group + j * group_stride, query + j * query_stride, head, batch});
-#pragma unroll
-      for (int w = 0; w < 4; ++w) {
-        if (words[w] >= p_.dropout.threshold) kept |= 1U << (4 * j + w);
-      }
+    for (int j = kLaneScores / 4 - 1; j >= 0; --j) {
+      const PhiloxWords words =
+          DrawDropout(p_.dropout, group + j * group_stride, query + j * query_stride, head, batch);
+      ShiftInKept(p_.dropout, words, kept);
     }
     return kept;
   }
