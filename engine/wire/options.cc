@@ -219,7 +219,7 @@ const v1::Tensor* PackedWeightOf(const v1::Op& message) {
 
 int64_t MissingSeeds(const Op& op) {
   if (const auto* attention = GetIf<Attention>(&op)) {
-    return attention->dropout > 0 && !attention->seed ? 1 : 0;
+    return attention->dropout > 0 && !attention->seed && !attention->seeds.present() ? 1 : 0;
   }
   if (const auto* call = GetIf<host::Call>(&op)) return call->needs_seed() ? 1 : 0;
   const auto* sample = GetIf<Sample>(&op);

@@ -284,6 +284,7 @@ AttentionSpecs DropoutSpecs() {
        .kv_heads = 1,
        .dropout = 0.5,
        .seed = 0},
+      {.why = "a seed in a tensor", .q_len = 20, .dropout = 0.4F, .seed_is_stored = true},
       {.why = "nearly all dropped", .q_len = 20, .dropout = 0.95F},
   };
 }

@@ -110,6 +110,10 @@ class Builder {
     AddLengths();
     AddSlopesAndSinks();
     AddMasks();
+    if (spec_.seed_is_stored) {
+      op_.seed.reset();
+      op_.seeds = test_.AddInput(DType::kUInt64, {1});
+    }
     test_.op = op_;
     test_.AddOutput("out", spec_.out);
     test_.AddOutput("lse", spec_.lse);

@@ -60,6 +60,7 @@ struct AttentionSpec {
 
   float dropout = 0;
   uint64_t seed = 0x9E3779B97F4A7C15;
+  bool seed_is_stored = false;  // In a tensor.
   bool return_stats = false;
 
   Storage q, k, v, out, lse;

@@ -105,7 +105,8 @@ AttentionParams Attention::Params() const {
       .sinks = TableViewOf<float>(sinks),
       .block_queries = static_cast<int>(blocks.queries),
       .block_keys = static_cast<int>(blocks.keys),
-      .dropout = {seed.value_or(0), static_cast<uint32_t>(dropout * 0x1p32), 1 / (1 - dropout)},
+      .dropout = {seed.value_or(0), static_cast<uint32_t>(dropout * 0x1p32), 1 / (1 - dropout),
+                  static_cast<const uint64_t*>(seeds.data)},
       .batch_invariant = batch_invariant,
       .float8_weights = float8_weights};
   params.band = params.reach.Band(params.q_len, params.kv_len);

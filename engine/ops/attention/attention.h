@@ -69,6 +69,7 @@ struct Attention {
   int64_t chunk = 0;  // Keys in each; 0 for none.
   Tensor kv_start;    // int32 [B]
   bool float8_weights = false;
+  Tensor seeds;  // int64 or uint64 [1], in place of seed.
 
   absl::StatusOr<OutputSpecs> Describe() const;
 

@@ -36,7 +36,7 @@ absl::StatusOr<OutputSpecs> AttentionBackward::Describe() const {
   KS_RETURN_IF_ERROR(RequireFloat("lse", forward.lse));
   KS_RETURN_IF_ERROR(
       RequireTable("lse", forward.lse, DType::kFloat32, {StatsShape(forward.q, forward.layout)}));
-  if (forward.dropout > 0 && !forward.seed) {
+  if (forward.dropout > 0 && !forward.seed && !forward.seeds.present()) {
     return Invalid("seed is required with dropout; send the one that the forward pass used");
   }
   OutputSpecs outputs = {{"dq", forward.q.dtype, forward.q.shape},

@@ -147,6 +147,9 @@ absl::Status CheckScoreOptions(const Attention& op) {
   if (!(op.dropout >= 0 && op.dropout < 1)) {
     return Invalid("dropout is ", op.dropout, "; it must be 0 or more, and under 1");
   }
+  if (op.seeds.present() && op.seed) return Invalid("seeds is set, but so is seed");
+  const DType of_seeds = op.seeds.dtype == DType::kInt64 ? DType::kInt64 : DType::kUInt64;
+  KS_RETURN_IF_ERROR(RequireTable("seeds", op.seeds, of_seeds, {{1}, {}}));
   const int64_t heads = op.q.shape[op.head_axis()];
   KS_RETURN_IF_ERROR(RequireTable("alibi_slopes", op.alibi_slopes, DType::kFloat32,
                                   {{heads}, {op.batch(), heads}}));

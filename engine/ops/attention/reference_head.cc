@@ -166,9 +166,11 @@ ReferenceHead::Score ReferenceHead::ScoreOf(int64_t query, int64_t key, double d
 
 double ReferenceHead::DropoutFactor(int64_t query, int64_t key) const {
   if (op_.dropout == 0) return 1;
+  const uint64_t seed =
+      op_.seeds.present() ? *static_cast<const uint64_t*>(op_.seeds.data) : op_.seed.value_or(0);
   const PhiloxWords words =
-      Philox(op_.seed.value_or(0), {static_cast<uint32_t>(key / 4), static_cast<uint32_t>(query),
-                                    static_cast<uint32_t>(head_), static_cast<uint32_t>(batch_)});
+      Philox(seed, {static_cast<uint32_t>(key / 4), static_cast<uint32_t>(query),
+                    static_cast<uint32_t>(head_), static_cast<uint32_t>(batch_)});
   return words[key % 4] < std::floor(op_.dropout * 0x1p32) ? 0 : 1 / (1 - double{op_.dropout});
 }
 

@@ -55,6 +55,7 @@ Fields ScoreFields(Attention& op) {
                 Content::kMask),
           Input("block_mask", op.block_mask,
                 "bool [B, Hq, Sq / block, Skv / block]; B and Hq broadcast", Content::kMask),
+          Input("seeds", op.seeds, "int64 or uint64 [1], in place of seed", Content::kAsStored),
           LayoutChoice(op.layout, "The order of dimensions; default bshd"),
           Attribute("scale", op.scale, "Default 1 / sqrt(D)"),
           Attribute("causal", op.causal, "Hide the keys after each query's position"),

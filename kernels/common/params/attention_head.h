@@ -72,8 +72,8 @@ struct AttentionHead {
 
   // The dropout words of keys 4 * group to 4 * group + 3, and what a word makes of its weight.
   KS_HOST_DEVICE PhiloxWords DropoutWords(int query, int group) const {
-    return Philox(p.dropout.seed, {static_cast<uint32_t>(group), static_cast<uint32_t>(query),
-                                   static_cast<uint32_t>(head), static_cast<uint32_t>(batch)});
+    return Philox(p.dropout.Seed(), {static_cast<uint32_t>(group), static_cast<uint32_t>(query),
+                                     static_cast<uint32_t>(head), static_cast<uint32_t>(batch)});
   }
   KS_HOST_DEVICE float DropoutFactor(uint32_t word) const {
     return word < p.dropout.threshold ? 0 : p.dropout.kept_scale;

@@ -35,7 +35,9 @@ struct Dropout {
   uint64_t seed = 0;
   uint32_t threshold = 0;  // A random word under this drops its weight.
   float kept_scale = 1;
+  const uint64_t* stored_seed = nullptr;  // If set, it stands in for `seed`.
 
+  KS_HOST_DEVICE uint64_t Seed() const { return stored_seed != nullptr ? *stored_seed : seed; }
   KS_HOST_DEVICE bool present() const { return threshold != 0; }
 };
 

@@ -117,7 +117,8 @@ class Fragment {
 
   __device__ __forceinline__ Bits Dropped(const AttentionHead& head) const {
     if (!head.p.dropout.present()) return 0;
-    return kTransposed ? DroppedOfSharedRows(head) : DroppedOfSharedColumns(head);
+    const uint2 seed = SeedOf(head.p.dropout);
+    return kTransposed ? DroppedOfSharedRows(head, seed) : DroppedOfSharedColumns(head, seed);
   }
 
   // A score gets the same bits whether or not it is transposed.
@@ -245,22 +246,24 @@ class Fragment {
   }
 
   // One draw serves four keys of one query. Bit w says whether it drops the key w.
-  static __device__ __forceinline__ uint32_t Draw(const AttentionHead& head, int query, int key) {
+  static __device__ __forceinline__ uint32_t Draw(const AttentionHead& head, uint2 seed, int query,
+                                                  int key) {
     const Dropout& dropout = head.p.dropout;
     uint32_t kept = 0;
-    ShiftInKept(dropout, DrawDropout(dropout, key / 4, query, head.head, head.batch), kept);
+    ShiftInKept(dropout, DrawDropout(seed, key / 4, query, head.head, head.batch), kept);
     return kept ^ 0xF;
   }
 
   // Two lanes hold those four keys. Each draws for every other row, and they swap halves.
-  __device__ __forceinline__ Bits DroppedOfSharedColumns(const AttentionHead& head) const {
+  __device__ __forceinline__ Bits DroppedOfSharedColumns(const AttentionHead& head,
+                                                         uint2 seed) const {
     constexpr int kPairs = Scores::kLaneColumns / 2;
     const int side = threadIdx.x % 2;
     Bits own = 0, given = 0;
 #pragma unroll 4
     for (int n = 0; n < kCount / 4; ++n) {
       const int row = n / kPairs * 2 + side, i = n % kPairs * 2;
-      const uint32_t drawn = Draw(head, Row(row), Column(i));
+      const uint32_t drawn = Draw(head, seed, Row(row), Column(i));
       own |= Bits{drawn >> 2 * side & 3} << (row * Scores::kLaneColumns + i);
       given |= Bits{drawn >> 2 * (1 - side) & 3} << (row * Scores::kLaneColumns + i);
     }
@@ -268,14 +271,14 @@ class Fragment {
   }
 
   // Four lanes do. Each draws for every fourth score, and takes its own key's bit of all the draws.
-  __device__ __forceinline__ Bits DroppedOfSharedRows(const AttentionHead& head) const {
+  __device__ __forceinline__ Bits DroppedOfSharedRows(const AttentionHead& head, uint2 seed) const {
     constexpr auto kEveryFourth = static_cast<Bits>(0x1111111111111111);
     const int lane = threadIdx.x % kWarpSize, word = lane / 4 % 4;
     Bits drawn = 0, dropped = 0;
 #pragma unroll 4
     for (int n = 0; n < kCount; n += 4) {
       const int row = n / Scores::kLaneColumns, i = n % Scores::kLaneColumns + word;
-      drawn |= Bits{Draw(head, Column(i), Row(row))} << n;
+      drawn |= Bits{Draw(head, seed, Column(i), Row(row))} << n;
     }
 #pragma unroll
     for (int n = 0; n < 4; ++n)

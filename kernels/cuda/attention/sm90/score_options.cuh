@@ -147,10 +147,11 @@ class ScoreOptions {
     const auto head = static_cast<uint32_t>(is_odd ? heads_[1] : heads_[0]);
     const auto batch = static_cast<uint32_t>(rows_.batch);
     const uint32_t first = static_cast<uint32_t>(FirstKey()) / 4;
+    const uint2 seed = SeedOf(p_.dropout);
     uint32_t kept[4] = {};
 #pragma unroll 8
     for (uint32_t pair = 0; pair < kPairs; ++pair) {
-      const PhiloxWords words = DrawDropout(p_.dropout, first + 2 * pair, query, head, batch);
+      const PhiloxWords words = DrawDropout(seed, first + 2 * pair, query, head, batch);
 #pragma unroll
       for (int w = 0; w < 4; ++w) ShiftInKept(p_.dropout, words[w], kept[w]);
     }

@@ -42,7 +42,7 @@ def attend(client: Client | None, q: Any, k: Any, v: Any, **settings: Any) -> An
         if not isinstance(value, torch.Tensor):
             raise invalid(f"{name} is a {type(value).__name__}; send a torch.Tensor")
     q, k, v = _custom_ops.autocast(q, k, v)
-    if settings.get("dropout") and settings.get("seed") is None:
+    if settings.get("dropout") and settings.get("seed") is None and settings.get("seeds") is None:
         settings["seed"] = torch.randint(2**63 - 1, (), device="cpu")
     if not torch.compiler.is_compiling():
         return _attend_now(client, q, k, v, settings)

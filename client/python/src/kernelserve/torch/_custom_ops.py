@@ -13,7 +13,8 @@ from . import _clients
 LEARNED = ("sinks", "bias")  # Those that get a gradient.
 TENSORS = (
     *LEARNED,
-    *("mask", "block_mask", "alibi_slopes", "prefix_lens", "kv_start", "block_table", "seed"),
+    *("mask", "block_mask", "alibi_slopes", "prefix_lens", "kv_start", "block_table"),
+    *("seed", "seeds"),
     *("cu_seqlens_q", "cu_seqlens_kv", "seqused_q", "seqused_kv", "q_scale", "k_scale", "v_scale"),
 )
 _TYPES = {

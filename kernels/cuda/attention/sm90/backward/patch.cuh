@@ -102,11 +102,12 @@ class Patch {
   __device__ __forceinline__ uint32_t Draw(uint32_t group, int group_stride, uint32_t query,
                                            int query_stride) const {
     const uint32_t head = head_, batch = work_.batch;
+    const uint2 seed = SeedOf(p_.dropout);
     uint32_t kept = 0;
 #pragma unroll
     for (int j = kLaneScores / 4 - 1; j >= 0; --j) {
       const PhiloxWords words =
-          DrawDropout(p_.dropout, group + j * group_stride, query + j * query_stride, head, batch);
+          DrawDropout(seed, group + j * group_stride, query + j * query_stride, head, batch);
       ShiftInKept(p_.dropout, words, kept);
     }
     return kept;
