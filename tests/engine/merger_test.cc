@@ -21,6 +21,26 @@ TEST(Merger, TakesOnlyFewRowsWithNothingElseOfTheirOwn) {
   EXPECT_EQ(Merger::RowsOf(WithData(SmallAttention()).op()), 0) << "it has no pages";
 }
 
+TEST(Merger, AttentionSharesChunksButNoScalesBySequence) {
+  const Tensor pool = Tensor::Dense(DType::kInt8, {4, 16, 2, 8});
+  const Tensor lengths = Tensor::Dense(DType::kInt32, {1});
+  const ScratchOp first = WithData(Attention{.q = Floats({1, 1, 2, 8}),
+                                             .k = pool,
+                                             .v = pool,
+                                             .seqused_kv = lengths,
+                                             .block_table = Tensor::Dense(DType::kInt32, {1, 2}),
+                                             .k_scale = Floats({2}),
+                                             .kv_start = lengths});
+  EXPECT_EQ(Merger::RowsOf(first.op()), 1);
+  Attention other = Get<Attention>(first.op());
+  EXPECT_TRUE(Merger::Alike(first.op(), other));
+  other.chunk = 8;
+  EXPECT_FALSE(Merger::Alike(first.op(), other));
+  other.k_scale.shape = {1, 2};
+  other.k_scale.strides = {2, 1};
+  EXPECT_EQ(Merger::RowsOf(other), 0);
+}
+
 TEST(Merger, GemmsAreAlikeOnlyOnOneWeightWithTheSameOptions) {
   const ScratchOp first = WithData(GemmOf({3, 4}));
   const ScratchOp second = WithData(GemmOf({1, 4}));

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from kernelserve import _wire
 from kernelserve._transport._connection import Connection, Deadline
-from support import DEVICE, assert_same, integers
+from support import DEVICE, assert_same, integers, refused
 
 FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16]
 
@@ -41,6 +41,9 @@ def assert_rows(array, expected):
         ({"window": [None, 0]}, [1.5, 2]),
         ({"window": (-1, -1), "scale": None, "mask": None}, [2, 2]),
         ({"window": (0, 0), "prefix_lens": [1]}, [1.5, 2]),
+        ({"chunk": 2}, [2.5, 4]),
+        ({"kv_start": [2]}, [3, 3]),
+        ({"kv_start": [1], "chunk": 3, "causal": True}, [2, 4]),
         ({"seqused_q": np.array([1]), "seqused_kv": (2,)}, [0.5, 0]),
         ({"mask": [False, True, False, False, True]}, [2.5, 2.5]),
         ({"bias": np.log(np.float32([1, 1, 1, 1, 4]))}, [2.75, 2.75]),
@@ -53,6 +56,30 @@ def assert_rows(array, expected):
 def test_attention_options(client, options, expected):
     q, k = scoring(0, 0, 0, 0, 0, queries=2)
     assert_rows(client.attention(q, k, rows(0, 1, 2, 3, 4), **options).out, expected)
+
+
+@pytest.mark.parametrize("seeds", [[7], np.array([7], np.uint64), np.array([-2], np.int64)])
+def test_attention_takes_its_seed_from_a_tensor(client, seeds):
+    q, k = scoring(*[0] * 40)
+    v, seed = rows(*range(40)), int(seeds[0]) % 2**64
+    stored = client.attention(q, k, v, dropout=0.5, seeds=seeds)
+    assert stored.seeds == ()
+    assert np.array_equal(stored.out, client.attention(q, k, v, dropout=0.5, seed=seed).out)
+    assert not np.array_equal(stored.out, client.attention(q, k, v, dropout=0.5, seed=1).out)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seeds": [1], "seed": 1}, "seeds is set, but so is seed"),
+        ({"chunk": -1}, "chunk is -1"),
+        ({"kv_start": [3]}, "it must be from 0 to the keys"),
+        ({"float8_weights": True}, "float8_weights is set, but q is float32"),
+    ],
+)
+def test_attention_refuses_bad_options(client, options, message):
+    with refused("INVALID_ARGUMENT", message):
+        client.attention(*scoring(0, 0), rows(1, 2), **options)
 
 
 def test_attention_statistics(client):
