@@ -45,6 +45,7 @@ std::unique_ptr<AnyBackend> MakeSkinnyGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeCublasLtGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericGemm(const CudaDevice& device);
 
+std::unique_ptr<AnyBackend> MakeQuantizedFusedGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeSkinnyFusedGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGroupedGemm(const CudaDevice& device);
 std::unique_ptr<AnyBackend> MakeGenericGroupedGemm(const CudaDevice& device);

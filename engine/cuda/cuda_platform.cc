@@ -40,6 +40,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
 
   // Its parts are what it falls back to.
   list.push_back(MakeSkinnyFusedGemm(*device));
+  list.push_back(MakeQuantizedFusedGemm(*device));
 
   AddKernelBackends(*device, list);
   return Platform{std::move(device), WithReferences(std::move(list))};

@@ -36,10 +36,12 @@ void RunOnCpu(const GroupedParams& p, ThreadPool& pool, void* workspace, ErrorRe
     pool.Run(rows, pool.ThreadsFor(rows, 100 * static_cast<double>(rows * width)), task);
   };
 
+  GemmParams in_order = all;  // Each expert's product follows that expert's own order of columns.
+  in_order.packed = {};
   for_each(all.m, all.k, [&](int64_t row, int /*thread*/) {
     const int64_t source = p.SourceRow(row);
     for (int64_t k = 0; k < all.k; ++k)
-      parts.rows[row * all.k + k] = all.A(source, k) * all.a_scale.OfSum(source);
+      parts.rows[row * all.k + k] = in_order.A(source, k) * all.a_scale.OfSum(source);
   });
   const GemmParams inner = p.Inner({parts.rows, DType::kFloat32, {}, all.k, 1}, parts.products);
   for (int expert = 0; expert < p.experts; ++expert) {

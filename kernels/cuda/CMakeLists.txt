@@ -12,7 +12,7 @@ target_link_libraries(kernelserve_cuda_kernels PUBLIC CUDA::cudart)
 list(REMOVE_ITEM sources attention/flash/backward.cu attention/flash/forward.cu
   attention/flash/tf32x3.cu
   elementwise/generic.cu elementwise/rope.cu elementwise/rows.cu
-  gemm/generic.cu gemm/streaming.cu reduction/generic.cu sample/fused.cu)
+  gemm/generic.cu gemm/packed_streaming.cu gemm/streaming.cu reduction/generic.cu sample/fused.cu)
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Xptxas=-warn-spills)
 
 # Hopper gets sm_90a code, for a cache hint that must not reach newer cards through the PTX.

@@ -35,10 +35,12 @@ class Maker {
         break;
       case WeightFormat::kMxfp4:
         op_.blocks = Bits(DType::kUInt8, Rows({k_ / 32, 16}));
-        op_.scales = Bits(DType::kUInt8, Rows({k_ / 32}));
-        Assign(op_.scales, [&](const Dims&) {
-          return 124 + std::log2(spec_.magnitude) + static_cast<double>(random_() % 4);
-        });
+        op_.scales = Exponents(124);
+        break;
+      case WeightFormat::kNvfp4:
+        op_.weight_packed = Bits(DType::kUInt8, Rows({k_ / 2}));
+        op_.weight_scale = test_.AddInput(DType::kFloat8E4M3, Rows({k_ / 16}), {}, 100);
+        op_.weight_global_scale = Scales(Each({}), 1.0 / 200);
         break;
       case WeightFormat::kGguf:
         AddGguf();
@@ -48,7 +50,7 @@ class Maker {
         op_.group_size = group_;
         op_.weight_packed = Bits(DType::kInt32, Rows({Words(k_)}));
         op_.weight_scale = Scales(Rows({CeilDiv(k_, group_)}), 1 << (spec_.bits - 2));
-        if (spec_.variant) op_.qzeros = Bits(DType::kInt32, {Words(n_), CeilDiv(k_, group_)});
+        if (spec_.variant) op_.qzeros = Bits(DType::kInt32, Each({Words(n_), CeilDiv(k_, group_)}));
         AddGroupIndex();
         break;
       case WeightFormat::kBinary:
@@ -62,10 +64,13 @@ class Maker {
   }
 
  private:
-  Dims Rows(const Dims& row) const {
-    Dims shape(shape_.begin(), shape_.end() - 1);
-    shape.insert(shape.end(), row.begin(), row.end());
+  Dims Each(Dims shape) const {
+    shape.insert(shape.begin(), shape_.begin(), shape_.end() - 2);
     return shape;
+  }
+  Dims Rows(Dims row) const {
+    row.insert(row.begin(), n_);
+    return Each(row);
   }
 
   Tensor Bits(DType dtype, const Dims& shape) {
@@ -84,15 +89,23 @@ class Maker {
     return tensor;
   }
 
+  Tensor Exponents(int least) {
+    Tensor tensor = Bits(DType::kUInt8, Rows({k_ / 32}));
+    Assign(tensor, [&](const Dims&) {
+      return least + std::log2(spec_.magnitude) + static_cast<double>(random_() % 4);
+    });
+    return tensor;
+  }
+
   int64_t Words(int64_t fields) const { return CeilDiv<int64_t>(fields * spec_.bits, 32); }
 
   void AddWithZeros() {
     const bool gptq = spec_.format == WeightFormat::kGptq;
     op_.bits = spec_.bits;
     op_.group_size = group_;
-    op_.qweight = Bits(DType::kInt32, gptq ? Dims{Words(k_), n_} : Dims{k_, Words(n_)});
-    op_.qzeros = Bits(DType::kInt32, {CeilDiv(k_, group_), Words(n_)});
-    op_.scales = Scales({CeilDiv(k_, group_), n_}, 1 << (spec_.bits - 1));
+    op_.qweight = Bits(DType::kInt32, Each(gptq ? Dims{Words(k_), n_} : Dims{k_, Words(n_)}));
+    op_.qzeros = Bits(DType::kInt32, Each({CeilDiv(k_, group_), Words(n_)}));
+    op_.scales = Scales(Each({CeilDiv(k_, group_), n_}), 1 << (spec_.bits - 1));
     if (gptq) op_.gptq_v2 = spec_.variant;
     AddGroupIndex();
   }
@@ -102,10 +115,10 @@ class Maker {
     std::vector<int64_t> columns(k_);
     std::iota(columns.begin(), columns.end(), 0);
     std::ranges::shuffle(columns, random_);
-    op_.g_idx = Bits(DType::kInt32, {k_});
+    op_.g_idx = Bits(DType::kInt32, Each({k_}));
     Assign(op_.g_idx, [&](const Dims& i) {
       const int64_t column = spec_.columns == Columns::kPermuted
-                                 ? columns[i[0]]
+                                 ? columns[(i.back() + (i.size() > 1 ? i[0] : 0)) % k_]
                                  : static_cast<int64_t>(random_() % k_);
       const int64_t group = column / group_;
       return static_cast<double>(group);
@@ -127,14 +140,26 @@ class Maker {
   void AddGguf() {
     const GgufTraits traits = TraitsOf(spec_.gguf);
     op_.data = Bits(DType::kUInt8, Rows({k_ / traits.weights * traits.bytes}));
-    const bool at_end = spec_.gguf == GgufType::kQ2K || spec_.gguf == GgufType::kQ3K ||
-                        spec_.gguf == GgufType::kQ6K;
-    const int64_t halves = traits.zero == 0 && spec_.gguf != GgufType::kQ80 ? 2 : 1;
-    for (int64_t start = 0; start < op_.data.bytes(); start += traits.bytes) {
-      void* const first =
-          static_cast<char*>(op_.data.data) + start + (at_end ? traits.bytes - 2 * halves : 0);
-      for (int64_t i = 0; i < halves; ++i)
-        StoreElement(DType::kFloat16, first, i, Scale(traits.weights == 256 ? 256 : 16));
+    for (int64_t start = 0; start < op_.data.bytes(); start += traits.bytes)
+      SetGgufScales(traits, static_cast<uint8_t*>(op_.data.data) + start);
+  }
+
+  void SetGgufScales(const GgufTraits& traits, uint8_t* block) {
+    using enum GgufType;
+    const GgufType type = spec_.gguf;
+    if (type == kNvfp4) return;  // Any byte will do.
+    if (type == kMxfp4) {
+      block[0] = 124 + random_() % 4;
+    } else if (type == kQ8K) {
+      StoreElement(DType::kFloat32, block, 0, Scale(64));
+    } else {
+      const int halves =
+          traits.record == Record::kHalvesWithOffset || traits.record >= Record::kBytePairs ? 2 : 1;
+      const bool at_end = type == kQ2K || type == kQ3K || type == kQ6K;
+      for (int i = 0; i < (type == kIq4Xs ? 1 : halves); ++i) {
+        StoreElement(DType::kFloat16, block + (at_end ? traits.bytes - 2 * halves : 0), i,
+                     Scale(traits.weights == 256 ? 256 : 16));
+      }
     }
   }
 
@@ -143,7 +168,13 @@ class Maker {
     const float typical = IsQuantized(spec_.values) ? 40 : 1;
     (sparse ? op_.compressed : op_.weight) =
         test_.AddInput(spec_.values, Rows({sparse ? k_ / 2 : k_}), {}, typical);
-    if (spec_.format == WeightFormat::kFp8 && spec_.group != 0) {
+    if (spec_.scales == DType::kUInt8) {
+      op_.weight_scale = Exponents(120);
+    } else if (spec_.format == WeightFormat::kInt8 && spec_.group != 0) {
+      op_.group_size = group_;
+      op_.weight_scale = Scales(Rows({CeilDiv(k_, group_)}), typical);
+      if (spec_.variant) op_.weight_zero_point = Bits(DType::kInt8, op_.weight_scale.shape);
+    } else if (spec_.format == WeightFormat::kFp8 && spec_.group != 0) {
       Dims tiles = Rows({CeilDiv(k_, group_)});
       tiles[tiles.size() - 2] = CeilDiv(n_, group_);
       op_.weight_scale_inv = Scales(tiles, typical);
@@ -169,7 +200,8 @@ class Maker {
 
 int64_t WeightSpec::depth_unit() const {
   if (format == WeightFormat::kGguf) return TraitsOf(gguf).weights;
-  if (format == WeightFormat::kMxfp4) return 32;
+  if (format == WeightFormat::kMxfp4 || scales == DType::kUInt8) return 32;
+  if (format == WeightFormat::kNvfp4) return 16;
   return format == WeightFormat::kSparse24 ? 4 : 1;
 }
 
@@ -186,6 +218,10 @@ std::vector<WeightSpec> EveryWeightSpec() {
       {.why = "GPTQ with uneven groups", .columns = Columns::kGrouped},
       {.why = "GPTQ of 2 bits", .bits = 2},
       {.why = "GPTQ of 3 bits", .bits = 3},
+      {.why = "GPTQ of 3 bits with float32 scales",
+       .bits = 3,
+       .group = 32,
+       .scales = DType::kFloat32},
       {.why = "GPTQ of 8 bits", .bits = 8},
       {.why = "AWQ", .format = kAwq},
       {.why = "NF4", .format = kNf4, .group = 64, .scales = DType::kFloat32},
@@ -200,6 +236,13 @@ std::vector<WeightSpec> EveryWeightSpec() {
        .group = 0,
        .scales = DType::kFloat32,
        .values = DType::kInt8},
+      {.why = "INT8 in groups, with zero points",
+       .format = kInt8,
+       .group = 64,
+       .values = DType::kInt8,
+       .variant = true},
+      {.why = "NVFP4", .format = kNvfp4, .scales = DType::kFloat32},
+      {.why = "MXFP8", .format = kFp8, .scales = DType::kUInt8, .values = DType::kFloat8E4M3},
       {.why = "FP8 with one scale",
        .format = kFp8,
        .group = 0,
@@ -221,11 +264,22 @@ std::vector<WeightSpec> EveryWeightSpec() {
       {.why = "sparse bfloat16", .format = kSparse24, .values = DType::kBFloat16},
       {.why = "sparse int8", .format = kSparse24, .values = DType::kInt8},
   };
-  for (int type = 0; type <= static_cast<int>(GgufType::kQ6K); ++type)
+  for (int type = 0; type <= static_cast<int>(GgufType::kNvfp4); ++type)
     specs.push_back({.why = absl::StrCat("GGUF type ", type),
                      .format = kGguf,
                      .gguf = static_cast<GgufType>(type)});
   return specs;
+}
+
+std::vector<WeightSpec> EachCodec() {
+  using enum WeightFormat;
+  return {{.why = "GPTQ"},
+          {.why = "MXFP4", .format = kMxfp4},
+          {.why = "NF4", .format = kNf4, .group = 64, .scales = DType::kFloat32},
+          {.why = "Q4_K", .format = kGguf, .gguf = GgufType::kQ4K},
+          {.why = "Q6_K", .format = kGguf, .gguf = GgufType::kQ6K},
+          {.why = "Q8_0", .format = kGguf, .gguf = GgufType::kQ80},
+          {.why = "FP8", .format = kFp8, .values = DType::kFloat8E4M3}};
 }
 
 PackWeight AddCheckpoint(Case& test, const WeightSpec& spec, const Dims& shape) {

@@ -17,19 +17,20 @@ struct WeightSpec {
   DType scales = DType::kFloat16;
   DType values = DType::kNone;  // Of formats that store them unpacked.
   Columns columns = Columns::kPlain;
-  bool variant = false;  // GPTQ v2, nested NF4, INT4 with zero points, or binary with no scale.
+  // GPTQ v2, nested NF4, INT4 or INT8 with zero points, one FP8 scale, or binary with none.
+  bool variant = false;
   float magnitude = 1;
 
   // What k must be a multiple of.
   int64_t depth_unit() const;
-  bool takes_experts() const {
-    if (format == WeightFormat::kInt4) return !variant && columns == Columns::kPlain;
-    return format > WeightFormat::kNf4;
-  }
+  bool takes_experts() const { return format != WeightFormat::kNf4; }
 };
 
 // Each format, and each way of using it that has code of its own.
 std::vector<WeightSpec> EveryWeightSpec();
+
+// One for each way that the fast kernels decode.
+std::vector<WeightSpec> EachCodec();
 
 // `shape` is [n, k] or [experts, n, k]. The op has no output.
 PackWeight AddCheckpoint(Case& test, const WeightSpec& spec, const Dims& shape);

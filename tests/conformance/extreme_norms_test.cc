@@ -2,6 +2,7 @@
 #include <cmath>
 #include <vector>
 
+#include "tests/conformance/checkpoints.h"
 #include "tests/conformance/conformance.h"
 
 namespace kernelserve {
@@ -112,6 +113,15 @@ TEST_P(FusedNormTest, HugeAndTinyRows) {
     const auto signs = Repeating({1, -1});
     Assign(op.gemm.a, [&](const Dims& index) { return signs(index) * (index[0] == 1 ? size : 3); });
     Assign(op.gemm.b, signs);
+    if (GetParam().backend == "quantized") {
+      const PackWeight bytes{.format = WeightFormat::kInt8,
+                             .shape = op.gemm.b.shape,
+                             .weight = test.AddInput(kInt8, op.gemm.b.shape),
+                             .weight_scale = test.AddInput(kFloat32, {1})};
+      Assign(bytes.weight, signs);
+      Fill(bytes.weight_scale, 1);
+      op.gemm.b = AddPacked(test, bytes, op.gemm.packed);
+    }
     test.op = op;
     test.AddOutputs({});
     test.check = [](const Op& result) {

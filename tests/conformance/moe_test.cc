@@ -155,6 +155,20 @@ TEST_P(GroupedTest, Groups) {
       ExpectWithEachCandidate(GroupedCases(dtype));
   }
 }
+TEST_P(GroupedTest, EachFormat) {
+  Cases cases;
+  for (const WeightSpec& weight : EveryWeightSpec()) {
+    if (!weight.takes_experts()) continue;
+    cases.push_back(Build({.why = weight.why,
+                           .rows = {3, 0, 20, 1},
+                           .n = 24,
+                           .k = 256,
+                           .gather = cases.size() % 3 != 0,
+                           .weight = weight},
+                          cases.size() % 2 == 0 ? kBFloat16 : kFloat16));
+  }
+  ExpectWithEachCandidate(cases);
+}
 TEST_P(GroupedTest, SelfTest) { ExpectSelfTestsToPass(GroupedCases(kBFloat16)); }
 
 TEST_P(GroupedTest, BadIndices) {

@@ -42,14 +42,11 @@ Cases EachFormat(DType dtype, int64_t m, int64_t n, int64_t k) {
   return cases;
 }
 
-// One spec for each way that the fast kernels decode.
-std::vector<WeightSpec> EachCodec() {
-  return {{.why = "GPTQ"},
-          {.why = "MXFP4", .format = WeightFormat::kMxfp4},
-          {.why = "NF4", .format = WeightFormat::kNf4, .group = 64, .scales = kFloat32},
-          {.why = "Q4_K", .format = WeightFormat::kGguf, .gguf = GgufType::kQ4K},
-          {.why = "Q6_K", .format = WeightFormat::kGguf, .gguf = GgufType::kQ6K},
-          {.why = "sparse", .format = WeightFormat::kSparse24, .values = kBFloat16}};
+// With a 16-bit weight too, which has kernels of its own.
+std::vector<WeightSpec> EachKernel() {
+  std::vector<WeightSpec> specs = EachCodec();
+  specs.push_back({.why = "sparse", .format = WeightFormat::kSparse24, .values = kBFloat16});
+  return specs;
 }
 
 void ExpectEverywhere(Case& test, double value) {
@@ -207,8 +204,8 @@ TEST_P(QuantizedTest, SelfTest) { ExpectSelfTestsToPass(EachFormat(kBFloat16, 2,
 TEST_P(QuantizedTest, EveryCandidate) {
   const int64_t n = GetParam().backend == "reference" ? 40 : 264;
   Cases cases;
-  for (const WeightSpec& spec : EachCodec()) {
-    for (const int64_t m : {1, 9, 16, 64, 128, 210}) {
+  for (const WeightSpec& spec : EachKernel()) {
+    for (const int64_t m : {1, 9, 16, 28, 64, 128, 210}) {
       if (GetParam().device != "cpu" || m == 9)
         cases.push_back(ByWeight(spec, m % 9 == 1 ? kFloat16 : kBFloat16, m, n, 1280));
     }
@@ -224,13 +221,94 @@ INSTANTIATE_TEST_SUITE_P(, QuantizedTest,
 using StreamedCodesTest = Conformance;
 TEST_P(StreamedCodesTest, EachRepeatGivesTheSameBits) {
   Cases cases;
-  for (const WeightSpec& spec : EachCodec()) {
+  for (const WeightSpec& spec : EachKernel()) {
     for (const int64_t m : {8, 64}) cases.push_back(ByWeight(spec, kBFloat16, m, 4224, 4096));
   }
   ExpectRepeatsToAgree(cases);
 }
+
+// More tiles than the card has multiprocessors, and tokens that do not all fit in shared memory.
+TEST_P(StreamedCodesTest, LargeProducts) {
+  Cases cases;
+  cases.push_back(ByWeight({.why = "many tiles"}, kBFloat16, 1700, 2600, 512, {},
+                           {.activation = Activation::kGelu}));
+  cases.push_back(ByWeight({.why = "many rows of the weight"}, kFloat16, 2, 70001, 128));
+  cases.push_back(ByWeight({.why = "deep tokens"}, kBFloat16, 13, 40, 20008));
+  ExpectWithEachCandidate(cases);
+}
+
+TEST_P(StreamedCodesTest, EachFormatOnEachKernel) {
+  for (const DType dtype : {kFloat16, kBFloat16})
+    ExpectWithEachCandidate(EachFormat(dtype, 19, 40, 640));
+}
+
 INSTANTIATE_TEST_SUITE_P(, StreamedCodesTest,
                          testing::ValuesIn(SubjectsOnly(Gemm::kName, {"quantized"})),
+                         testing::PrintToStringParamName());
+
+// The reference is that of the parts, one after another.
+Case Fused(const WeightSpec& spec, DType dtype, const Dims& mnk, bool normalizes,
+           std::optional<Activation> gate) {
+  Case test{spec.why};
+  const Dims shape = Fitted(spec, mnk[1], mnk[2]);
+  FusedGemm op{
+      .gemm = {.a = test.AddInput(dtype, {mnk[0], shape[1]}), .trans_b = true, .alpha = 0.125F},
+      .gate = gate};
+  op.gemm.b = AddPacked(test, spec, shape, op.gemm.packed);
+  if (mnk[0] % 2 == 0) op.gemm.bias = test.AddInput(dtype, {shape[0]});
+  if (normalizes) op.norm_eps = 1e-5F;
+  if (normalizes && mnk[0] != 2) op.norm_weight = test.AddInput(dtype, {shape[1]});
+  return Finished(std::move(test), op);
+}
+
+using PackedFusionTest = Conformance;
+TEST_P(PackedFusionTest, EachFormat) {
+  Cases cases;
+  for (const WeightSpec& spec : EveryWeightSpec()) {
+    cases.push_back(Fused(spec, kBFloat16, {1, 48, 328}, true, Activation::kSilu));
+    cases.push_back(Fused(spec, kFloat16, {6, 41, 512}, true, std::nullopt));
+    cases.push_back(Fused(spec, kFloat16, {40, 48, 256}, false, Activation::kGelu));
+  }
+  Expect(cases);
+}
+
+TEST_P(PackedFusionTest, EveryCandidate) {
+  Cases cases;
+  for (const WeightSpec& spec : EachCodec()) {
+    cases.push_back(Fused(spec, kBFloat16, {2, 272, 4096}, true, Activation::kSilu));
+    cases.push_back(Fused(spec, kBFloat16, {11, 272, 768}, false, Activation::kSilu));
+    cases.push_back(Fused(spec, kFloat16, {150, 272, 768}, false, Activation::kSilu));
+  }
+  ExpectWithEachCandidate(cases);
+  ExpectSelfTestsToPass(cases);
+}
+
+INSTANTIATE_TEST_SUITE_P(, PackedFusionTest,
+                         testing::ValuesIn(SubjectsOnly(FusedGemm::kName, {"quantized"})),
+                         testing::PrintToStringParamName());
+
+using PackedTableTest = Conformance;
+TEST_P(PackedTableTest, Formats) {
+  Cases cases;
+  for (const WeightSpec& spec : EveryWeightSpec()) {
+    for (const int64_t k : {128, 77}) {
+      Case test{spec.why};
+      Gather op{.indices = test.AddInput(kInt32, {2, 3}),
+                .out_dtype = kFloatDTypes[cases.size() % 3]};
+      Dims shape = Fitted(spec, 13, k);
+      if (k == 77 && spec.takes_experts()) shape.insert(shape.begin(), 2);
+      op.axis = std::ssize(shape) - 2;
+      op.x = AddPacked(test, spec, shape, op.packed);
+      Assign(op.indices,
+             [](const Dims& i) { return static_cast<double>(12 - 5 * i[0] - 3 * i[1]); });
+      cases.push_back(Finished(std::move(test), op, {.padding = 3}));
+    }
+  }
+  Expect(cases);
+  ExpectSelfTestsToPass(cases);
+}
+
+INSTANTIATE_TEST_SUITE_P(, PackedTableTest, testing::ValuesIn(SubjectsBut("gather", {"fused"})),
                          testing::PrintToStringParamName());
 
 using NarrowOperandTest = Conformance;

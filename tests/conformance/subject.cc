@@ -158,11 +158,17 @@ bool SuitsSkinny(const Op& any) {
 
 bool HasUsualWeight(const Gemm& op) {
   return op.packed && ElementBits(op.a.dtype) == 16 && op.a.elements() > 0 &&
-         !op.a_scale.present() && (op.packed->bits() == 4 || op.packed->bits() == 8) &&
+         !op.a_scale.present() && op.packed->bits() >= 2 && op.packed->bits() <= 8 &&
          op.packed->span_shift >= 5;
 }
 
 bool SuitsQuantized(const Op& op) { return HasUsualWeight(Get<Gemm>(op)); }
+
+bool SuitsQuantizedFusion(const Op& any) {
+  const auto& op = Get<FusedGemm>(any);
+  return HasUsualWeight(op.gemm) && op.gemm.a.shape[0] <= 64 &&
+         !(op.norm_eps && op.gemm.packed && op.gemm.packed->columns != Columns::kPlain);
+}
 
 bool SuitsGrouped(const Op& any) {
   const Gemm& op = Get<GroupedGemm>(any).gemm;
@@ -284,6 +290,7 @@ std::vector<Subject> Subjects() {
       {"cuda", MergeAttention::kName, "generic"},
       {"cuda", MergeAttention::kName, "reference"},
       {"cuda", GroupedGemm::kName, "grouped", SuitsGrouped},
+      {"cuda", FusedGemm::kName, "quantized", SuitsQuantizedFusion},
   };
   for (const absl::string_view op : {GroupedGemm::kName, MoeRoute::kName, PackWeight::kName,
                                      UnpackWeight::kName, CopyPages::kName})

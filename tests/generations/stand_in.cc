@@ -10,6 +10,7 @@
 #include "kernels/cuda/attention/sm90/launch.h"
 #include "kernels/cuda/attention/sm90/mla/launch.h"
 #include "kernels/cuda/gemm/launch.h"
+#include "kernels/cuda/gemm/packed.h"
 #include "kernels/cuda/gemm/sm90/skinny.h"
 
 namespace kernelserve {
@@ -91,6 +92,12 @@ cudaError_t LaunchHopperSkinnyGemm(const FusedGemmParams& /*params*/,
 cudaError_t LaunchHopperGemm(const GemmParams& /*params*/, const RowTiles& /*tiles*/,
                              int /*experts*/, int /*splits*/, float* /*partials*/,
                              const LaunchContext& /*context*/) {
+  return cudaErrorNoKernelImageForDevice;
+}
+
+cudaError_t LaunchPackedTiles(const FusedGemmParams& /*params*/, const RowTiles& /*tiles*/,
+                              const TilePlan& /*plan*/, float* /*partials*/,
+                              cudaStream_t /*stream*/) {
   return cudaErrorNoKernelImageForDevice;
 }
 

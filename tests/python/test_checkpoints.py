@@ -27,7 +27,7 @@ def gguf_file(tmp_path):
     for name, shape in shapes.items():
         kind = gguf.GGMLQuantizationType[name]
         writer.add_tensor(name, gguf.quantize(integers(*shape), kind), raw_dtype=kind)
-    writer.add_tensor("other", np.zeros((8, 18), np.uint8), None, gguf.GGMLQuantizationType.IQ4_NL)
+    writer.add_tensor("other", np.zeros((8, 66), np.uint8), None, gguf.GGMLQuantizationType.TQ2_0)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -107,7 +107,7 @@ def test_a_type_that_does_not_fit_says_what_to_do(gguf_file):
         file["Q4_0"]
     with refused("INVALID_ARGUMENT", "upload file[name]"):
         file.weight("norm")
-    with refused("INVALID_ARGUMENT", "is IQ4_NL"):
+    with refused("INVALID_ARGUMENT", "is TQ2_0"):
         file.weight("other")
 
 

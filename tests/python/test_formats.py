@@ -6,7 +6,7 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_same, integers, refused
+from support import assert_same, integers, oracle, refused
 from weights import Case, WeightChecks, check_unpacked, from_oracle
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
@@ -78,6 +78,17 @@ def mxfp4(n=130, k=352):
     return Case("mxfp4", {"blocks": blocks, "scales": exponents}, values * scale)
 
 
+def nvfp4(n=70, k=208, modelopt=False):
+    q, scale = codes(16, n, k).astype(np.uint8), codes(127, n, k // 16).astype(np.uint8).view(E4M3)
+    values = q.view(ml_dtypes.float4_e2m1fn).astype(float) * scale.astype(float).repeat(16, 1)
+    packed, unit = fields(q, 4, np.uint8), np.float32([3e-5])
+    if modelopt:
+        tensors = {"weight": packed, "weight_scale_2": unit.reshape(())}
+    else:
+        tensors = {"weight_packed": packed, "weight_global_scale": 1 / unit}
+    return Case("nvfp4", tensors | {"weight_scale": scale}, values * unit)
+
+
 def stored_values(dtype, *shape):
     if dtype == np.int8:
         return (codes(256, *shape) - 128).astype(dtype)
@@ -95,6 +106,23 @@ def eight_bits(dtype, scale_shape, n=131, k=272):
         name, spread = "weight_scale", scale.reshape(-1, 1)
     tensors = {"weight": weight, name: scale}
     return Case("int8" if dtype == np.int8 else "fp8", tensors, weight.astype(float) * spread)
+
+
+def bytes_in_groups(dtype, group, zeros=False, n=40, k=320):
+    weight, scale = stored_values(dtype, n, k), scales(n, -(-k // group))
+    zero = stored_values(np.int8, *scale.shape) * zeros
+    tensors = {"weight": weight, "weight_scale": scale, "group_size": group}
+    tensors |= {"weight_zero_point": zero} if zeros else {}
+    scale, zero = (each.astype(float).repeat(group, 1)[:, :k] for each in (scale, zero))
+    return Case(
+        "int8" if dtype == np.int8 else "fp8", tensors, (weight.astype(float) - zero) * scale
+    )
+
+
+def mxfp8(n=40, k=160):
+    weight, exponents = stored_values(E4M3, n, k), (codes(6, n, k // 32) + 112).astype(np.uint8)
+    scale = exponents.view(ml_dtypes.float8_e8m0fnu).astype(float).repeat(32, 1)
+    return Case("fp8", {"weight": weight, "weight_scale": exponents}, weight.astype(float) * scale)
 
 
 def int4(n, k, group):
@@ -137,6 +165,11 @@ class TestFormulas(WeightChecks):
         "nf4_nested": partial(nf4, 70, 320, nested=True),
         "nf4_blocks_across_rows": partial(nf4, 33, 101),
         "mxfp4": mxfp4,
+        "nvfp4": nvfp4,
+        "nvfp4_modelopt": partial(nvfp4, modelopt=True),
+        "mxfp8": mxfp8,
+        "int8_groups_with_zeros": partial(bytes_in_groups, np.int8, 128, zeros=True),
+        "fp8_groups": partial(bytes_in_groups, E4M3, 32),
         "int8": partial(eight_bits, np.int8, ()),
         "int8_rows": partial(eight_bits, np.int8, (131, 1), k=101),
         "fp8_e4m3": partial(eight_bits, E4M3, (1,)),
@@ -152,10 +185,11 @@ class TestFormulas(WeightChecks):
 
 # Where in a block its float16 fields are, which random bytes could make infinite.
 GGUF_HALVES = {
-    **dict.fromkeys(("q4_0", "q5_0", "q8_0"), slice(0, 1)),
+    **dict.fromkeys(("q4_0", "q5_0", "q8_0", "iq4_nl", "iq4_xs"), slice(0, 1)),
     **dict.fromkeys(("q4_1", "q5_1", "q4_k", "q5_k"), slice(0, 2)),
     **dict.fromkeys(("q3_k", "q6_k"), slice(-1, None)),
     "q2_k": slice(-2, None),
+    **dict.fromkeys(("mxfp4", "nvfp4", "q8_k"), None),
 }
 
 
@@ -164,9 +198,17 @@ def gguf_blocks(name, n=37, k=768):
     kind = gguf.GGMLQuantizationType[name.upper()]
     weights, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = codes(256, n * k // weights, size).astype(np.uint8)
-    halves = blocks.view(np.float16)[:, GGUF_HALVES[name]]
-    halves[...] = scales(*halves.shape) - 0.01
     data = blocks.reshape(n, -1)
+    if name == "q8_k":  # gguf does not dequantise it. A float32 scale, 256 int8, and their sums.
+        scale = blocks.view(np.float32)[:, :1]
+        scale[...] = scales(*scale.shape) / 8
+        matrix = (scale * blocks[:, 4:260].view(np.int8)).reshape(n, k)
+        return Case("gguf_q8_k", {"data": data}, matrix)
+    if name == "mxfp4":
+        blocks[:, 0] = 115 + blocks[:, 0] % 12
+    elif name != "nvfp4":
+        halves = blocks.view(np.float16)[:, GGUF_HALVES[name]]
+        halves[...] = scales(*halves.shape) - 0.01
     return Case(f"gguf_{name}", {"data": data}, gguf.dequantize(data, kind))
 
 
@@ -175,6 +217,65 @@ class TestGguf(WeightChecks):
         name: partial(from_oracle, f"seeded_{name}", partial(gguf_blocks, name))
         for name in GGUF_HALVES
     }
+
+
+@pytest.mark.parametrize("name", GGUF_HALVES)
+def test_a_gguf_weight_is_about_the_size_of_its_file(shm_client, name):
+    oracle("gguf")
+    case = gguf_blocks(name, n=128, k=4096)
+    assert case.pack(shm_client).nbytes <= 1.07 * case.tensors["data"].nbytes
+
+
+@pytest.mark.parametrize(
+    "name", ["gptq_3_bits", "gptq_act_order", "nf4_blocks_across_rows", "int8"]
+)
+def test_a_packed_weight_is_a_table(client, name):
+    case = TestFormulas.cases[name]()
+    weight, ids = case.pack(client), codes(len(case.matrix), 2, 5)
+    matrix = client.unpack_weight(weight).out
+    assert_same(client.embedding(weight, ids).out, matrix[ids])
+    assert_same(client.gather(weight, ids, out_dtype="bfloat16").out, matrix[ids].astype(BF16))
+    with refused("INVALID_ARGUMENT", f"below {len(matrix)}"):
+        client.embedding(weight, [len(matrix)])
+    with refused("INVALID_ARGUMENT", "out_dtype"):
+        client.embedding(matrix, ids, out_dtype="bfloat16")
+    if "g_idx" in case.tensors:
+        with refused("INVALID_ARGUMENT", "only by rows"):
+            client.gather(weight, ids, axis=1)
+    else:
+        assert_same(client.gather(weight, ids, axis=1).out, matrix[:, ids])
+
+
+def experts_of(case):
+    """Three that differ in their codes, their scales and any order of columns."""
+    mirrored = {"qweight": 0x5A5A1234, "qzeros": 0x11111111}
+    for expert in range(3):
+        tensors = dict(case.tensors)
+        tensors |= {
+            name: tensors[name] ^ np.int32(bits * (expert % 2)) for name, bits in mirrored.items()
+        }
+        tensors["scales"] = tensors["scales"] * (expert + 1)
+        if "g_idx" in tensors:
+            tensors["g_idx"] = np.roll(tensors["g_idx"], 7 * expert)
+        yield case._replace(tensors=tensors)
+
+
+@pytest.mark.parametrize(
+    "name", ["gptq_4_bits", "gptq_3_bits", "gptq_act_order", "gptq_uneven_groups", "awq"]
+)
+def test_each_expert_is_the_matrix_that_it_is_alone(shm_client, name):
+    experts = list(experts_of(TestFormulas.cases[name]()))
+    matrices = np.stack([shm_client.unpack_weight(each.pack(shm_client)).out for each in experts])
+    stacked = {
+        field: np.stack([each.tensors[field] for each in experts]) if np.ndim(value) else value
+        for field, value in experts[0].tensors.items()
+    }
+    weight = Case(experts[0].format, stacked, matrices).pack(shm_client)
+    assert_same(shm_client.unpack_weight(weight).out, matrices)
+    x = np.random.default_rng(0).standard_normal((6, matrices.shape[-1])).astype(BF16)
+    out = shm_client.grouped_gemm(x, weight, [0, 1, 4, 6], trans_b=True, out_dtype="float32").out
+    exact = np.einsum("mk,mnk->mn", x.astype(float), matrices[[0, 1, 1, 1, 2, 2]])
+    np.testing.assert_allclose(out, exact, atol=8e-3 * np.abs(exact).max())
 
 
 @pytest.mark.parametrize(("version", "expected"), [("gptq", 64), ("gptq_v2", 128)])

@@ -4,12 +4,28 @@ import json
 import math
 import zipfile
 
+import kernelserve
 import ml_dtypes
 import numpy as np
 import pytest
 from kernelserve.checkpoints import Checkpoint
 from support import assert_same, integers, oracle, refused
-from test_formats import E4M3, awq, codes, eight_bits, fields, gptq, int4, mxfp4, scales
+from test_formats import (
+    E4M3,
+    awq,
+    bytes_in_groups,
+    codes,
+    eight_bits,
+    experts_of,
+    fields,
+    gguf_blocks,
+    gptq,
+    int4,
+    mxfp4,
+    mxfp8,
+    nvfp4,
+    scales,
+)
 
 LAYER = "model.layers.0.mlp.up_proj"
 INDEX = "model.safetensors.index.json"
@@ -178,6 +194,17 @@ SAVED = {
         "hf_quant_config.json",
     ),
     "mxfp4": (mxfp4(), {"quant_method": "mxfp4"}),
+    "mxfp8": (mxfp8(), compressed(num_bits=8, group_size=32)),
+    "nvfp4": (with_tensors(nvfp4(), input_global_scale=ONE), compressed(num_bits=4, group_size=16)),
+    "modelopt's nvfp4": (
+        with_tensors(nvfp4(modelopt=True), input_scale=ONE),
+        {"quantization": {"quant_algo": "NVFP4", "group_size": 16}},
+        "hf_quant_config.json",
+    ),
+    "int8 with zero points": (
+        bytes_in_groups(np.int8, 128, zeros=True),
+        compressed(num_bits=8, group_size=128),
+    ),
 }
 
 
@@ -200,12 +227,47 @@ def test_experts_are_found_under_transformers_names(reader, tmp_path):
     )
 
 
+def publish_experts(folder, experts, config):
+    (folder / "config.json").write_text(json.dumps({"quantization_config": config}))
+    tensors = {
+        f"experts.{number}.up.{name}": tensor
+        for number, expert in experts.items()
+        for name, tensor in arrays(expert).items()
+    }
+    save(folder / "model.safetensors", tensors)
+
+
+@pytest.mark.parametrize(("case", "config"), [(gptq(order="act"), GPTQ), (awq(), None)])
+def test_numbered_layers_are_one_weights_experts(reader, tmp_path, case, config):
+    publish_experts(tmp_path, dict(enumerate(experts_of(case))), config)
+    each = [reader.weight(tmp_path, f"experts.{number}.up") for number in range(3)]
+    np.testing.assert_array_equal(reader.weight(tmp_path, "experts.*.up"), each)
+
+
+def test_experts_that_differ_or_are_missing_are_refused(reader, tmp_path):
+    publish_experts(tmp_path, {0: awq(), 1: awq(group=64)}, None)
+    with refused("INVALID_ARGUMENT", "expert 1 is not quantised as expert 0"):
+        reader.weight(tmp_path, "experts.*.up")
+    publish_experts(tmp_path, {0: awq(), 2: awq()}, None)
+    with pytest.raises(kernelserve.Error, match=r"experts\.1\.up"):
+        reader.weight(tmp_path, "experts.*.up")
+
+
+@pytest.mark.parametrize("name", ["q8_k", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"])
+def test_a_gguf_file_names_its_own_format(reader, tmp_path, name):
+    gguf = oracle("gguf")
+    case, writer = gguf_blocks(name), gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    writer.add_tensor("up.weight", case.tensors["data"], raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    np.testing.assert_array_equal(reader.weight(tmp_path / "a.gguf", "up.weight"), case.matrix)
+
+
 SMALL, BLOCKS = arrays(gptq(n=32, k=256)), arrays(eight_bits(E4M3, "blocks", n=192, k=192))
 FIVE_BITS = {"qweight": fields(codes(32, 32, 256), 5).T, "qzeros": fields(codes(32, 2, 32), 5)}
-FP4 = {
-    "weight_packed": codes(256, 8, 32).astype(np.uint8),
-    "weight_scale": integers(8, 4, dtype=E4M3),
-}
 UNREAD = {
     "marlin": (SMALL, GPTQ | {"checkpoint_format": "marlin"}),
     "gemv": (arrays(awq()), {"quant_method": "awq", "version": "gemv"}),
@@ -223,7 +285,6 @@ UNREAD = {
     "MXFP8": (BLOCKS | {"weight_scale_inv": np.full((2, 2), 127, np.uint8)}, FP8),
     "pre_quant_scale": (BLOCKS | {"pre_quant_scale": scales(192)}, FP8),
     "weight_zero_point": (BLOCKS | {"weight_zero_point": np.int8([[3]])}, FP8),
-    "NVFP4": (FP4 | {"weight_global_scale": ONE}, compressed(num_bits=4, group_size=16)),
     "W4A16_AWQ": (BLOCKS, {"quantization": {"quant_algo": "W4A16_AWQ"}}, "hf_quant_config.json"),
     "LLM.int8": ({"weight": integers(4, 8, dtype=np.int8), "SCB": integers(4)}, None),
 }

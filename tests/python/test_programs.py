@@ -292,10 +292,14 @@ def test_it_is_planned_again_when_a_breaker_opens_or_closes(own_client):
 
 
 @pytest.mark.skipif(not ON_GPU, reason="only a GPU fuses ops")
-def test_a_fused_op_falls_back_to_its_parts(own_client):
+@pytest.mark.parametrize("backend", ["skinny", "quantized"])
+def test_a_fused_op_falls_back_to_its_parts(own_client, backend):
     signs = np.where(integers(2, 256) > 0, 1, -1).astype(np.float16)  # Their norm is themselves.
     weight, p = np.sign(integers(128, 256, dtype=np.float16)), own_client.program()
-    both = p.gemm(p.rms_norm(2 * signs, eps=0), weight, trans_b=True)
+    b = weight
+    if backend == "quantized":
+        b = own_client.pack_weight("int8", b.shape, weight=b.astype(np.int8), weight_scale=[1.0])
+    both = p.gemm(p.rms_norm(2 * signs, eps=0), b, trans_b=True)
     program = p.build({"y": p.gated_activation(both, activation="relu")})
     gate, up = np.split(signs @ weight.T, 2, axis=1)
 
@@ -306,7 +310,7 @@ def test_a_fused_op_falls_back_to_its_parts(own_client):
         return sum(row.success for row in own_client.admin.stats(op="fused_gemm"))
 
     assert fused_runs() == 3
-    own_client.admin.inject_fault("skinny", "fail", op="fused_gemm")
+    own_client.admin.inject_fault(backend, "fail", op="fused_gemm")
     assert fused_runs() == 0
 
 

@@ -206,8 +206,8 @@ def test_a_workload_takes_a_quantised_weight(server, tmp_path, transport):
         ("--b=m.safetensors:up --format=nf4", {}, "quant_state"),
         (
             "--b=m.safetensors:up --format=int8",
-            {".weight_zero_point": np.int8([3])},
-            "cannot apply",
+            {".weight_zero_point": np.int8([3, 3])},
+            "weight_zero_point.shape",
         ),
         ("--b=m.safetensors:up --format=int8", {".weight": np.int8([])}, "no matrix"),
         ("--b=m.safetensors:up --format=int8", {".weight_shape": np.int64([1])}, "2 integers"),

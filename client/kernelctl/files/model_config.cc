@@ -106,7 +106,7 @@ void AddSection(const json& section, const std::string& method, Quantisation& fo
   }
   const json& algorithm = At(section, "quant_algo");
   if (!algorithm.is_null() && algorithm != "FP8" && algorithm != "FP8_PER_CHANNEL_PER_TOKEN" &&
-      algorithm != "MIXED_PRECISION") {
+      algorithm != "NVFP4" && algorithm != "MIXED_PRECISION") {
     found.unread = "quant_algo " + Quoted(algorithm.get<std::string>());
   }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "client/kernelctl/files/model_config.h"
@@ -29,9 +30,11 @@ bool IsPartOfMatrix(absl::string_view name) {
 // The formats that we read of a quant_method; none, for one that we do not know.
 std::set<std::string> FormatsOf(const std::string& method) {
   if (IsOneOf(method, {"gptq", "awq", "mxfp4"})) return {method};
-  if (IsOneOf(method, {"fp8", "fbgemm-fp8", "modelopt"})) return {"fp8"};
+  if (IsOneOf(method, {"fp8", "fbgemm-fp8"})) return {"fp8"};
+  if (method == "modelopt") return {"fp8", "nvfp4"};
   if (method == "bitsandbytes") return {"nf4"};
-  if (method == "compressed-tensors") return {"int4", "int8", "fp8", "mxfp4", "sparse_2_4"};
+  if (method == "compressed-tensors")
+    return {"int4", "int8", "fp8", "mxfp4", "nvfp4", "sparse_2_4"};
   return {};
 }
 
@@ -63,7 +66,6 @@ class LayerReader {
 
   absl::StatusOr<QuantisedLayer> Read(const LayerFlags& flags, Quantisation config) {
     config_ = std::move(config);
-    if (Has("weight_global_scale") || Has("weight_scale_2")) return Unread("is NVFP4");
     if (Has("SCB")) return Unread("is bitsandbytes' LLM.int8");
     if (Has("scale_packed")) return Unread("is marlin-24");
     KS_RETURN_IF_ERROR(ChooseFormat(flags.format));
@@ -120,6 +122,7 @@ class LayerReader {
       if (weight.shape.back() * 8 == scales.shape.back()) return "awq";
     }
     if (Has(kNf4State) || Has(kFp4State)) return "nf4";
+    if (Has("weight_global_scale") || Has("weight_scale_2")) return "nvfp4";
     if (Has("blocks")) return "mxfp4";
     if (Has("bitmask")) return "sparse_2_4";
     if (Has("weight_packed")) {
@@ -145,7 +148,13 @@ class LayerReader {
       return ReadRows("scales", 32);
     }
     if (format_ == "int4") return ReadInt4();
+    if (format_ == "nvfp4") {
+      KS_RETURN_IF_ERROR(
+          TakeIfThere({"weight_packed", "weight", "weight_global_scale", "weight_scale_2"}));
+      return ReadRows("weight_scale", 16);
+    }
     KS_RETURN_IF_ERROR(TakeIfThere({"weight_scale", "weight_scale_inv"}));
+    if (format_ == "int8" || format_ == "fp8") KS_RETURN_IF_ERROR(CountGroupsOfBytes());
     if (format_ == "mxfp4") return ReadRows("weight_packed", 2);
     if (format_ == "fp8") return ReadFp8();
     if (format_ != "sparse_2_4") return ReadRows("weight", format_ == "binary" ? 8 : 1);
@@ -158,15 +167,30 @@ class LayerReader {
     KS_ASSIGN_OR_RETURN(const Dims zeros, Take("qzeros"));
     KS_ASSIGN_OR_RETURN(const Dims scales, Take("scales"));
     const int64_t n = scales.back();
-    groups_ = scales[0];
+    groups_ = scales[scales.size() - 2];
     using Widths = std::set<int64_t>;
     KS_ASSIGN_OR_RETURN(
         const int64_t bits,
         ReadBits(format_ == "awq" ? Widths{4} : Widths{2, 3, 4, 8}, n, zeros.back()));
-    if (format_ == "awq") return Dims{n, weight[0]};
-    if (!Has("g_idx")) return Dims{n, weight[0] * 32 / bits};
+    const int64_t rows = weight[weight.size() - 2];
+    Dims shape(scales.begin(), scales.end() - 2);
+    shape.insert(shape.end(), {n, format_ == "awq" ? rows : rows * 32 / bits});
+    if (format_ == "awq" || !Has("g_idx")) return shape;
     KS_ASSIGN_OR_RETURN(const Dims order, Take("g_idx", /*least_rank=*/1));
-    return Dims{n, order[0]};
+    shape.back() = order.back();
+    return shape;
+  }
+
+  // Bytes are in groups if each row has several scales.
+  absl::Status CountGroupsOfBytes() {
+    if (!Has("weight_scale") || !config_.blocks.empty()) return absl::OkStatus();
+    KS_ASSIGN_OR_RETURN(const FoundTensor weight, FindMatrix("weight"));
+    KS_ASSIGN_OR_RETURN(const FoundTensor scale, Find("weight_scale"));
+    if (scale.array.type->dtype != DType::kUInt8 && scale.shape.size() == weight.shape.size() &&
+        std::equal(scale.shape.begin(), scale.shape.end() - 1, weight.shape.begin()) &&
+        scale.shape.back() > 1)
+      groups_ = scale.shape.back();
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Dims> ReadInt4() {
@@ -185,7 +209,10 @@ class LayerReader {
     const char* part = Has("weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
     KS_ASSIGN_OR_RETURN(const FoundTensor scale, Find(part));
     if (scale.array.type->dtype == DType::kUInt8) {
-      return Unread("is MXFP8, or has other exponents as scales");
+      Dims blocks = shape;
+      blocks.back() /= 32;
+      if (!Has("weight_scale_inv") && scale.shape == blocks) return shape;
+      return Unread("has exponents as scales, but not as MXFP8 has them");
     }
     if (scale.shape.size() < 2) {
       auto named = layer_.tensors.extract(part);
@@ -301,8 +328,10 @@ class LayerReader {
       if (format_ == "int4" && zeros.array.type->dtype == DType::kInt32) {
         KS_RETURN_IF_ERROR(Send("qzeros", zeros));
       } else if (bytes.find_first_not_of('\0') != std::string::npos) {
-        return Invalid("the layer has ", Quoted(names_.at("weight_zero_point")), ", which ",
-                       format_, " cannot apply");
+        if (format_ != "int8")
+          return Invalid("the layer has ", Quoted(names_.at("weight_zero_point")), ", which ",
+                         format_, " cannot apply");
+        KS_RETURN_IF_ERROR(Send("weight_zero_point", zeros));
       }
     }
     if (!Has("weight_g_idx")) return absl::OkStatus();
@@ -339,7 +368,8 @@ class LayerReader {
       type = FindStoredType(&StoredType::name, "uint8");
     }
     Content content = field == "g_idx" ? Content::kIndices : Content::kAsStored;
-    if (is_scale && (type->dtype == DType::kNone || type->dtype == DType::kFloat64))
+    if (IsOneOf(field, {"weight_global_scale", "weight_scale_2"}) ||
+        (is_scale && (type->dtype == DType::kNone || type->dtype == DType::kFloat64)))
       content = Content::kFloat32;
     absl::StatusOr<TensorSource> source =
         TensorSource::Of(tensor.file, tensor.array, content, DType::kNone);
@@ -404,10 +434,54 @@ MaybeLayer FindInSafetensors(ModelFiles& model, const std::string& name, const L
   return reader.Read(flags, std::move(config));
 }
 
+bool AreAlike(const QuantisedLayer& left, const QuantisedLayer& right) {
+  return left.options == right.options &&
+         std::ranges::equal(left.tensors, right.tensors, [](const auto& a, const auto& b) {
+           return a.first == b.first && a.second.layout().dtype == b.second.layout().dtype &&
+                  a.second.layout().shape == b.second.layout().shape;
+         });
+}
+
+// The layers BEFORE.0.AFTER, BEFORE.1.AFTER and so on.
+MaybeLayer FindExperts(ModelFiles& model, const std::string& before, const std::string& after,
+                       const LayerFlags& flags) {
+  KS_RETURN_IF_ERROR(model.AddOtherShards());
+  std::set<int> numbers;
+  for (const std::string& name : model.Names()) {
+    absl::string_view rest = name;
+    if (int number = 0; absl::ConsumePrefix(&rest, before + ".") &&
+                        absl::SimpleAtoi(rest.substr(0, rest.find('.')), &number))
+      numbers.insert(number);
+  }
+  std::optional<QuantisedLayer> first;
+  std::map<std::string, std::vector<TensorSource>> parts;
+  const size_t count = std::max<size_t>(numbers.size(), 1);
+  for (size_t expert = 0; expert < count; ++expert) {
+    const std::string name = absl::StrCat(before, ".", expert, ".", after);
+    KS_ASSIGN_OR_RETURN(const auto layer, FindInSafetensors(model, name, flags));
+    if (!layer) return Invalid("there is no quantised layer ", Quoted(name));
+    if (!first) first = layer;
+    if (!AreAlike(*layer, *first))
+      return Invalid("expert ", expert, " is not quantised as expert 0 is");
+    for (const auto& [field, source] : layer->tensors) parts[field].push_back(source);
+  }
+  QuantisedLayer stacked = first.value_or(QuantisedLayer());
+  stacked.options["shape"] = absl::StrCat(count, ",", stacked.options["shape"]);
+  for (const auto& [field, sources] : parts) stacked.tensors[field] = TensorSource::Stack(sources);
+  return stacked;
+}
+
+MaybeLayer FindInModel(ModelFiles& model, const std::string& name, const LayerFlags& flags) {
+  const size_t star = name.find(".*.");
+  if (star == std::string::npos) return FindInSafetensors(model, name, flags);
+  return FindExperts(model, name.substr(0, star), name.substr(star + 3), flags);
+}
+
 }  // namespace
 
 std::vector<std::string> LayerFormats() {
-  return {"gptq", "gptq_v2", "awq", "nf4", "mxfp4", "int8", "fp8", "int4", "binary", "sparse_2_4"};
+  return {"gptq", "gptq_v2", "awq",  "nf4",    "mxfp4",     "nvfp4",
+          "int8", "fp8",     "int4", "binary", "sparse_2_4"};
 }
 
 Parser LayerFormatInto(std::string& format) {
@@ -422,7 +496,7 @@ MaybeLayer FindQuantisedLayer(const std::string& text, const LayerFlags& flags) 
   const FileName name = ParseFileName(text);
   if (name.kind == FileName::kModel) {
     KS_ASSIGN_OR_RETURN(ModelFiles model, ModelFiles::Open(name.path));
-    if (!model.is_gguf()) return FindInSafetensors(model, name.detail.value_or(""), flags);
+    if (!model.is_gguf()) return FindInModel(model, name.detail.value_or(""), flags);
     if (flags.format.empty() && flags.group_size.empty()) return FindInGguf(model, name);
     return Invalid("a .gguf file names its own format and group size");
   }

@@ -31,6 +31,7 @@ std::vector<std::string> LayerFormats();
 Parser LayerFormatInto(std::string& format);
 
 // `text` is FILE.gguf:NAME or MODEL:PREFIX. For a plain tensor and no format, there is no layer.
+// A PREFIX with `*` in place of a number names all of those layers, as the experts of one weight.
 absl::StatusOr<std::optional<QuantisedLayer>> FindQuantisedLayer(const std::string& text,
                                                                  const LayerFlags& flags);
 

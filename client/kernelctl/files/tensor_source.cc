@@ -177,19 +177,36 @@ absl::StatusOr<TensorSource> TensorSource::Of(std::shared_ptr<const InputFile> f
   KS_ASSIGN_OR_RETURN(const DType dtype, DTypeToSend(*array.type, content, cast));
   TensorSource source;
   source.layout_ = Tensor::Dense(dtype, array.shape);
-  source.file_ = std::move(file);
-  source.array_ = array;
+  source.parts_ = {{std::move(file), array}};
+  return source;
+}
+
+TensorSource TensorSource::Stack(const std::vector<TensorSource>& parts) {
+  const Tensor& each = parts.front().layout_;
+  Dims shape = each.shape == Dims{1} ? Dims() : each.shape;
+  shape.insert(shape.begin(), std::ssize(parts));
+  TensorSource source;
+  source.layout_ = Tensor::Dense(each.dtype, shape);
+  for (const TensorSource& part : parts) source.parts_.push_back(part.parts_.front());
   return source;
 }
 
 HostTensor TensorSource::Allocate(uint64_t seed) const {
   HostTensor tensor(layout_.dtype, layout_.shape);
-  if (!file_) FillRandom(tensor.view(), seed);
+  if (parts_.empty()) FillRandom(tensor.view(), seed);
   return tensor;
 }
 
 absl::Status TensorSource::ReadInto(const Tensor& tensor) const {
-  return file_ ? ReadArray(*file_, array_, tensor) : absl::OkStatus();
+  if (parts_.size() == 1 && tensor.shape == parts_[0].array.shape)
+    return ReadArray(*parts_[0].file, parts_[0].array, tensor);
+  auto* next = static_cast<char*>(tensor.data);
+  for (const Part& part : parts_) {
+    const Tensor slice = Tensor::Dense(tensor.dtype, part.array.shape, next);
+    KS_RETURN_IF_ERROR(ReadArray(*part.file, part.array, slice));
+    next += slice.bytes();
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kernelserve::ctl

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/kernelctl/files/file.h"
@@ -45,6 +46,10 @@ class TensorSource {
   static absl::StatusOr<TensorSource> Of(std::shared_ptr<const InputFile> file,
                                          const StoredArray& array, Content content, DType cast);
 
+  // Along a new first dimension. They have one layout, and come from files. Parts of shape [1] give
+  // one dimension in all.
+  static TensorSource Stack(const std::vector<TensorSource>& parts);
+
   // Dense, with no data.
   const Tensor& layout() const { return layout_; }
 
@@ -55,9 +60,13 @@ class TensorSource {
   absl::Status ReadInto(const Tensor& tensor) const;
 
  private:
+  struct Part {
+    std::shared_ptr<const InputFile> file;
+    StoredArray array;
+  };
+
   Tensor layout_;
-  std::shared_ptr<const InputFile> file_;
-  StoredArray array_;
+  std::vector<Part> parts_;  // One after another. A shape has none.
 };
 
 }  // namespace kernelserve::ctl

@@ -32,54 +32,6 @@ class CublasLtGemm final : public PassBackend<Gemm> {
   mutable LibraryGemm library_;
 };
 
-// 16-bit activations by a packed weight.
-class QuantizedGemm final : public PassBackend<Gemm> {
- public:
-  explicit QuantizedGemm(const CudaDevice& device) : PassBackend(device), library_(device) {}
-  absl::string_view name() const override { return "quantized"; }
-
-  std::string TuningClass(const Op& op) const override {
-    return ClassOf(Get<Gemm>(op).Params(), 0);
-  }
-  std::vector<std::string> Candidates(const Op& op) const override {
-    return NamesOf(Recipes(Get<Gemm>(op).Params()));
-  }
-
- private:
-  std::vector<Recipe> Recipes(const GemmParams& p) const {
-    // Past this many rows, writing the weight out once costs less than decoding it for each tile.
-    // In float16 the library's product would need another pass, for the rows' factors.
-    constexpr int64_t kMostRowsForTiles = 1024, kMostRowsForStreaming = 64;
-    std::vector<Recipe> recipes = OwnRecipes(p, device().info());
-    const bool hopper = device().info().sm == 90;
-    const bool library_first = hopper ? p.m > kMostRowsForTiles && p.a.dtype == DType::kBFloat16
-                                      : p.m > kMostRowsForStreaming;
-    if (p.m > kStreamingRows)
-      recipes.insert(library_first ? recipes.begin() : recipes.end(), {Recipe::kLibrary});
-    return recipes;
-  }
-
-  absl::Status Walk(const Gemm& op, Pass& pass, ErrorRecord* /*errors*/) const override {
-    if (!op.packed) return absl::OutOfRangeError("is for packed weights");
-    GemmParams p = op.Params();
-    if (p.a_scale.present()) return Invalid("takes no a_scale");
-    KS_RETURN_IF_ERROR(CheckOwnGemm(p, p.a.dtype, device().info()));
-    Recipe recipe = Pick(Recipes(p), device().choices().Find(ClassOf(p, 0)));
-    if (recipe.kernel == Recipe::kLibrary) {
-      // The library declines some views and sizes that our kernels take.
-      const std::vector<Recipe> own = OwnRecipes(p, device().info());
-      if (own.empty() || library_.PlanOf(p) != nullptr) return library_.Run(p, pass);
-      recipe = own.front();
-    }
-    if (!AIsAligned(p) || p.k % 8 != 0 || p.packed.layout.columns == Columns::kPermuted) {
-      KS_ASSIGN_OR_RETURN(p.a, pass.Expand(p, {}, p.a.dtype, RoundUp<int64_t>(p.k, 8)));
-    }
-    return RunOwnGemm(p, recipe, RowTiles::Even(p.m, recipe.height), 1, launch_context(), pass);
-  }
-
-  mutable LibraryGemm library_;
-};
-
 // For products on which the library would spend longer than the launch takes.
 class TinyGemm final : public CudaBackend<Gemm> {
  public:
@@ -157,10 +109,6 @@ class SkinnyGemm final : public CudaBackend<OpType> {
 
 std::unique_ptr<AnyBackend> MakeCublasLtGemm(const CudaDevice& device) {
   return std::make_unique<CublasLtGemm>(device);
-}
-
-std::unique_ptr<AnyBackend> MakeQuantizedGemm(const CudaDevice& device) {
-  return std::make_unique<QuantizedGemm>(device);
 }
 
 std::unique_ptr<AnyBackend> MakeTinyGemm(const CudaDevice& device) {

@@ -3,6 +3,8 @@
 
 #include "engine/core/status.h"
 #include "engine/cuda/gemm/own_gemm.h"
+#include "engine/cuda/gemm/packed_recipes.h"
+#include "kernels/cuda/gemm/packed.h"
 
 namespace kernelserve {
 namespace {
@@ -24,10 +26,15 @@ absl::Status RunGroups(const GroupedParams& p, DType dtype, int height, Pass& pa
     const Expansion gather{.whole_scale = true,
                            .order = p.gathers ? p.order : IndexView(),
                            .top_k = p.top_k,
-                           .tile_count = tiles.count};
+                           .tile_count = tiles.count,
+                           .offsets = p.offsets};
     KS_ASSIGN_OR_RETURN(staged, pass.Expand(all, gather, dtype, RoundUp<int64_t>(all.k, 8)));
   }
-  KS_RETURN_IF_ERROR(multiply(p.Inner(staged, products), tiles));
+  GemmParams inner = p.Inner(staged, products);
+  // Staging has put the columns in the weight's order.
+  if (staged.present() && all.packed.layout.columns == Columns::kPermuted)
+    inner.packed.layout.columns = Columns::kPlain;
+  KS_RETURN_IF_ERROR(multiply(inner, tiles));
   return p.weights.present() ? pass.Queue(LaunchScatter, p, products, rows, tiles.count)
                              : absl::OkStatus();
 }
@@ -64,6 +71,10 @@ class Grouped final : public PassBackend<GroupedGemm> {
 
  private:
   std::vector<Recipe> Recipes(const GroupedParams& p) const {
+    GemmParams decoded = p.gemm;
+    if (Pass unused; IsQuantized(decoded.b.dtype))
+      ViewAsPacked(decoded, p.experts, unused).IgnoreError();
+    if (IsDecoded(decoded)) return PackedRecipes({decoded}, p.experts, device().info());
     std::vector<Recipe> recipes;
     const bool small = p.gemm.m <= int64_t{32} * p.experts;
     if (device().info().sm == 90) {
@@ -128,9 +139,13 @@ class Grouped final : public PassBackend<GroupedGemm> {
     const Recipe recipe = Pick(recipes, device().choices().Find(ClassOf(all, p.experts)));
     if (IsQuantized(all.b.dtype)) KS_RETURN_IF_ERROR(ViewAsPacked(all, p.experts, pass));
     const bool stages = p.gathers || all.a_scale.present() || all.a.dtype != dtype ||
-                        !AIsAligned(all) || all.k % 8 != 0;
+                        !AIsAligned(all) || all.k % 8 != 0 ||
+                        all.packed.layout.columns == Columns::kPermuted;
     return RunGroups(p, stages ? dtype : DType::kNone, recipe.height, pass, errors,
                      [&](const GemmParams& inner, const RowTiles& tiles) {
+                       if (IsDecoded(inner))
+                         return RunPackedGemm({inner}, recipe, tiles, p.experts, device().info(),
+                                              pass);
                        return RunOwnGemm(inner, recipe, tiles, p.experts, launch_context(), pass);
                      });
   }

@@ -41,7 +41,8 @@ void AddTiles(const GemmParams& p, const DeviceInfo& device, std::vector<Recipe>
 
 std::string Recipe::Name() const {
   if (kernel == kLibrary) return "library";
-  return absl::StrCat(kernel == kStreaming ? "streaming " : "tiles ", height, "/", parts);
+  return absl::StrCat(kernel == kStreaming ? "streaming " : "tiles ", height, "/", parts,
+                      weight_rows > 0 ? absl::StrCat(" by ", weight_rows) : "");
 }
 
 absl::Status CheckOwnGemm(const GemmParams& p, DType dtype, const DeviceInfo& device) {
@@ -54,7 +55,7 @@ absl::Status CheckOwnGemm(const GemmParams& p, DType dtype, const DeviceInfo& de
     return Invalid("needs sizes from 1 to 2^26, got ", ToString({p.m, p.n, p.k}));
   if (p.packed.present() && !HasCodec(p.packed.layout, dtype))
     return Invalid(
-        "needs codes of 4 or 8 bits in even groups of a multiple of 32, or of a's dtype");
+        "needs codes of 2 to 8 bits in even groups of a multiple of 32, or of a's dtype");
   return absl::OkStatus();
 }
 

@@ -39,8 +39,9 @@ class PassBackend : public CudaBackend<OpType> {
 struct Recipe {
   enum Kernel : uint8_t { kStreaming, kTiles, kLibrary };
   Kernel kernel;
-  int height = 0;  // Of a tile of rows.
-  int parts = 0;   // The warps, or the blocks, among which k is split.
+  int height = 0;       // Of a tile of rows.
+  int parts = 0;        // The warps, or the blocks, among which k is split.
+  int weight_rows = 0;  // Of a tile, where there is a choice.
 
   std::string Name() const;
 };
@@ -48,7 +49,7 @@ struct Recipe {
 // The error is the reason to decline. `dtype` is what a will be multiplied in.
 absl::Status CheckOwnGemm(const GemmParams& p, DType dtype, const DeviceInfo& device);
 
-// The likeliest to be fastest comes first.
+// For a 16-bit weight. The likeliest to be fastest comes first.
 std::vector<Recipe> OwnRecipes(const GemmParams& p, const DeviceInfo& device);
 
 // The one with that name, or else the first.

@@ -160,9 +160,8 @@ class Reader {
 
   absl::Status TakeGroupIndex(int64_t groups) {
     if (!op_.g_idx.present()) return absl::OkStatus();
-    const bool per_expert = c_.layout.experts > 0 && op_.columns == Columns::kPermuted;
-    c_.layout.columns = per_expert ? Columns::kGrouped : op_.columns;
-    if (c_.layout.columns == Columns::kGrouped) {
+    c_.layout.columns = op_.columns;
+    if (op_.columns == Columns::kGrouped) {
       c_.layout.span_shift = 0;
       c_.layout.spans = groups;
     }

@@ -4,9 +4,11 @@
 // more bits than T has, so a weight is within about one rounding of its exact value. Where T's
 // range could be too small, weights are first divided by their row's factor.
 //
-// A codec's Prepare turns the record of 32 columns into Factors, and a 4-bit one's Decode turns a
-// word of codes into four pairs.
+// Pieces and shares are those of packed_weight.h. A codec's Prepare turns the record of a piece
+// into Factors, and its Pair gives the two weights of a share in the piece's j-th run of 8 columns.
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <type_traits>
 
@@ -15,8 +17,6 @@
 #include "kernels/cuda/primitives/warp.cuh"
 
 namespace kernelserve::codec {
-
-using Pairs = std::array<uint32_t, 4>;
 
 template <typename T>
 inline constexpr bool kIsHalf = std::is_same_v<T, __half>;
@@ -35,219 +35,328 @@ __device__ __forceinline__ uint32_t MaskAndSet(uint32_t word, uint32_t mask, uin
   return result;
 }
 
-// From here up, float32 holds only whole numbers.
-inline constexpr float kWhole = 0x1p23F;
+// Exact for a power of 2.
+__device__ __forceinline__ float Reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
 
-// What the codecs ask of a layout, in words that a loop keeps in registers and need not branch on.
+// What the kernels ask of a layout, worked out on the host.
 struct Reading {
-  __device__ __forceinline__ explicit Reading(const WeightLayout& layout)
-      : zero_mask(layout.record == Record::kScaleAndZero ? 0xFF : 0),
-        zero(zero_mask != 0 || layout.record == Record::kScaleThenZero ? 0 : layout.zero),
-        raised_zero(kWhole + zero),
-        two_level(layout.record == Record::kBytePairs ? ~0U : 0) {
-    asm volatile("" : "+r"(zero_mask), "+r"(zero), "+f"(raised_zero), "+r"(two_level));
+  Record record;
+  bool one_scale_in_a_block;  // And no minimum.
+  int zero;                   // Where neither record nor extra has one.
+  uint32_t zero_mask;         // The record's bits that hold a zero point.
+  int low_bits, high_bits;    // Of the two planes.
+  uint32_t low_mask, code_mask;
+  int record_rows, extra_rows;  // The words of each that a row has in a block.
+
+  static Reading Of(const WeightLayout& layout) {
+    const bool has_own_zero =
+        layout.record == Record::kScaleAndZero || layout.record == Record::kScaleThenZero;
+    const int record_rows = std::max(kWeightBlock >> layout.span_shift, 1);
+    const Plane low = Plane::Low(layout.bits());
+    return {
+        .record = layout.record,
+        .one_scale_in_a_block = record_rows == 1 && layout.record <= Record::kScaleThenZero,
+        .zero = has_own_zero ? 0 : layout.zero,
+        .zero_mask = layout.record == Record::kScaleAndZero ? 0xFFU : 0,
+        .low_bits = low.bits,
+        .high_bits = Plane::High(layout.bits()).bits,
+        .low_mask = low.mask() * 0x01010101,
+        .code_mask = ((1U << layout.bits()) - 1) * 0x10001,
+        .record_rows = record_rows,
+        .extra_rows = layout.extras() == 0 ? 0 : std::max(kWeightBlock >> layout.extra_shift(), 1)};
+  }
+};
+
+// Of one piece.
+struct Source {
+  uint32_t record, extra;  // extra is 0 if the layout has none.
+  int column;              // In its block.
+  float inverse;           // Of the row's factor.
+
+  template <Record kKind>
+  __device__ __forceinline__ Group GroupAt(const Reading& reading, int offset = 0) const {
+    return DecodeGroup(kKind, reading.zero, record, extra, (column & 96) | offset);
+  }
+};
+
+// The kinds of record that a codec meets, the commonest first.
+template <Record kFirst, Record... kOthers>
+struct Records {
+  template <typename Body>
+  static __device__ __forceinline__ void Visit(Record kind, Body body) {
+    if constexpr (sizeof...(kOthers) > 0) {
+      if (kind != kFirst) return Records<kOthers...>::Visit(kind, body);
+    }
+    body(std::integral_constant<Record, kFirst>());
+  }
+};
+
+// For two rows, with one branch.
+template <typename Codec>
+__device__ __forceinline__ std::array<typename Codec::Factors, 2> PrepareRows(
+    const Reading& reading, const Source& upper, const Source& lower) {
+  std::array<typename Codec::Factors, 2> factors;
+  Codec::Kinds::Visit(reading.record, [&](auto kind) {
+    factors = {Codec::template Prepare<kind.value>(reading, upper),
+               Codec::template Prepare<kind.value>(reading, lower)};
+  });
+  return factors;
+}
+
+// The three ways in which codes are stored. kBandBytes is the most that 8 rows of a block take.
+struct InNibbles {
+  static constexpr int kBandBytes = 512;
+  using Share = uint32_t;
+
+  static __device__ __forceinline__ std::array<Share, 4> PieceAt(const Reading& /*reading*/,
+                                                                 const uint8_t* cell, int slot) {
+    const uint4 words = reinterpret_cast<const uint4*>(cell)[slot];
+    return {words.x, words.y, words.z, words.w};
+  }
+};
+
+struct InPlanes {
+  static constexpr int kBandBytes = 768;
+  using Share = std::array<uint32_t, 2>;  // A byte for each even nibble, and for each odd one.
+
+  // From words whose nibbles start with the share's bits. The bits above a code are left dirty.
+  static __device__ __forceinline__ Share Join(const Reading& reading, uint32_t low,
+                                               uint32_t high) {
+    const auto select = [&](uint32_t a, uint32_t b) {
+      return (a & reading.low_mask) | (b & ~reading.low_mask);
+    };
+    return {select(low, high << reading.low_bits),
+            select(low >> 4, high >> (4 - reading.low_bits))};
   }
 
-  uint32_t zero_mask;  // The record's bits that hold a zero point.
-  int zero;            // The zero point, where neither record nor extra has one.
-  float raised_zero;
-  uint32_t two_level;  // All ones or none.
+  static __device__ __forceinline__ std::array<Share, 4> PieceAt(const Reading& reading,
+                                                                 const uint8_t* cell, int slot) {
+    const auto of_two_bits = [&](const uint8_t* plane) {
+      const uint2 words = reinterpret_cast<const uint2*>(plane)[slot];
+      return uint4{words.x, words.x >> 2, words.y, words.y >> 2};
+    };
+    const uint4 low =
+        reading.low_bits == 4 ? reinterpret_cast<const uint4*>(cell)[slot] : of_two_bits(cell);
+    const uint8_t* const rest = cell + kWeightBlock * reading.low_bits;
+    uint4 high = {};
+    if (reading.high_bits == 2) {
+      high = of_two_bits(rest);
+    } else if (reading.high_bits == 1) {
+      const uint32_t word = reinterpret_cast<const uint32_t*>(rest)[slot];
+      high = {word, word >> 1, word >> 2, word >> 3};
+    }
+    return {Join(reading, low.x, high.x), Join(reading, low.y, high.y),
+            Join(reading, low.z, high.z), Join(reading, low.w, high.w)};
+  }
 };
 
-struct Source {
-  const WeightLayout& layout;
-  Reading reading;
-  uint32_t record, extra;  // extra is 0 if the layout has none.
-  int column;
-  float inverse;  // Of the row's factor.
+struct InBytes {
+  static constexpr int kBandBytes = 1024;
+  using Share = std::array<uint32_t, 4>;  // Each pair, in the low half of a word.
+
+  static __device__ __forceinline__ std::array<Share, 4> PieceOf(uint4 first, uint4 second) {
+    return {Share{first.x, first.z, second.x, second.z},
+            {first.x >> 16, first.z >> 16, second.x >> 16, second.z >> 16},
+            {first.y, first.w, second.y, second.w},
+            {first.y >> 16, first.w >> 16, second.y >> 16, second.w >> 16}};
+  }
 };
+
+template <typename Codec, typename Storage>
+inline constexpr bool kLies = std::is_base_of_v<Storage, Codec>;
 
 // The power of 2 whose last place is 1, twice.
 template <typename T>
 inline constexpr uint32_t kMagic = kIsHalf<T> ? 0x64006400 : 0x43004300;
 
-// Pair j of a word of codes, less a zero point that has kMagic added.
+// A scale, a zero point and a minimum for codes of under 8 bits. Most of the minimum becomes a
+// whole zero point, and what is left is too small for its rounding to matter.
 template <typename T>
-__device__ __forceinline__ Two<T> LessZero(uint32_t word, int j, Two<T> zero) {
-  return __hsub2(Bits<Two<T>>(MaskAndSet(word >> 4 * j, 0x000F000F, kMagic<T>)), zero);
-}
+struct Affine {
+  uint32_t scales;  // A sum of two T, the larger first.
+  uint32_t shifts;  // The zero point with kMagic added, and what is left to add.
 
-// As a sum of two T, the larger first.
-template <typename T>
-__device__ __forceinline__ uint32_t Split(float value) {
-  return Pack<T>(value, value - Unpack<T>(Pack<T>(value, 0)).x);
-}
+  template <Record kKind>
+  static __device__ __forceinline__ Affine Of(const Group& group, float inverse) {
+    constexpr float kRaised = kIsHalf<T> ? 1024 : 128;
+    const float scale = group.scale * inverse;
+    const uint32_t scales = Pack<T>(scale, scale - Unpack<T>(Pack<T>(scale, 0)).x);
+    if constexpr (kKind != Record::kHalvesWithOffset && kKind < Record::kBytePairs) {
+      return {scales, Pack<T>(group.zero + kRaised, 0)};
+    } else {
+      constexpr float kWhole = 0x1p23F;  // From here up, float32 holds only whole numbers.
+      const float minimum = group.minimum * inverse, given = kWhole + group.zero;
+      const float zero =
+          fminf(fmaxf(fmaf(minimum, Reciprocal(scale), given), kWhole), kWhole + 127);
+      return {scales, Pack<T>(zero - (kWhole - kRaised), fmaf(zero - given, scale, -minimum))};
+    }
+  }
 
-// Integers less a zero point.
+  // To two codes with kMagic added.
+  __device__ __forceinline__ uint32_t Apply(uint32_t raised) const {
+    const auto s = Bits<Two<T>>(scales), z = Bits<Two<T>>(shifts);
+    const Two<T> value = __hsub2(Bits<Two<T>>(raised), Two<T>{z.x, z.x});
+    const Two<T> small = __hfma2(value, Two<T>{s.y, s.y}, Two<T>{z.y, z.y});
+    return Bits<uint32_t>(__hfma2(value, Two<T>{s.x, s.x}, small));
+  }
+};
+
 template <typename T>
-struct Int4 {
-  static constexpr int kBits = 4;
+struct Int4 : InNibbles {
+  using Kinds = Records<Record::kBytePairs, Record::kHalves, Record::kScaleAndZero, Record::kScale,
+                        Record::kHalvesWithOffset, Record::kScaleThenZero>;
   using Factors = std::array<uint32_t, 2>;
 
-  static __device__ __forceinline__ float Scale(const Source& from) {
-    return __uint_as_float(from.record & ~from.reading.zero_mask) * from.inverse;
+  template <Record kKind>
+  static __device__ __forceinline__ Factors Prepare(const Reading& reading, const Source& from) {
+    return std::bit_cast<Factors>(
+        Affine<T>::template Of<kKind>(from.GroupAt<kKind>(reading), from.inverse));
   }
-  static __device__ __forceinline__ uint32_t Zero(const Source& from) {
-    const uint32_t zero = (from.record & from.reading.zero_mask) + from.reading.zero +
-                          __float2uint_rn(__uint_as_float(from.extra));
-    return kMagic<T> + zero * 0x10001;
-  }
-  static __device__ __forceinline__ Factors Prepare(const Source& from) {
-    return {Split<T>(Scale(from)), Zero(from)};
+  static __device__ __forceinline__ uint32_t Pair(const Reading& /*reading*/, Share share, int j,
+                                                  const Factors& f, uint32_t /*table*/) {
+    return Affine<T>{f[0], f[1]}.Apply(Raised(share, j));
   }
 
-  static __device__ __forceinline__ Pairs Decode(uint32_t word, const Factors& f,
-                                                 const float* /*table*/) {
-    const auto scales = Bits<Two<T>>(f[0]);
-    const Two<T> high{scales.x, scales.x}, low{scales.y, scales.y};
-    Pairs pairs;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const Two<T> value = LessZero<T>(word, j, Bits<Two<T>>(f[1]));
-      pairs[j] = Bits<uint32_t>(__hfma2(value, high, __hmul2(value, low)));
-    }
-    return pairs;
+  // With one_scale_in_a_block and few tokens, there are fewer sums to scale than weights.
+  static __device__ __forceinline__ float Scale(const Reading& reading, const Source& from) {
+    return __uint_as_float(from.record & ~reading.zero_mask) * from.inverse;
+  }
+  static __device__ __forceinline__ uint32_t Zero(const Reading& reading, const Source& from) {
+    const uint32_t of_extra = __float_as_uint(__uint_as_float(from.extra) + 0x1p23F) & 0xFF;
+    return kMagic<T> + ((from.record & reading.zero_mask) + reading.zero + of_extra) * 0x10001;
+  }
+  static __device__ __forceinline__ uint32_t Unscaled(Share share, int j, uint32_t zero) {
+    return Bits<uint32_t>(__hsub2(Bits<Two<T>>(Raised(share, j)), Bits<Two<T>>(zero)));
+  }
+
+ private:
+  static __device__ __forceinline__ uint32_t Raised(Share share, int j) {
+    return MaskAndSet(share >> 4 * j, 0x000F000F, kMagic<T>);
+  }
+};
+
+// Integers of 2, 3, 5 or 6 bits.
+template <typename T>
+struct OddInt : InPlanes {
+  using Kinds =
+      Records<Record::kByteScales, Record::kBytePairs, Record::kNibblePairs, Record::kHalves,
+              Record::kScaleAndZero, Record::kHalvesWithOffset, Record::kScaleThenZero>;
+  using Factors = std::array<uint32_t, 4>;
+
+  template <Record kKind>
+  static __device__ __forceinline__ Factors Prepare(const Reading& reading, const Source& from) {
+    const auto at = [&](int offset) {
+      return Affine<T>::template Of<kKind>(from.GroupAt<kKind>(reading, offset), from.inverse);
+    };
+    const Affine<T> first = at(0), second = at(16);
+    return {first.scales, first.shifts, second.scales, second.shifts};
+  }
+  static __device__ __forceinline__ uint32_t Pair(const Reading& reading, const Share& share, int j,
+                                                  const Factors& f, uint32_t /*table*/) {
+    return Affine<T>{f[j / 2 * 2], f[j / 2 * 2 + 1]}.Apply(
+        MaskAndSet(share[j % 2] >> j / 2 * 8, reading.code_mask, kMagic<T>));
   }
 };
 
 // Moved into T's fields, a code reads as its value times a tiny power of 2.
 template <typename T>
-struct Float4 {
-  static constexpr int kBits = 4;
-  using Factors = std::array<uint32_t, 1>;
+struct Float4 : InNibbles {
+  using Kinds = Records<Record::kExponents, Record::kFloat8Scales>;
+  using Factors = std::array<uint32_t, 1>;  // A scale for each 16 columns.
 
-  static __device__ __forceinline__ Factors Prepare(const Source& from) {
-    float scale = ScaleOfExponent(from.record >> from.column / 32 * 8 & 255) * from.inverse;
-    if constexpr (!kIsHalf<T>) scale *= 0x1p126F;  // RowFactor leaves room for it.
-    return {Pack<T>(scale, scale)};
+  template <Record kKind>
+  static __device__ __forceinline__ Factors Prepare(const Reading& reading, const Source& from) {
+    constexpr float kUntiny = kIsHalf<T> ? 1 : 0x1p126F;  // RowFactor leaves room for it.
+    if constexpr (kKind == Record::kExponents) {
+      const float scale = from.GroupAt<kKind>(reading).scale * from.inverse * kUntiny;
+      return {Pack<T>(scale, scale)};
+    } else {
+      const float2 scales =
+          Unpack<__half>(WidenPair<DType::kFloat8E4M3, 0>(from.record >> (from.column & 32) / 2));
+      const float unit = __uint_as_float(from.extra) * from.inverse * kUntiny;
+      return {Pack<T>(scales.x * unit, scales.y * unit)};
+    }
   }
 
-  static __device__ __forceinline__ Pairs Decode(uint32_t word, const Factors& f,
-                                                 const float* /*table*/) {
+  static __device__ __forceinline__ uint32_t Pair(const Reading& /*reading*/, Share share, int j,
+                                                  const Factors& f, uint32_t /*table*/) {
+    // One product puts a copy of each code at the sign, and another at the exponent's end. In
+    // float16 they would overlap.
     constexpr int kLowestBit = kIsHalf<T> ? 9 : 6;
-    Pairs pairs;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      // One product puts a copy of each code at the sign, and another at the exponent's end. In
-      // float16 they would overlap.
-      constexpr uint32_t kCopies = 1 << 12 | 1 << kLowestBit;
-      const uint32_t codes = word >> j / 2 * 8 & 0x000F000F << j % 2 * 4;
-      const uint32_t fields = 0x80008000 | 0x00070007 << kLowestBit;
-      const uint32_t tiny = kIsHalf<T> ? MaskAndSet(codes << (kLowestBit - j % 2 * 4), 0x0E000E00,
-                                                    codes << (12 - j % 2 * 4) & 0x80008000)
-                                       : codes * (kCopies >> j % 2 * 4) & fields;
-      Two<T> value = Bits<Two<T>>(tiny);
-      if constexpr (kIsHalf<T>) value = __hmul2(value, __float2half2_rn(0x1p14F));
-      pairs[j] = Bits<uint32_t>(__hmul2(value, Bits<Two<T>>(f[0])));
-    }
-    return pairs;
+    constexpr uint32_t kCopies = 1 << 12 | 1 << kLowestBit;
+    const uint32_t codes = share >> j / 2 * 8 & 0x000F000F << j % 2 * 4;
+    const uint32_t fields = 0x80008000 | 0x00070007 << kLowestBit;
+    const uint32_t tiny = kIsHalf<T> ? MaskAndSet(codes << (kLowestBit - j % 2 * 4), 0x0E000E00,
+                                                  codes << (12 - j % 2 * 4) & 0x80008000)
+                                     : codes * (kCopies >> j % 2 * 4) & fields;
+    Two<T> value = Bits<Two<T>>(tiny);
+    if constexpr (kIsHalf<T>) value = __hmul2(value, __float2half2_rn(0x1p14F));
+    const auto scales = Bits<Two<T>>(f[0]);
+    const T scale = j < 2 ? scales.x : scales.y;
+    return Bits<uint32_t>(__hmul2(value, Two<T>{scale, scale}));
   }
 };
 
-// Bytes, with a scale and an offset for each 16 columns that are applied in float32.
-template <typename T>
-struct Byte {
-  static constexpr int kBits = 8;
-  using Factors = std::array<uint32_t, 4>;
+// `table` is an address in shared memory, a multiple of kTableAlignment.
+inline constexpr int kTableAlignment = 256;
 
-  static __device__ __forceinline__ Factors Prepare(const Source& from) {
-    Factors f;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Group group =
-          DecodeGroup(from.layout.record, from.layout.zero, from.record, from.extra, 16 * half);
-      f[2 * half] = __float_as_uint(group.scale * from.inverse);
-      f[2 * half + 1] = __float_as_uint(group.Apply(0) * from.inverse);
-    }
+template <typename T>
+struct Table4 : InNibbles {
+  using Kinds = Records<Record::kScale, Record::kBytePairs, Record::kHalves>;
+  using Factors = std::array<uint32_t, 1>;
+
+  template <Record kKind>
+  static __device__ __forceinline__ Factors Prepare(const Reading& reading, const Source& from) {
+    return {__float_as_uint(from.GroupAt<kKind>(reading).scale * from.inverse)};
+  }
+
+  static __device__ __forceinline__ uint32_t Pair(const Reading& /*reading*/, Share share, int j,
+                                                  const Factors& f, uint32_t table) {
+    const uint32_t offsets = (j % 2 == 0 ? share << 2 : share >> 2) & 0x3C3C3C3C;
+    const auto value = [&](int byte) {
+      float entry;
+      asm volatile("{.reg .b32 at; prmt.b32 at, %1, %2, %3; ld.shared.f32 %0, [at];}"
+                   : "=f"(entry)
+                   : "r"(offsets), "r"(table), "r"(0x7650 + byte));
+      return entry * __uint_as_float(f[0]);
+    };
+    return Pack<T>(value(j / 2), value(j / 2 + 2));
+  }
+};
+
+// Bytes, with a scale and an offset that are applied in float32.
+template <typename T, DType kDType>
+struct Byte : InBytes {
+  static constexpr bool kIntegers = kDType == DType::kInt8;
+  using Kinds = std::conditional_t<
+      kIntegers,
+      Records<Record::kScale, Record::kHalves, Record::kScaleAndZero, Record::kScaleThenZero>,
+      Records<Record::kScale, Record::kExponents>>;
+  using Factors = std::array<uint32_t, kIntegers ? 2 : 1>;
+
+  template <Record kKind>
+  static __device__ __forceinline__ Factors Prepare(const Reading& reading, const Source& from) {
+    const Group group = from.GroupAt<kKind>(reading);
+    const float scale = group.scale * from.inverse;
+    Factors f = {__float_as_uint(scale)};
+    if constexpr (kIntegers) f[1] = __float_as_uint(-group.zero * scale);
     return f;
   }
 
-  static __device__ __forceinline__ uint32_t Apply(float2 values, const Factors& f, int half) {
-    const float scale = __uint_as_float(f[2 * half]), offset = __uint_as_float(f[2 * half + 1]);
+  static __device__ __forceinline__ uint32_t Pair(const Reading& /*reading*/, const Share& share,
+                                                  int j, const Factors& f, uint32_t /*table*/) {
+    const float2 values = Unpack<__half>(WidenPair<kDType, 0>(share[j]));
+    const float scale = __uint_as_float(f[0]), offset = kIntegers ? __uint_as_float(f.back()) : 0;
     return Pack<T>(fmaf(values.x, scale, offset), fmaf(values.y, scale, offset));
   }
 };
 
-// A scale and a minimum for each 16 columns. Most of the minimum becomes a whole zero point, and
-// what is left is too small for its rounding to matter.
-template <typename T>
-struct Affine4 {
-  static constexpr int kBits = 4;
-  using Factors = std::array<uint32_t, 4>;
-
-  static __device__ __forceinline__ Factors Prepare(const Source& from) {
-    const uint32_t two_level = from.reading.two_level;
-    const float2 units = Unpack<__half>(from.extra | (from.record ^ 0x80000000) & ~two_level);
-    const uint32_t bytes = from.record & two_level | 0x01010101 & ~two_level;
-    const float given = from.reading.raised_zero;
-    Factors f;
-    const auto prepare = [&](int half) {
-      const float scale =
-          units.x * from.inverse * static_cast<float>(static_cast<int8_t>(bytes >> 16 * half));
-      const float minimum = units.y * from.inverse *
-                            static_cast<float>(static_cast<uint8_t>(bytes >> (16 * half + 8)));
-      float reciprocal;
-      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(scale));
-      const float zero = fminf(fmaxf(fmaf(minimum, reciprocal, given), kWhole), kWhole + 127);
-      f[2 * half] = Split<T>(scale);
-      f[2 * half + 1] =
-          Pack<T>(zero - (kWhole - (kIsHalf<T> ? 1024 : 128)), fmaf(zero - given, scale, -minimum));
-    };
-    prepare(0);
-    f[2] = f[0];
-    f[3] = f[1];
-    if (__any_sync(kWholeWarp, bytes >> 16 != (bytes & 0xFFFF))) prepare(1);
-    return f;
-  }
-
-  static __device__ __forceinline__ Pairs Decode(uint32_t word, const Factors& f,
-                                                 const float* /*table*/) {
-    Pairs pairs;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const auto scales = Bits<Two<T>>(f[j / 2 * 2]), shifts = Bits<Two<T>>(f[j / 2 * 2 + 1]);
-      const Two<T> value = LessZero<T>(word, j, {shifts.x, shifts.x});
-      const Two<T> small = __hfma2(value, Two<T>{scales.y, scales.y}, Two<T>{shifts.y, shifts.y});
-      pairs[j] = Bits<uint32_t>(__hfma2(value, Two<T>{scales.x, scales.x}, small));
-    }
-    return pairs;
-  }
-};
-
-// `table` is in shared memory.
-template <typename T>
-struct Table4 {
-  static constexpr int kBits = 4;
-  using Factors = std::array<uint32_t, 1>;
-
-  static __device__ __forceinline__ Factors Prepare(const Source& from) {
-    return {__float_as_uint(__uint_as_float(from.record) * from.inverse)};
-  }
-
-  static __device__ __forceinline__ Pairs Decode(uint32_t word, const Factors& f,
-                                                 const float* table) {
-    // The byte offsets of the even nibbles' values, and of the odd ones'.
-    const uint32_t offsets[] = {word << 2 & 0x3C3C3C3C, word >> 2 & 0x3C3C3C3C};
-    const auto value = [&](int nibble) {
-      const uint32_t offset = __byte_perm(offsets[nibble % 2], 0, 0x4440 + nibble / 2);
-      return *reinterpret_cast<const float*>(reinterpret_cast<const char*>(table) + offset) *
-             __uint_as_float(f[0]);
-    };
-    Pairs pairs;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) pairs[j] = Pack<T>(value(j), value(j + 4));
-    return pairs;
-  }
-};
-
-// The weights are T already.
-struct Plain {
-  static constexpr int kBits = 16;
-};
-
 template <typename T, typename Codec>
-inline constexpr bool kHasRowFactors =
-    Codec::kBits < 16 && (kIsHalf<T> || std::is_same_v<Codec, Float4<T>>);
+inline constexpr bool kHasRowFactors = kIsHalf<T> || std::is_same_v<Codec, Float4<T>>;
 
 // From the stored one, which brings weights under 2^15. Float4 needs bfloat16 scales of at most 2.
 template <typename T>
@@ -255,13 +364,11 @@ __device__ __forceinline__ float RowFactor(float stored) {
   return kIsHalf<T> ? stored : stored * 0x1p11F;
 }
 
-// The factors that lane `owner` of this quad prepared.
-template <size_t kWords>
-__device__ __forceinline__ std::array<uint32_t, kWords> FromQuad(std::array<uint32_t, kWords> f,
-                                                                 int owner) {
-#pragma unroll
-  for (size_t i = 0; i < kWords; ++i) f[i] = __shfl_sync(kWholeWarp, f[i], owner, 4);
-  return f;
+// Copies the table to shared memory, if the codec has one. A barrier must follow.
+template <typename T, typename Codec>
+__device__ __forceinline__ void StageTable(const PackedView& weight, uint32_t table) {
+  if (std::is_same_v<Codec, Table4<T>> && threadIdx.x < 16)
+    SharedAt<float>(table + 4 * threadIdx.x) = weight.table[threadIdx.x];
 }
 
 // b as a weight, whether it is packed or not. Unpacked, it may lie in rows along n.
@@ -273,16 +380,26 @@ inline PackedView WeightOf(const GemmParams& p) {
           .matrix_bytes = 2 * p.b.batch_strides[0]};
 }
 
-// Returns launch.operator()<T, Codec>().
+// Returns launch.operator()<T, Codec>(), for codes of 2 to 8 bits.
 template <typename Launch>
 cudaError_t Dispatch(DType dtype, const WeightLayout& layout, Launch launch) {
   const auto with = [&]<typename T>() {
-    if (layout.bits() == 16) return launch.template operator()<T, Plain>();
-    if (layout.bits() == 8) return launch.template operator()<T, Byte<T>>();
-    if (layout.code == Code::kFloat4) return launch.template operator()<T, Float4<T>>();
-    if (layout.code == Code::kTable4) return launch.template operator()<T, Table4<T>>();
-    if (layout.record > Record::kScaleThenZero) return launch.template operator()<T, Affine4<T>>();
-    return launch.template operator()<T, Int4<T>>();
+    switch (layout.code) {
+      case Code::kUInt4:
+        return launch.template operator()<T, Int4<T>>();
+      case Code::kFloat4:
+        return launch.template operator()<T, Float4<T>>();
+      case Code::kTable4:
+        return launch.template operator()<T, Table4<T>>();
+      case Code::kInt8:
+        return launch.template operator()<T, Byte<T, DType::kInt8>>();
+      case Code::kFloat8E4M3:
+        return launch.template operator()<T, Byte<T, DType::kFloat8E4M3>>();
+      case Code::kFloat8E5M2:
+        return launch.template operator()<T, Byte<T, DType::kFloat8E5M2>>();
+      default:
+        return launch.template operator()<T, OddInt<T>>();
+    }
   };
   return dtype == DType::kFloat16 ? with.template operator()<__half>()
                                   : with.template operator()<__nv_bfloat16>();

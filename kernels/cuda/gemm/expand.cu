@@ -1,6 +1,7 @@
 // Rewrites an operand, or its scales, in the form that a faster kernel needs. A thread writes eight
 // elements along k.
 #include "kernels/cuda/gemm/launch.h"
+#include "kernels/cuda/gemm/packed.h"
 #include "kernels/cuda/primitives/dependent_launch.cuh"
 #include "kernels/cuda/primitives/eight_elements.cuh"
 #include "kernels/cuda/primitives/team.cuh"
@@ -22,6 +23,19 @@ __global__ void __launch_bounds__(kThreadLoopThreads)
     for (int i = 0; i < Io::kWidth; ++i) values[i] *= inverse;
   }
   Io::Store(to.dtype, to.data, blockIdx.x * to.row_stride + column, values);
+}
+
+// The order in which the weight keeps its columns; null if that is a's own.
+__device__ __forceinline__ const int32_t* ColumnsFor(const GemmParams& p, const Expansion& e,
+                                                     int64_t row) {
+  const WeightLayout& layout = p.packed.layout;
+  if (layout.columns != Columns::kPermuted) return nullptr;
+  int expert = 0;
+  for (int end = static_cast<int>(layout.experts); end - expert > 1;) {
+    const int middle = (expert + end) / 2;
+    (e.offsets[middle] <= row ? expert : end) = middle;
+  }
+  return p.packed.columns + expert * layout.padded_k();
 }
 
 // `copies` says that the elements keep their bits, and `in_runs` that they also lie in aligned
@@ -56,12 +70,16 @@ __global__ void __launch_bounds__(kThreadLoopThreads)
       return;
     }
     const float scale = e.whole_scale ? p.a_scale.OfSum(source) : 1;
+    const int32_t* const columns = e.of_b ? nullptr : ColumnsFor(p, e, row);
+    const auto of_a = [&](int64_t k) {
+      const int64_t input = columns != nullptr ? columns[k] : k;
+      return LoadFactor(p.a.dtype, p.a.data, offset(input)) * p.a_scale.OfElement(source, input) *
+             scale;
+    };
     Io::Values values;
 #pragma unroll
     for (int i = 0; i < Io::kWidth; ++i)
-      values[i] = first + i >= p.k ? 0
-                  : e.of_b         ? p.B(first + i, source)
-                                   : p.A(source, first + i) * scale;
+      values[i] = first + i >= p.k ? 0 : e.of_b ? p.B(first + i, source) : of_a(first + i);
     Io::Store(e.to.dtype, e.to.data, to, values);
   });
 }
@@ -87,6 +105,9 @@ __global__ void TabulateScales(const __grid_constant__ ScaleView scales, ScaleTa
 cudaError_t LaunchExpand(const GemmParams& p, const Expansion& e, cudaStream_t stream) {
   const int64_t runs = e.to.row_stride / Io::kWidth;
   if (e.of_b && p.packed.present() && !p.sums_integers) {
+    if (IsDecoded(p) && HasCodec(p.packed.layout, e.to.dtype) && ElementBits(e.to.dtype) == 16 &&
+        e.normalized == (e.to.dtype == DType::kFloat16))
+      return LaunchDecodeWeight(p.packed, e.to, stream);
     return LaunchDependent(ExpandWeight, dim3(p.n, CeilDiv<int64_t>(runs, kThreadLoopThreads)),
                            kThreadLoopThreads, stream, p.packed, e.to, e.normalized);
   }

@@ -54,6 +54,7 @@ struct Expansion {
   IndexView order;           // Row r is row order[r] / top_k, unless *tile_count is 0.
   int top_k = 1;
   const int* tile_count = nullptr;
+  IndexView offsets;  // Of each expert's rows, which follow its own order of columns.
 };
 [[nodiscard]] cudaError_t LaunchExpand(const GemmParams& params, const Expansion& expansion,
                                        cudaStream_t stream);
@@ -83,7 +84,8 @@ struct ScaleTable {
                                         cudaStream_t stream);
 
 // The kernels below take one matrix with no scales. a is float16 or bfloat16 in aligned rows that
-// can be read to a multiple of 8. b has a's dtype, in aligned rows, or is a weight that HasCodec.
+// can be read to a multiple of 8. b has a's dtype, in aligned rows, or is such a packed weight.
+// packed.h has the kernels for the other weights that HasCodec.
 bool HasCodec(const WeightLayout& layout, DType dtype);
 
 // Streams the weights through registers, on sm_80 and later. For few rows.

@@ -33,7 +33,7 @@ ABSL_FLAG(bool, candidates, false,
 ABSL_FLAG(bool, floor, true,
           "Measure the device's bandwidth and matrix rate, and print shares of the floor that they "
           "set.");
-ABSL_FLAG(uint64_t, seed, 1, "Draws the shapes of attention_random.");
+ABSL_FLAG(uint64_t, seed, 1, "Draws the shapes of the random suites.");
 ABSL_FLAG(bool, features, false,
           "Time nothing, and print which backend takes which attention option.");
 ABSL_FLAG(bool, json, false,

@@ -27,6 +27,10 @@ Lines Product(absl::string_view start, const Lines& shapes, const Lines& options
   return lines;
 }
 
+double LogUniform(std::mt19937_64& random, double least, double most) {
+  return least * std::pow(most / least, std::ldexp(static_cast<double>(random() >> 11), -53));
+}
+
 Lines FullAndCausal(absl::string_view op, const Lines& shapes) {
   return Product(op, shapes, {"", " causal=1"});
 }
@@ -57,16 +61,14 @@ Lines RandomPrefill(Target target) {
   constexpr int kShapes = 10;
   std::mt19937_64 random(target.seed);
   const auto pick = [&](const auto& values) { return values[random() % values.size()]; };
-  const auto log_uniform = [&](double least, double most) {
-    return least * std::pow(most / least, std::ldexp(static_cast<double>(random() >> 11), -53));
-  };
   Lines lines;
   for (int i = 0; i < kShapes; ++i) {
-    const int64_t tokens = std::llround(log_uniform(1000, 12000) / (target.gpu ? 1 : 16)) | 1;
+    const int64_t tokens =
+        std::llround(LogUniform(random, 1000, 12000) / (target.gpu ? 1 : 16)) | 1;
     const int64_t head_dim = pick(std::array{64, 128, 128, 256});
     const int64_t kv_heads = pick(std::array{2, 3, 4, 5, 6, 8, 10, 12});
     const int64_t heads = kv_heads * pick(std::array{1, 2, 3, 4});
-    const double elements = log_uniform(1e7, 5e7) / (target.gpu ? 1 : 200);  // Of q.
+    const double elements = LogUniform(random, 1e7, 5e7) / (target.gpu ? 1 : 200);  // Of q.
     const auto batch =
         std::llround(std::ceil(elements / static_cast<double>(tokens * heads * head_dim)));
     lines.push_back(absl::StrFormat("attention b=%d h=%d hkv=%d s=%d d=%d causal=%d", batch, heads,
@@ -105,14 +107,45 @@ Lines Products(Target target) {
 Lines PackedProducts(Target target) {
   const std::string formats =
       " with weight=gptq with weight=mxfp4 with weight=nf4 with weight=gguf_q4_0 with "
-      "weight=gguf_q4_k with weight=fp8";
+      "weight=gguf_q4_k with weight=gguf_q6_k with weight=gguf_q8_0 with weight=int8 with "
+      "weight=fp8";
   if (!target.gpu)
     return {"gemm m=1 n=1024 k=1024" + formats,
             "grouped_gemm m=64 n=256 k=256 experts=8 with weight=mxfp4"};
-  Lines lines = Product("gemm n=14336 k=4096", {"m=1", "m=16", "m=128", "m=4096"}, {formats});
+  Lines lines =
+      Product("gemm n=14336 k=4096", {"m=1", "m=16", "m=64", "m=128", "m=4096"}, {formats});
   for (const std::string& line : Product("grouped_gemm n=5760 k=2880", {"m=64", "m=4096"},
                                          {" with weight=mxfp4 with weight=fp8"}))
     lines.push_back(line);
+  return lines;
+}
+
+// The four products of a layer of Llama-3.1-8B.
+Lines PackedLayer(Target target) {
+  if (!target.gpu) return {"gemm m=1 n=1536 k=1024 with weight=gptq"};
+  return Product("gemm", {"m=1", "m=32", "m=128", "m=512"},
+                 {" n=6144 k=4096 with weight=gptq", " n=4096 k=4096 with weight=gptq",
+                  " n=28672 k=4096 with weight=gptq", " n=4096 k=14336 with weight=gptq"});
+}
+
+// Any format by any number of rows, each beside bfloat16.
+Lines RandomPackedProducts(Target target) {
+  constexpr std::array kFormats = {"gptq",      "mxfp4",     "nvfp4",     "nf4",        "int8",
+                                   "fp8",       "gguf_q4_0", "gguf_q8_0", "gguf_q2_k",  "gguf_q3_k",
+                                   "gguf_q4_k", "gguf_q5_k", "gguf_q6_k", "gguf_iq4_xs"};
+  std::mt19937_64 random(target.seed);
+  const auto multiple = [&](int64_t unit, double least, double most) {
+    return RoundUp<int64_t>(std::llround(LogUniform(random, least, most) / (target.gpu ? 1 : 16)),
+                            unit);
+  };
+  Lines lines;
+  for (int i = 0; i < (target.gpu ? 50 : 5); ++i) {
+    const int64_t m = std::max<int64_t>(multiple(1, 1, 4096), 1);
+    const int64_t n = multiple(64, 1024, 16384);
+    const int64_t k = multiple(256, 1024, 16384);
+    lines.push_back(absl::StrFormat("gemm m=%d n=%d k=%d with weight=%s", m, n, k,
+                                    kFormats[random() % kFormats.size()]));
+  }
   return lines;
 }
 
@@ -139,6 +172,8 @@ constexpr auto kSuites = std::to_array<NamedSuite>({{"attention", Prefill},
                                                     {"attention_backward", Backward},
                                                     {"gemm", Products},
                                                     {"quantized", PackedProducts},
+                                                    {"quantized_layer", PackedLayer},
+                                                    {"quantized_random", RandomPackedProducts},
                                                     {"sample", Sampling}});
 
 }  // namespace

@@ -62,7 +62,7 @@ def by_bitsandbytes(columns=256, default_map=False, quant_type="nf4", **options)
     return "nf4", tensors | {"weight": weight}, matrix
 
 
-def compress(compressor_name, blocks, **settings):
+def compress(compressor_name, blocks, global_scale=None, **settings):
     """Returns the stored tensors, their matrix and the config. `blocks` is each scale's extent."""
     quantization = import_module("compressed_tensors.quantization")
     compressor = getattr(import_module("compressed_tensors.compressors"), compressor_name)
@@ -71,9 +71,10 @@ def compress(compressor_name, blocks, **settings):
     layer = real_layer()
     tiles = layer.reshape(-1, blocks[0], layer.shape[1] // blocks[1], blocks[1])
     scale, zero = quantization.utils.calculate_qparams(
-        tiles.amin((1, 3)), tiles.amax((1, 3)), arguments
+        tiles.amin((1, 3)), tiles.amax((1, 3)), arguments, global_scale
     )
     tensors = {"weight": layer, "weight_scale": scale, "weight_zero_point": zero}
+    tensors |= {} if global_scale is None else {"weight_global_scale": global_scale}
     stored = compressor.compress(tensors, scheme)
     config = quantization.QuantizationConfig(config_groups={"group_0": scheme})
     return stored, compressor.decompress(stored, scheme)["weight"].float(), config.model_dump_json()
@@ -84,8 +85,9 @@ def packed(**settings):
     return "int4", *compress("PackedQuantizationCompressor", (1, 128), **settings)
 
 
-def int8():
-    return "int8", *compress("IntQuantizationCompressor", (1, 256), num_bits=8, strategy="channel")
+def int8(blocks=(1, 256), **settings):
+    settings = {"num_bits": 8, "strategy": "channel"} | settings
+    return "int8", *compress("IntQuantizationCompressor", blocks, **settings)
 
 
 def fp8(blocks, **settings):
@@ -95,6 +97,21 @@ def fp8(blocks, **settings):
 def mxfp4():
     settings = {"num_bits": 4, "type": "float", "strategy": "group", "group_size": 32}
     return "mxfp4", *compress("MXFP4PackedCompressor", (1, 32), scale_dtype=torch.uint8, **settings)
+
+
+def mxfp8():
+    settings = {"num_bits": 8, "type": "float", "strategy": "group", "group_size": 32}
+    return "fp8", *compress(
+        "MXFP8QuantizationCompressor", (1, 32), scale_dtype=torch.uint8, **settings
+    )
+
+
+def nvfp4():
+    """The library unpacks into bfloat16, which is exact with a power of 2 as the global scale."""
+    settings = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
+    global_scale = (448 * 6 / real_layer().abs().max()).log2().floor().exp2().reshape(1)
+    settings["scale_dtype"] = torch.float8_e4m3fn
+    return "nvfp4", *compress("NVFP4PackedCompressor", (1, 16), global_scale, **settings)
 
 
 def sparse():
@@ -131,6 +148,14 @@ LAYERS = {
     "int8_packed": partial(packed, num_bits=8),
     "int8_packed_asymmetric": partial(packed, num_bits=8, symmetric=False),
     "int8": int8,
+    "int8_asymmetric": partial(int8, symmetric=False),
+    "int8_tensor_asymmetric": partial(int8, (256, 256), strategy="tensor", symmetric=False),
+    "int8_groups_asymmetric": partial(
+        int8, (1, 64), strategy="group", group_size=64, symmetric=False
+    ),
+    "fp8_groups": partial(fp8, (1, 64), strategy="group", group_size=64),
+    "mxfp8": mxfp8,
+    "nvfp4": nvfp4,
     "fp8": partial(fp8, (256, 256), strategy="tensor"),
     "fp8_rows": partial(fp8, (1, 256), strategy="channel"),
     "fp8_blocks": partial(fp8, (128, 128), strategy="block", block_structure=[128, 128]),
@@ -139,7 +164,10 @@ LAYERS = {
     "awq": awq,
 }
 MAKERS = {
-    **{name: partial(by_gguf, name) for name in ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0")},
+    **{
+        f"gguf_{name}": partial(by_gguf, name)
+        for name in ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "mxfp4")
+    },
     **{name: partial(through_a_file, make) for name, make in LAYERS.items()},
 }
 

@@ -53,7 +53,8 @@ def test_a_family_agrees_with_transformers(shm_client, tmp_path, name, quantised
     reference = seeded_model(config_of(name, **changes.get(name, {})))
     options = {"type_of": mixed, "split_kv_b": name == "deepseek_v3"} if quantised else {}
     model = load(shm_client, write_gguf(tmp_path / "a.gguf", reference, **options))
-    assert isinstance(model.weights.tensors["layers.0.self_attn.o_proj"], PackedWeight) == quantised
+    for matrix in ("embed_tokens", "layers.0.self_attn.o_proj"):
+        assert isinstance(model.weights.tensors[matrix], PackedWeight) == quantised
     check_agreement(model, reference)
 
 

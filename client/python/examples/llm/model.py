@@ -49,7 +49,7 @@ class Model(abc.ABC):
     def final_norm(self, p: ProgramBuilder, x: Value) -> Any: ...
 
     def embed(self, p: ProgramBuilder, step: Step) -> Any:
-        return p.embedding(self.weights.table(self.table), step.ids.reshape(-1))
+        return self.weights.rows(p, self.table, step.ids.reshape(-1))
 
     def forward(self, p: ProgramBuilder, step: Step) -> Any:
         x = self.embed(p, step)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from kernelserve import Client
+from kernelserve import Client, PackedWeight, ProgramBuilder
 
 from . import matrices
 from .source import Source
@@ -36,9 +36,13 @@ class Weights:
     def array(self, name: str, dtype: str | None = None) -> Any:
         return self.get(name, lambda source: source.array(name), dtype)
 
-    def table(self, name: str) -> Any:
-        """A layer's matrix, for an op that takes no packed weight."""
-        return self.get(name, lambda source: self.unpacked(source.matrix(name)))
+    def rows(self, p: ProgramBuilder, name: str, ids: Any) -> Any:
+        """Of a layer's matrix, which stays quantised if it is."""
+        table = self.get(name, lambda source: source.matrix(name))
+        decoded: dict[str, Any] = (
+            {"out_dtype": self.dtype} if isinstance(table, PackedWeight) else {}
+        )
+        return p.embedding(table, ids, **decoded)
 
     def unpacked(self, matrix: Any) -> Any:
         if not isinstance(matrix, dict):
@@ -79,7 +83,7 @@ class Weights:
         start, _, last = name.rpartition(".")
         each = [source.matrix(f"{start}.{expert}.{last}") for expert in range(experts)]
         stacked = matrices.stack(each)
-        # grouped_gemm does not take every format, such as GPTQ's.
+        # grouped_gemm does not take every format, such as NF4.
         return np.stack([self.unpacked(matrix) for matrix in each]) if stacked is None else stacked
 
     def _upload(self, name: str, value: Any, dtype: str | None = None) -> None:

@@ -1,5 +1,6 @@
 #include <cudaTypedefs.h>
 
+#include "kernels/cuda/primitives/sm90/map_of_boxes.h"
 #include "kernels/cuda/primitives/sm90/tensor_map.h"
 
 namespace kernelserve::hopper {
@@ -16,7 +17,9 @@ PFN_cuTensorMapEncodeTiled_v12000 Encoder() {
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 
-int ElementBytesOf(const HeadsView& view) { return IsQuantized(view.dtype) ? 1 : 2; }
+int ElementBytesOf(const HeadsView& view) {
+  return IsQuantized(view.dtype) ? 1 : view.dtype == DType::kInt32 ? 4 : 2;
+}
 
 template <int kRank>
 cudaError_t Encode(CUtensorMap& map, const HeadsView& view, const Dimension (&dimensions)[kRank]) {
@@ -32,7 +35,10 @@ cudaError_t Encode(CUtensorMap& map, const HeadsView& view, const Dimension (&di
   }
   const bool swizzled = box[0] * bytes == 128;
   const CUresult result =
-      Encoder()(&map, bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+      Encoder()(&map,
+                bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                : bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                             : CU_TENSOR_MAP_DATA_TYPE_UINT32,
                 kRank, view.data, sizes, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                 swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
                 swizzled ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
@@ -49,6 +55,11 @@ cudaError_t EncodeTensorMap(CUtensorMap& map, const HeadsView& view, Extents ext
                  {extents.tokens, view.token_stride, box_rows},
                  {extents.heads, view.head_stride},
                  {extents.batches, view.batch_stride}});
+}
+
+cudaError_t EncodeMapOfBoxes(CUtensorMap& map, void* data, DType dtype,
+                             const Dimension (&dimensions)[4]) {
+  return Encode(map, {.data = data, .dtype = dtype}, dimensions);
 }
 
 cudaError_t EncodeMapOfPages(CUtensorMap& map, const HeadsView& view, Extents extents,

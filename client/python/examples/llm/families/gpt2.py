@@ -23,7 +23,7 @@ class Gpt2(Model):
         self.kv_heads, self.head_dim = c["n_head"], c["n_embd"] // c["n_head"]
 
     def embed(self, p: ProgramBuilder, step: Step) -> Any:
-        places = p.embedding(self.weights.table("wpe"), step.positions.reshape(-1))
+        places = self.weights.rows(p, "wpe", step.positions.reshape(-1))
         return super().embed(p, step) + places
 
     def layer(self, p: ProgramBuilder, x: Value, step: Step, i: int) -> Any:

@@ -58,9 +58,10 @@ def check_float64_gemm(message: _wire.Message, options: dict[str, Any]) -> None:
 
 
 def _as_weight_scale(name: str, value: object) -> Array:
-    """Checkpoints keep powers of 2 as exponents in uint8, which must not pass for numbers."""
+    """Exponents in uint8 must not pass for numbers, and NVFP4's scales stay in float8."""
     array = _arrays.view(name, value)
-    return array if array.dtype == np.uint8 else _arrays.as_floats(name, value)
+    is_stored = array.dtype == np.uint8 or array.dtype.name == "float8_e4m3fn"
+    return array if is_stored else _arrays.as_floats(name, value)
 
 
 def _as_classes_or_probabilities(name: str, value: object) -> Array:
@@ -84,6 +85,9 @@ CONVERTERS: dict[tuple[str, str], Callable[[str, object], Array]] = {
     ("pack_weight", "qweight"): _arrays.as_words,
     ("pack_weight", "qzeros"): _arrays.as_words,
     ("pack_weight", "weight_packed"): _arrays.as_words,
+    ("pack_weight", "weight_zero_point"): _arrays.as_words,
+    ("pack_weight", "weight_global_scale"): _arrays.as_float32,
+    ("pack_weight", "weight_scale_2"): _arrays.as_float32,
     ("pack_weight", "weight_scale"): _as_weight_scale,
     ("pack_weight", "weight_scale_inv"): _as_weight_scale,
 }

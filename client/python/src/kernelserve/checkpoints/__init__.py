@@ -4,23 +4,24 @@ import bisect
 import difflib
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import grpc
-import numpy as np
 
 from .. import _wire
 from .._errors import Error, invalid
 from .._tensors._arrays import Array
 from ._model_config import Quantisation, read_config, read_quantisation
 from ._model_files import ModelFiles
-from ._quantised_layer import NOT_PACKED, Layer
+from ._quantised_layer import NOT_PACKED, Layer, stack_experts
 from ._tensor_files import DTYPES, Entry
 
 __all__ = ["Checkpoint"]
 
+_EACH_EXPERT = ".*."
 _FLOATS = ("F16", "BF16", "F32", "F64")
 
 
@@ -76,8 +77,11 @@ class Checkpoint(Mapping[str, Array]):
     def weight(self, name: str) -> dict[str, Any]:
         """All keywords for a quantised layer: `pack_weight(**checkpoint.weight(name))`.
 
-        `name` is the layer's prefix, with or without ".weight".
+        `name` is the layer's prefix, with or without ".weight". With `*` in place of a number, as
+        in "mlp.experts.*.up_proj", it gives all of those layers as the experts of one weight.
         """
+        if _EACH_EXPERT in name:
+            return stack_experts(f"{name} in {self.path}", [*map(self.weight, self._experts(name))])
         if self._files.gguf_fields is not None:
             longer = f"{name}.weight"
             return self._gguf_weight(longer if name not in self and longer in self else name)
@@ -95,6 +99,18 @@ class Checkpoint(Mapping[str, Array]):
         """
         return self._layer(prefix).keywords()
 
+    def _experts(self, name: str) -> list[str]:
+        before, _, after = name.partition(_EACH_EXPERT)
+        numbered = re.compile(rf"{re.escape(before)}\.(\d+)\.")
+        matches = map(numbered.match, self._names_under(before))
+        count = len({match[1] for match in matches if match})
+        return [f"{before}.{expert}.{after}" for expert in range(max(count, 1))]
+
+    def _names_under(self, prefix: str) -> list[str]:
+        names = self._sorted_names
+        first, end = (bisect.bisect_left(names, prefix + mark) for mark in "./")  # "/" follows "."
+        return names[first:end]
+
     def _layer(self, prefix: str) -> Layer:
         parts = {part: self._array(name) for part, name in self._parts(prefix).items()}
         if not parts:
@@ -105,9 +121,8 @@ class Checkpoint(Mapping[str, Array]):
 
     def _parts(self, prefix: str) -> dict[str, str]:
         """The full name of each of a layer's tensors, by its short one."""
-        homes, names = self._files.all_homes, self._sorted_names
-        first, end = (bisect.bisect_left(names, prefix + mark) for mark in "./")  # "/" follows "."
-        parts = {name.removeprefix(f"{prefix}."): name for name in names[first:end]}
+        homes = self._files.all_homes
+        parts = {name.removeprefix(f"{prefix}."): name for name in self._names_under(prefix)}
         # transformers has down_proj_blocks where the original has mlp2_weight.blocks.
         joined = {part: f"{prefix}_{part}" for part in ("blocks", "scales", "scale", "scale_inv")}
         parts = parts or {part: name for part, name in joined.items() if name in homes}
@@ -132,8 +147,7 @@ class Checkpoint(Mapping[str, Array]):
                 f"{name} in {self.path} is {entry.type}, which is not a gguf_ format of "
                 f"pack_weight; {advice}"
             )
-        tensors = _mxfp4_tensors(entry) if format_name == "mxfp4" else {"data": entry.data}
-        return {"format": format_name, "shape": entry.shape, **tensors}
+        return {"format": format_name, "shape": entry.shape, "data": entry.data}
 
     def _array(self, name: str) -> Array:
         entry = self._files.entry(name)
@@ -156,12 +170,5 @@ class _MissingError(Error, KeyError):
 
 
 def _gguf_format(entry: Entry) -> str | None:
-    name = "mxfp4" if entry.type == "MXFP4" else f"gguf_{entry.type.lower()}"
+    name = f"gguf_{entry.type.lower()}"
     return name if name in _wire.enum_names("WeightFormat").values() else None
-
-
-def _mxfp4_tensors(entry: Entry) -> dict[str, Array]:
-    """GGUF's block is a scale and 16 bytes. Byte n holds codes n and n + 16, not 2n and 2n + 1."""
-    stored = entry.data.reshape(*entry.shape[:-1], -1, 17)
-    codes = np.concatenate([stored[..., 1:] & 15, stored[..., 1:] >> 4], axis=-1)
-    return {"blocks": codes[..., ::2] | codes[..., 1::2] << 4, "scales": stored[..., 0].copy()}

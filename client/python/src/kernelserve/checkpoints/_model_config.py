@@ -10,6 +10,8 @@ from ._model_files import read_json
 # Where AutoGPTQ and GPTQModel, early AutoAWQ, and ModelOpt save their settings.
 _SIDE_FILES = ("quantize_config.json", "quant_config.json", "hf_quant_config.json")
 
+_MODELOPT_ALGORITHMS = (None, "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4", "MIXED_PRECISION")
+
 # AutoRound writes other libraries' layouts.
 _AUTO_ROUND = {"auto_round:auto_gptq": ("gptq", "gptq"), "auto_round:auto_awq": ("awq", "gemm")}
 
@@ -87,12 +89,7 @@ def _add(found: Quantisation, file: str, section: dict[str, Any]) -> None:
         found.unread = "weight_scale_semantics"
     if section.get("rotation"):
         found.unread = "rotation"
-    if section.get("quant_algo") not in (
-        None,
-        "FP8",
-        "FP8_PER_CHANNEL_PER_TOKEN",
-        "MIXED_PRECISION",
-    ):
+    if section.get("quant_algo") not in _MODELOPT_ALGORITHMS:
         found.unread = f"quant_algo {section['quant_algo']}"
 
     # compressed-tensors has a scheme for each group of layers. The others have exceptions.

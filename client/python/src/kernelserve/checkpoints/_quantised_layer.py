@@ -26,8 +26,9 @@ _TENSORS = {
     "awq": ("qweight qzeros scales", ""),
     "nf4": ("weight absmax", "quant_map nested_absmax nested_quant_map"),
     "mxfp4": ("", "blocks scales weight_packed weight_scale"),
-    "int8": ("weight weight_scale", ""),
-    "fp8": ("weight", "weight_scale weight_scale_inv"),
+    "nvfp4": ("weight_scale", "weight_packed weight_global_scale weight weight_scale_2"),
+    "int8": ("weight weight_scale", "weight_zero_point g_idx"),
+    "fp8": ("weight", "weight_scale weight_scale_inv g_idx"),
     "int4": ("weight_packed weight_scale", "qzeros g_idx"),
     "sparse_2_4": ("compressed bitmask", "weight_scale"),
 }
@@ -38,15 +39,15 @@ _FORMATS = {
     "awq": {"awq"},
     "bitsandbytes": {"nf4"},
     "mxfp4": {"mxfp4"},
-    **{method: {"fp8"} for method in ("fp8", "fbgemm-fp8", "modelopt")},
-    "compressed-tensors": {"int4", "int8", "fp8", "mxfp4", "sparse_2_4"},
+    **{method: {"fp8"} for method in ("fp8", "fbgemm-fp8")},
+    "modelopt": {"fp8", "nvfp4"},
+    "compressed-tensors": {"int4", "int8", "fp8", "mxfp4", "nvfp4", "sparse_2_4"},
 }
+_BYTES = ("int8", "fp8")
 _LAYOUTS = {"gptq": (None, "gptq", "gptq_v2"), "awq": (None, "gemm")}
 
 # Tensors that give away a format that we do not read.
 _UNREAD = {
-    "weight_global_scale": "NVFP4",
-    "weight_scale_2": "NVFP4",
     "SCB": "bitsandbytes' LLM.int8",
     "scale_packed": "marlin-24",
 }
@@ -125,7 +126,9 @@ class Layer:
         if zeros is not None and zeros.dtype == np.int32 and "weight_packed" in tensors:
             tensors["qzeros"] = zeros
         elif zeros is not None and any(zeros.tobytes()):
-            raise self._refusal("has weight_zero_point, which this format cannot apply")
+            if "weight" not in tensors or tensors["weight"].dtype != np.int8:
+                raise self._refusal("has weight_zero_point, which this format cannot apply")
+            tensors["weight_zero_point"] = zeros
         if order is not None and len(np.unique(order)) > 1:  # Unused, it is all -1.
             tensors["g_idx"] = order
         if "weight_scale_inv" in tensors and tensors["weight_scale_inv"].ndim < 2:
@@ -143,6 +146,8 @@ class Layer:
             return {n: "gptq", n / 8: "awq"}.get(columns)
         if self._state is not None:
             return "nf4"
+        if tensors.keys() & {"weight_global_scale", "weight_scale_2"}:
+            return "nvfp4"
         if "blocks" in tensors:
             return "mxfp4"
         if "bitmask" in tensors:
@@ -167,7 +172,7 @@ class Layer:
             raise self._unread(f"has quant_method {method}")
         if self._format == "fp8":
             self._check_blocks()
-        if self._format in ("gptq", "int4") and "g_idx" not in self.tensors and self._groups() > 1:
+        if self._format != "awq" and "g_idx" not in self.tensors and self._groups() > 1:
             if config.act_order:
                 raise self._refusal("is in act-order by its config, but has no g_idx")
             if config.act_order is None and self._lost_shard is not None:
@@ -176,9 +181,11 @@ class Layer:
     def _check_blocks(self) -> None:
         scale = self.tensors.get("weight_scale_inv", self.tensors.get("weight_scale"))
         assert scale is not None
-        if scale.dtype == np.uint8:
-            raise self._unread("is MXFP8, or has other exponents as scales")
         sides = self._sides("weight")[-2:]
+        if scale.dtype == np.uint8:
+            if "weight_scale" not in self.tensors or scale.shape[-2:] != (sides[0], sides[1] / 32):
+                raise self._unread("has exponents as scales, but not as MXFP8 has them")
+            return
         if scale.ndim < 2 or scale.shape[-2:] in ((1, 1), (sides[0], 1)):
             return
         for block in self._config.blocks - {(128, 128)}:
@@ -187,9 +194,9 @@ class Layer:
                 raise self._unread(f"has scales for blocks of {list(block)}")
 
     def _options(self) -> dict[str, Any]:
-        if self._format not in ("gptq", "awq", "int4"):
+        if self._groups() == 0:
             return {}
-        options: dict[str, Any] = {"bits": self._bits()}
+        options: dict[str, Any] = {} if self._format in _BYTES else {"bits": self._bits()}
         if self._format == "gptq" and self._config.layout is not None:
             options["checkpoint_format"] = self._config.layout
         stated, groups, k = self._config.group_sizes, self._groups(), self._shape()[-1]
@@ -223,9 +230,16 @@ class Layer:
         return min(fitting)
 
     def _groups(self) -> int:
+        """In a row, or 0 if the layer takes no group_size."""
+        if self._format in ("gptq", "awq"):
+            return self._sides("scales")[-2]
         if self._format == "int4":
             return int((1, *self._tensor("weight_scale").shape)[-1])
-        return self._sides("scales")[0]
+        scale = self.tensors.get("weight_scale")
+        if self._format not in _BYTES or scale is None or scale.dtype == np.uint8:
+            return 0
+        for_each_row = scale.shape[:-1] == self._sides("weight")[:-1] and not self._config.blocks
+        return int(scale.shape[-1]) if for_each_row and scale.shape[-1] > 1 else 0
 
     def _shape(self) -> Shape:
         if self._state is not None:
@@ -233,12 +247,15 @@ class Layer:
         if self._stated_shape is not None:
             return self._read_stated_shape()
         if self._format in ("gptq", "awq"):
-            n, rows = self._sides("scales")[-1], self._sides("qweight")[0]
+            *experts, _, n = self._sides("scales")
             if "g_idx" in self.tensors:
-                return n, self.tensors["g_idx"].size
-            return n, rows if self._format == "awq" else rows * 32 // self._bits()
+                return *experts, n, int((1, *self.tensors["g_idx"].shape)[-1])
+            rows = self._sides("qweight")[-2]
+            return *experts, n, rows if self._format == "awq" else rows * 32 // self._bits()
         if self._format == "int4":
             name, each = "weight_packed", 32 // self._bits()
+        elif self._format == "nvfp4":
+            name, each = "weight_scale", 16
         elif self._format == "mxfp4":
             name, each = ("scales", 32) if "blocks" in self.tensors else ("weight_packed", 2)
         else:
@@ -271,3 +288,24 @@ class Layer:
 
     def _unread(self, fact: str) -> Error:
         return self._refusal(f"{fact}, which kernelserve does not read")
+
+
+def stack_experts(label: str, experts: list[dict[str, Any]]) -> dict[str, Any]:
+    """The keywords of one weight, from those of each of its matrices."""
+
+    def kind(keywords: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: (value.dtype, value.shape) if isinstance(value, np.ndarray) else value
+            for name, value in keywords.items()
+        }
+
+    first = experts[0]
+    for number, expert in enumerate(experts):
+        if kind(expert) != kind(first):
+            raise invalid(f"{label}: expert {number} is not quantised as expert 0 is")
+    stacked = first | {"shape": (len(experts), *first["shape"])}
+    for name, value in first.items():
+        if isinstance(value, np.ndarray):
+            tensors = np.stack([expert[name] for expert in experts])
+            stacked[name] = tensors.ravel() if value.shape == (1,) else tensors
+    return stacked
