@@ -31,6 +31,7 @@ Cases RouteCases(DType dtype) {
   cases.push_back(Routing(dtype, 16, 32, 4));
   cases.push_back(Routing(dtype, 700, 13, 3, false, {.step = 2, .padding = 1}));
   cases.push_back(Routing(dtype, 9, 300, 300));
+  cases.push_back(Routing(dtype, 3, 4096, 2));
   const auto logits = [&](Case test) {
     return Get<MoeRoute>(cases.emplace_back(std::move(test)).op).logits;
   };
@@ -54,7 +55,27 @@ Cases RouteCases(DType dtype) {
   return cases;
 }
 
+Case DrawRouting(uint64_t seed) {
+  Draw draw(seed);
+  const int64_t groups = draw.Pick({1, 1, 2, 8, 64}), size = draw.Length(groups > 8 ? 32 : 80);
+  const int64_t top_groups = draw.Between(1, groups);
+  Case test = Routing(draw.FloatDType(), draw.Length(draw.OneIn(2) ? 32 : 200), groups * size,
+                      draw.Between(1, std::min<int64_t>(top_groups * size, 9)), draw.OneIn(2));
+  auto& op = Get<MoeRoute>(test.op);
+  op.scoring = draw.Pick({Scoring::kSoftmax, Scoring::kSigmoid});
+  op.groups = groups;
+  op.top_groups = top_groups;
+  op.scale = draw.Pick({1.0F, 2.5F});
+  if (draw.OneIn(2)) op.bias = test.AddInput(draw.FloatDType(), {groups * size}, {.step = 2}, 0.1F);
+  if (op.bias.present() && draw.OneIn(10)) {
+    op.bias.Store(0, draw.Pick({double{NAN}, double{-kInf}}));
+    test.error = "bias[0] is not finite";
+  }
+  return test;
+}
+
 using RouteTest = Conformance;
+TEST_P(RouteTest, RandomOptions) { ExpectOfRandomCases(DrawRouting); }
 TEST_P(RouteTest, Choices) { ExpectInEachDType(RouteCases); }
 INSTANTIATE_TEST_SUITE_P(, RouteTest, testing::ValuesIn(SubjectsFor(MoeRoute::kName)),
                          testing::PrintToStringParamName());

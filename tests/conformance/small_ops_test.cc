@@ -46,6 +46,10 @@ Case DrawGate(uint64_t seed) {
                      .activation = static_cast<Activation>(t.draw.Between(1, 5)),
                      .out_dtype = t.MaybeAnother()};
   if (t.draw.OneIn(2)) op.up = t.Input(t.dtype, op.gate.shape);
+  if (t.draw.OneIn(3)) op.limit = 2;
+  if (t.draw.OneIn(3)) op.up_offset = 1;
+  if (t.draw.OneIn(2) && op.activation == Activation::kSilu) op.alpha = 1.702F;
+  op.interleaved = t.draw.OneIn(2) && !op.up.present();
   return t.Finish(op);
 }
 

@@ -57,6 +57,21 @@ def test_softmax_and_gates(client, dtype):
     assert_close(apart.out, up / (1 + np.exp(-gate)))
 
 
+def test_a_clamped_gate_whose_halves_alternate(client):
+    x = 5 * normal(3, 48)
+    gate, up = np.minimum(wide(x[:, ::2]), 7), np.clip(wide(x[:, 1::2]), -7, 7)
+    got = client.gated_activation(x, limit=7, alpha=1.702, up_offset=1, interleaved=True).out
+    assert_close(got, gate / (1 + np.exp(-1.702 * gate)) * (up + 1))
+    assert np.isnan(client.gated_activation(np.float32([np.nan, 1, 1, np.nan]), limit=7).out).all()
+    for text, options in {
+        "limit is 0": {"limit": 0},
+        "only silu": {"alpha": 2, "activation": "gelu"},
+        "interleaved is set": {"up": x, "interleaved": True},
+    }.items():
+        with refused("INVALID_ARGUMENT", text):
+            client.gated_activation(x, **options)
+
+
 def turned(x, angles):
     pairs = (wide(x[..., :4]) + 1j * wide(x[..., 4:])) * np.exp(1j * angles[..., None, :])
     return np.concatenate([pairs.real, pairs.imag], -1)
@@ -164,6 +179,28 @@ def test_routing_feeds_a_grouped_product(client):
     options = {"order": route.order, "gather": True, "weights": route.weights}
     expected = np.einsum("r,tk,trkn->tn", np.array([np.e, 1]) / (np.e + 1), x, b[route.experts])
     assert_close(client.grouped_gemm(x, b, route.offsets, **options).out, expected)
+
+
+def test_a_bias_and_groups_steer_the_choice_but_not_the_weights(client):
+    scores = np.float64([[0.9, 0.1, 0.6, 0.5, 0.3, 0.3]])
+    logits = np.log(scores / (1 - scores)).astype(np.float32)
+    options = {"scoring": "sigmoid", "groups": 3, "top_groups": 1, "scale": 2}
+    for bias, experts in [(None, [0, 1]), ([0] * 6, [2, 3]), ([0, 0, 0, 0, 0.2, 0.4], [5, 4])]:
+        bias = bias and np.float32(bias)
+        route, chosen = client.moe_route(logits, 2, bias=bias, **options), scores[:, experts]
+        assert route.experts.tolist() == [experts]
+        assert_close(route.weights, 2 * chosen / chosen.sum())
+        plain = client.moe_route(logits, 2, bias=bias, renormalize=False, **options)
+        assert_close(plain.weights, 2 * chosen)
+    for text, bad in {
+        "groups is 4": {"groups": 4},
+        "top_groups is 2": {"top_groups": 2},
+        "leaves only 1": {"groups": 6, "top_groups": 1},
+        "bias.shape": {"bias": np.zeros(5, np.float32)},
+        "bias[2] is not finite": {"bias": np.float32([0, 0, np.inf, 0, 0, 0])},
+    }.items():
+        with refused("INVALID_ARGUMENT", text):
+            client.moe_route(logits, 2, **bad)
 
 
 def test_seeds_and_offsets_may_be_tensors(client):

@@ -1,6 +1,7 @@
 // Elementwise formulas in float32, on aligned runs of 8 elements. There is one kernel for each
 // number of inputs, which switches on the formula once its loads are in.
 #include "kernels/common/elementwise/formulas.h"
+#include "kernels/cuda/elementwise/interleaved_gate.h"
 #include "kernels/cuda/elementwise/vector_runs.cuh"
 
 namespace kernelserve {
@@ -126,10 +127,11 @@ bool FitsVectors(const ElementwiseParams& p) {
   bool fits =
       p.arithmetic == Arithmetic::kFloat && IsVectorDType(p.loop.out.dtype) && HasWholeRuns(p.loop);
   for (int input = 0; input < p.inputs; ++input) fits = fits && FitsVectors(p, input);
-  return fits;
+  return fits || IsInterleavedGate(p);
 }
 
 cudaError_t LaunchVectors(const ElementwiseParams& params, cudaStream_t stream) {
+  if (IsInterleavedGate(params)) return LaunchInterleavedGate(params, stream);
   VectorParams p{VectorLoop(params.loop), params.formula};
   for (int i = 0; i < params.inputs; ++i) {
     p.numbers[i] = params.numbers[i].As<float>();

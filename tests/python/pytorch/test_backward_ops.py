@@ -92,6 +92,18 @@ def test_gated_activation(shm_client, dtype, activation):
     torch.testing.assert_close(joined, torch.cat(want, -1))
 
 
+def test_a_clamped_gate(shm_client, dtype):
+    def formula(both):
+        gate, up = both[:, ::2].clamp(max=2), both[:, 1::2].clamp(-2, 2)
+        return gate * torch.sigmoid(1.702 * gate) * (up + 1)
+
+    both = 2 * normal(dtype, 5, 34)
+    options = {"limit": 2, "alpha": 1.702, "up_offset": 1, "interleaved": True}
+    dout, want = gradients(formula, shm_client.gated_activation(both, **options).out, both)
+    got = shm_client.gated_activation_backward(dout, both, **options).out
+    torch.testing.assert_close([got], want)
+
+
 def test_embedding(shm_client, dtype):
     table, ids = normal(dtype, 7, 9), torch.tensor([[6, 0, 2], [2, 2, 0]])
     dout, want = gradients(lambda t: t[ids], shm_client.embedding(table, ids).out, table)

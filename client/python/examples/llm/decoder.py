@@ -78,10 +78,8 @@ class Decoder(Model):
         linears = self.weights.linears(names, bias)
         return [p.gemm(x, weight, trans_b=True, bias=its_bias) for weight, its_bias in linears]
 
-    def experts(
-        self, p: ProgramBuilder, h: Value, name: str, route: Any, weights: Value | None = None
-    ) -> Any:
-        """Each token's experts' results, summed with `weights`, or else with the route's own."""
+    def experts(self, p: ProgramBuilder, h: Value, name: str, route: Any) -> Any:
+        """Each token's experts' results, summed with the route's weights."""
 
         def grouped(x: Value, parts: list[str], **options: Any) -> list[Any]:
             names = [f"{name}.{part}" for part in parts]
@@ -91,8 +89,8 @@ class Decoder(Model):
 
         fused = self.weights.has(f"{name}.gate_up_proj")
         halves = grouped(h, ["gate_up_proj"] if fused else ["gate_proj", "up_proj"], gather=True)
-        weights = route.weights if weights is None else weights
-        return grouped(self.gate_experts(p, halves, fused), ["down_proj"], weights=weights)[0]
+        hidden = self.gate_experts(p, halves, fused)
+        return grouped(hidden, ["down_proj"], weights=route.weights)[0]
 
     def gate_experts(self, p: ProgramBuilder, halves: list[Any], fused: bool) -> Any:
         """`fused` says that gate and up were saved as one matrix."""

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from kernelserve import ProgramBuilder, Size, Value
+from kernelserve import ProgramBuilder, Value
 
 from ..decoder import Decoder
 from ..rope import rope_settings, yarn_gain
@@ -77,27 +77,15 @@ class DeepseekV3(Decoder):
         if i < c["first_k_dense_replace"]:
             return super().feed_forward(p, h, x, i)
         gate = self.weights.array(f"{name}.gate.weight", "float32")
-        scores = p.gemm(p.cast(h, "float32"), gate, trans_b=True, activation="sigmoid")
-        bias = self.weights.array(f"{name}.gate.e_score_correction_bias", "float32")
-        route = p.moe_route(self.best_groups(p, scores + bias), c["num_experts_per_tok"])
-        # The bias only chooses. The weights are the chosen experts' own scores.
-        tokens, experts = scores.shape
-        most = tokens.at_most if isinstance(tokens, Size) else tokens
-        rows = self.client.upload(np.arange(most, dtype=np.int32)[:, None] * experts)
-        weights = p.gather(scores.reshape(-1), route.experts + rows[:tokens])
-        if c["norm_topk_prob"]:
-            weights = weights / (p.sum(weights, 1, keepdim=True) + 1e-20)
-        x = x + self.experts(p, h, f"{name}.experts", route, weights * c["routed_scaling_factor"])
+        route = p.moe_route(
+            p.gemm(p.cast(h, "float32"), gate, trans_b=True),
+            c["num_experts_per_tok"],
+            renormalize=bool(c["norm_topk_prob"]),
+            scoring="sigmoid",
+            bias=self.weights.array(f"{name}.gate.e_score_correction_bias", "float32"),
+            groups=c["n_group"],
+            top_groups=c["topk_group"],
+            scale=c["routed_scaling_factor"],
+        )
+        x = x + self.experts(p, h, f"{name}.experts", route)
         return self.mlp(p, h, f"{name}.shared_experts", c=x)
-
-    def best_groups(self, p: ProgramBuilder, scores: Value) -> Any:
-        """Rules out the experts of all but the groups whose best two scores total the most."""
-
-        def is_top(x: Value, count: int) -> Any:
-            return p.cast(p.moe_route(x, count).mask, "bool")
-
-        tokens, groups = scores.shape[0], self.config["n_group"]
-        each = scores.reshape(tokens * groups, -1)
-        totals = p.sum(p.where(is_top(each, 2), each, 0.0), 1).reshape(tokens, groups)
-        kept = is_top(totals, self.config["topk_group"]).reshape(-1, 1)
-        return p.where(kept, each, -1e30).reshape(tokens, -1)

@@ -38,8 +38,4 @@ class GptOss(Decoder):
         return x + self.experts(p, h, f"layers.{i}.mlp.experts", route)
 
     def gate_experts(self, p: ProgramBuilder, halves: list[Any], fused: bool) -> Any:
-        if len(halves) == 1:
-            both, half = halves[0], halves[0].shape[1] // 2
-            halves = [both[:, ::2], both[:, 1::2]] if fused else [both[:, :half], both[:, half:]]
-        gate, up = p.clamp(halves[0], max=LIMIT), p.clamp(halves[1], -LIMIT, LIMIT)
-        return p.gated_activation(gate * ALPHA, gate * (up + 1), activation="sigmoid")
+        return p.gated_activation(*halves, limit=LIMIT, alpha=ALPHA, up_offset=1, interleaved=fused)
