@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -65,9 +66,11 @@ struct SamplePosition {
   template <typename Visit>
   KS_HOST_DEVICE void ForEachPastToken(int first, int step, Visit visit) const {
     const int length = std::clamp(HistoryLength(), 0, +p.history_width);
-    for (int i = first; i < length + position; i += step) {
-      const int token = i < length ? p.history.At(row, i) : p.draft_tokens.At(row, i - length);
+    ForEachOfHistory(first, step, length, [&](int token) {
       if (IsToken(token)) visit(token);
+    });
+    for (int i = first; i < position; i += step) {
+      if (const int token = p.draft_tokens.At(row, i); IsToken(token)) visit(token);
     }
   }
 
@@ -84,9 +87,9 @@ struct SamplePosition {
     if (const int length = HistoryLength(); length < 0 || length > p.history_width) {
       Report(ValueError::kHistoryLength, length);
     } else if (position == 0) {
-      for (int i = first; i < length; i += step) {
-        if (!IsToken(p.history.At(row, i))) Report(ValueError::kHistoryId, p.history.At(row, i));
-      }
+      ForEachOfHistory(first, step, length, [&](int token) {
+        if (!IsToken(token)) Report(ValueError::kHistoryId, token);
+      });
     }
     if (!HasDraft() || IsToken(Draft())) return true;
     Report(ValueError::kDraftToken, Draft());
@@ -135,6 +138,22 @@ struct SamplePosition {
 #else
     return std::exchange(slot, std::max(slot, value));
 #endif
+  }
+
+  // Several are loaded before any is visited, since on a GPU each load takes long.
+  template <typename Visit>
+  KS_HOST_DEVICE void ForEachOfHistory(int first, int step, int length, Visit visit) const {
+    constexpr int kInFlight = 8;
+    for (int i = first; i < length; i += kInFlight * step) {
+      std::array<int, kInFlight> tokens;
+      KS_UNROLL
+      for (int n = 0; n < kInFlight; ++n)
+        tokens[n] = p.history.At(row, std::min(i + n * step, length - 1));
+      KS_UNROLL
+      for (int n = 0; n < kInFlight; ++n) {
+        if (i + n * step < length) visit(tokens[n]);
+      }
+    }
   }
 
   KS_HOST_DEVICE bool IsToken(int id) const { return id >= 0 && id < p.vocabulary; }

@@ -22,7 +22,7 @@ class Chooser {
       : at_(p, blockIdx.x),
         summaries_(summaries),
         options_(at_.Options()),
-        groups_(GroupsOf(summaries.adjusted, summaries.largest)) {}
+        groups_(GroupsOf(AdjustedLogits(), summaries.largest)) {}
 
   __device__ __forceinline__ void Run() {
     if (!CheckInputs(at_)) return;
@@ -50,9 +50,14 @@ class Chooser {
   __device__ __forceinline__ int64_t FirstGroup() const {
     return int64_t{blockIdx.x} * GroupCount();
   }
-  __device__ __forceinline__ Groups GroupsOf(const PositionsView& view,
-                                             const float* largest) const {
-    return {{at_, view}, largest + FirstGroup(), GroupCount()};
+  __device__ __forceinline__ Groups GroupsOf(EditedValues logits, const float* largest) const {
+    return {logits, largest + FirstGroup(), GroupCount()};
+  }
+  __device__ __forceinline__ EditedValues AdjustedLogits() const {
+    const PositionsView& adjusted = summaries_.adjusted;
+    if (summaries_.edits == nullptr) return EditedValues({at_, adjusted});
+    return EditedValues({at_, at_.p.logits}, summaries_.edits + FirstGroup(),
+                        &adjusted.At<float>(at_.row, at_.position, 0));
   }
 
   template <typename Visit>
@@ -99,15 +104,31 @@ class Chooser {
   // Each repeat leaves about half of the mass, so there are few even for a small top-p.
   __device__ __forceinline__ int DrawAndTest(const Tempering& tempering, float top_k_floor,
                                              float min_p_floor) const {
-    Mass limit = 0;
+    Mass total = 0;
     for (float floor = fmaxf(top_k_floor, min_p_floor);;) {
       const int token = DrawWide(tempering, floor);
       if (options_.top_p == 1) return token;
       floor = nextafterf(groups_.logits[token], kInf);
       if (floor > largest_) return token;
-      if (limit == 0) limit = TopPMass(options_.top_p, TotalMass(tempering, top_k_floor));
-      if (MassFrom<8>(groups_, tempering, floor) < limit) return token;
+      if (total == 0) total = TotalMass(tempering, top_k_floor);
+      if (IsUnderTopP(tempering, floor, top_k_floor, total)) return token;
     }
+  }
+
+  // Whether the logits from `floor` up are. The groups' largest put bounds on their mass, which
+  // for a peaked row nearly always settle it.
+  __device__ __forceinline__ bool IsUnderTopP(const Tempering& tempering, float floor,
+                                              float top_k_floor, Mass total) const {
+    float above = 0, below = 0;
+    groups_.ForEachGroup([&](int /*group*/, float largest) {
+      const float weight = largest >= top_k_floor ? tempering.Weight(largest) : 0;
+      above += largest >= floor ? weight : 0;
+      below += largest >= floor ? 0 : weight;
+    });
+    const Mass limit = TopPMass(options_.top_p, total), rounding = total >> 14;
+    if (BlockSum(MassOf(above)) >= limit + rounding) return false;
+    if (total + rounding < limit + BlockSum(MassOf(below))) return true;
+    return MassFrom<8>(groups_, tempering, floor) < limit;
   }
 
   __device__ __forceinline__ Mass TotalMass(const Tempering& tempering, float top_k_floor) const {
@@ -119,15 +140,14 @@ class Chooser {
     return BlockSum(mass);
   }
 
-  // The best score among the logits from `floor` up. A group's largest logit and smallest word put
+  // The best score among the logits from `floor` up. A group's largest logit and headroom put
   // a ceiling on its scores, and groups are tried from the highest ceilings down.
   __device__ __forceinline__ int DrawWide(const Tempering& tempering, float floor) const {
-    constexpr float kRounding = 1e-3F, kFirstReach = 4, kLastReach = 32;
-    const uint32_t* const words =
-        IsWide(options_) ? summaries_.smallest_words + FirstGroup() : nullptr;
+    constexpr float kRounding = 1e-3F, kFirstReach = 4, kLastReach = 32, kMostNoise = 23;
+    const float* const headroom = IsWide(options_) ? summaries_.headroom + FirstGroup() : nullptr;
     const auto ceiling = [&](int group, float largest) {
-      const float u = (static_cast<float>(words != nullptr ? words[group] : 0) + 0.5F) * 0x1p-32F;
-      return largest >= floor ? tempering.Scaled(largest) - __logf(u) + kRounding : -kInf;
+      const float over = headroom != nullptr ? headroom[group] : kMostNoise;
+      return largest >= floor ? tempering.Scaled(largest) + over + kRounding : -kInf;
     };
     float top = -kInf;
     groups_.ForEachGroup(
@@ -154,7 +174,7 @@ class Chooser {
   }
 
   __device__ __forceinline__ void StoreTop(LogSoftmax logprob) const {
-    const Groups raw = GroupsOf(at_.p.logits, summaries_.largest_raw);
+    const Groups raw = GroupsOf(EditedValues({at_, at_.p.logits}), summaries_.largest_raw);
     const float floor = raw.ReachedBy(at_.p.top_count, logprob.largest);
     const ShortList list(raw, floor);
     if (!list.is_whole()) return StoreTopOneByOne(raw, at_, floor, logprob);
@@ -176,6 +196,12 @@ __global__ void __launch_bounds__(kThreads, 1)
   Chooser(p, summaries).Run();
 }
 
+Adjusting AdjustingOf(const SampleParams& p) {
+  if (p.bias_width > 0) return Adjusting::kWithSparseBias;
+  if (p.logit_bias.present() || p.token_mask.dtype == DType::kBool) return Adjusting::kDense;
+  return p.Adjusts() ? Adjusting::kByEdits : Adjusting::kNone;
+}
+
 struct Workspace {
   Workspace(const SampleParams& p, void* memory) : allocator(memory) {
     summaries.spans = CeilDiv(p.vocabulary, kSpanTokens);
@@ -186,7 +212,10 @@ struct Workspace {
     summaries.largest = allocator.Take<float>(spans * kWarpSize);
     summaries.largest_raw =
         p.Adjusts() ? allocator.Take<float>(spans * kWarpSize) : summaries.largest;
-    summaries.smallest_words = allocator.Take<uint32_t>(spans * kWarpSize);
+    summaries.headroom = allocator.Take<float>(spans * kWarpSize);
+    summaries.edits = AdjustingOf(p) == Adjusting::kByEdits
+                          ? allocator.Take<GroupEdits>(spans * kWarpSize)
+                          : nullptr;
   }
 
   WorkspaceAllocator allocator;
@@ -199,9 +228,10 @@ cudaError_t Launch(SampleParams p, std::span<const SampleRow> rows, const Worksp
   p.rows = parts.rows;
   const int positions = p.batch * p.positions;
   if (const cudaError_t error = LaunchStoreRows(p, rows, parts.rows, stream)) return error;
-  const auto summarize = p.bias_width > 0 ? Summarize<Adjusting::kWithSparseBias>
-                         : p.Adjusts()    ? Summarize<Adjusting::kDense>
-                                          : Summarize<Adjusting::kNone>;
+  using enum Adjusting;
+  const auto summarize =
+      std::array{Summarize<kNone>, Summarize<kByEdits>, Summarize<kDense>,
+                 Summarize<kWithSparseBias>}[static_cast<size_t>(AdjustingOf(p))];
   if (const cudaError_t error =
           LaunchDependent(summarize, positions * CeilDiv(p.vocabulary, kSummaryTokens),
                           kSummaryThreads, stream, p, parts.summaries))

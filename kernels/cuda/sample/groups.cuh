@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/cuda/sample/edited_values.cuh"
 #include "kernels/cuda/sample/launch.h"
-#include "kernels/cuda/sample/summarize.cuh"
 
 namespace kernelserve::sample {
 
@@ -9,7 +9,7 @@ namespace kernelserve::sample {
 class Groups {
  public:
   // `largest` has the position's `count` groups.
-  __device__ __forceinline__ Groups(TokenValues values, const float* largest, int count)
+  __device__ __forceinline__ Groups(EditedValues values, const float* largest, int count)
       : logits(values), largest_(largest), count_(count) {}
 
   template <int kInFlight, typename Visit>
@@ -77,7 +77,7 @@ class Groups {
     return ValueOfKey(enough);
   }
 
-  TokenValues logits;
+  EditedValues logits;
 
  private:
   static constexpr int kOwn = 8, kListed = kOwn * kThreads;

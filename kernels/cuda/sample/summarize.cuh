@@ -31,19 +31,25 @@ struct alignas(16) SpanSummary {
   float largest, tempered_sum;  // The sum is there only for top-p alone.
 };
 
+// A mask or a history leaves most logits as they were, so a group notes only what differs. Each
+// quad has a byte, whose low bits are for tokens that the mask forbids.
+using GroupEdits = uint64_t;
+inline constexpr uint32_t kQuadIsReplaced = 1 << 4;
+
 struct Summaries {
   int spans;  // At each position.
   PositionsView adjusted;
   SpanSummary* of_spans;
-  float* largest;            // Of each group.
-  float* largest_raw;        // The same array, unless the logits are adjusted.
-  uint32_t* smallest_words;  // Of each group's random words, if the draw is wide.
+  float* largest;      // Of each group.
+  float* largest_raw;  // The same array, unless the logits are adjusted.
+  float* headroom;     // If the draw is wide: how far over its largest a group can score.
+  GroupEdits* edits;   // If not null, `adjusted` holds only the quads that were replaced.
 };
 
 __device__ __forceinline__ float LargestOf(const Quad (&quads)[kGroupQuads]) {
   float largest = -kInf;
 #pragma unroll
-  for (const Quad& quad : quads) largest = fmaxf(largest, quad.Largest());
+  for (int n = 0; n < kGroupQuads; ++n) largest = fmaxf(largest, quads[n].Largest());
   return largest;
 }
 
@@ -59,19 +65,17 @@ template <typename Weight>
 __device__ __forceinline__ float SumOf(const Quad (&quads)[kGroupQuads], Weight weight) {
   float sums[4] = {};
 #pragma unroll
-  for (const Quad& quad : quads) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += weight(quad.values[i]);
-  }
+  for (int n = 0; n < kGroupQuads * 4; ++n) sums[n % 4] += weight(quads[n / 4].values[n % 4]);
   return SumOverLanes<kWarpSize>((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 // A zeroed int for each of the block's tokens. The whole block calls this, and the next two.
 __device__ __forceinline__ int* ClearedSlots() {
-  __shared__ int slots[kSummaryTokens];
-  for (int i = threadIdx.x; i < kSummaryTokens; i += kSummaryThreads) slots[i] = 0;
+  __shared__ int4 slots[kSummaryTokens / 4];
+#pragma unroll
+  for (int quad = 0; quad < kGroupQuads; ++quad) slots[quad * kSummaryThreads + threadIdx.x] = {};
   __syncthreads();
-  return slots;
+  return &slots[0].x;
 }
 
 __device__ __forceinline__ void AddSparseBias(const SamplePosition& at, int block_first,
@@ -85,13 +89,19 @@ __device__ __forceinline__ void AddSparseBias(const SamplePosition& at, int bloc
   __syncthreads();  // The penalties use the slots next.
 }
 
-__device__ __forceinline__ void Penalize(const SamplePosition& at, const SampleRow& options,
-                                         int block_first, Quad (&quads)[kGroupQuads]) {
+// How often each of the block's tokens is in the history.
+__device__ __forceinline__ const int* CountPastTokens(const SamplePosition& at, int block_first) {
   int* const counts = ClearedSlots();
   at.ForEachPastToken(threadIdx.x, kSummaryThreads, [&](int token) {
     if (const unsigned i = token - block_first; i < kSummaryTokens) atomicAdd(&counts[i], 1);
   });
   __syncthreads();
+  return counts;
+}
+
+__device__ __forceinline__ void Penalize(const SamplePosition& at, const SampleRow& options,
+                                         int block_first, Quad (&quads)[kGroupQuads]) {
+  const int* const counts = CountPastTokens(at, block_first);
   Change(quads, [&](int token, float& logit) {
     logit = options.Penalized(logit, counts[token - block_first]);
   });
@@ -116,7 +126,8 @@ __device__ __forceinline__ void Mask(const SamplePosition& at, Quad (&quads)[kGr
     return;
   }
 #pragma unroll
-  for (Quad& quad : quads) {
+  for (int n = 0; n < kGroupQuads; ++n) {
+    Quad& quad = quads[n];
     const uint32_t word =
         at.p.token_mask.At<uint32_t>(at.row, at.position, min(quad.first, last) / 32);
 #pragma unroll
@@ -126,8 +137,53 @@ __device__ __forceinline__ void Mask(const SamplePosition& at, Quad (&quads)[kGr
   }
 }
 
+__device__ __forceinline__ void StoreQuad(const Quad& quad, float* adjusted) {
+  const auto& [first, values] = quad;
+  *reinterpret_cast<float4*>(adjusted + first) = {values[0], values[1], values[2], values[3]};
+}
+
+// For a mask of bits, or none.
+__device__ __forceinline__ GroupEdits ForbiddenTokens(const SamplePosition& at, int group) {
+  GroupEdits edits = 0;
+  if (!at.p.token_mask.present()) return edits;
+#pragma unroll
+  for (int quad = 0; quad < kGroupQuads; ++quad) {
+    const int first = min(FirstOfQuad(group, quad), at.p.vocabulary - 1);
+    const uint32_t word = at.p.token_mask.At<uint32_t>(at.row, at.position, first / 32);
+    edits |= GroupEdits{~word >> group % 8 * 4 & 15} << 8 * quad;
+  }
+  return edits;
+}
+
+// Applies the penalties and `edits`, and adds the former to the latter. `counts` may be null.
+__device__ __forceinline__ void Edit(const SamplePosition& at, const SampleRow& options,
+                                     const int* counts, float* adjusted, GroupEdits& edits,
+                                     Quad (&quads)[kGroupQuads]) {
+#pragma unroll
+  for (int n = 0; n < kGroupQuads; ++n) {
+    Quad& quad = quads[n];
+    const int4 seen = counts == nullptr
+                          ? int4{}
+                          : *reinterpret_cast<const int4*>(counts + quad.first % kSummaryTokens);
+    if ((seen.x | seen.y | seen.z | seen.w) != 0) {
+      const auto each = std::bit_cast<std::array<int, 4>>(seen);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float logit = options.Penalized(quad.values[i], each[i]);
+        quad.values[i] = isnan(logit) ? kInf : logit;
+      }
+      StoreQuad(quad, adjusted);
+      edits |= GroupEdits{kQuadIsReplaced} << 8 * n;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if ((edits >> (8 * n + i) & 1) != 0) quad.values[i] = -kInf;
+    }
+  }
+}
+
 // Each has a kernel of its own, so that an op pays no registers for steps that it lacks.
-enum class Adjusting : uint8_t { kNone, kDense, kWithSparseBias };
+enum class Adjusting : uint8_t { kNone, kByEdits, kDense, kWithSparseBias };
 
 // SamplePosition::Adjusted for a group, with each step's loads made together. NaN becomes +inf.
 template <Adjusting kAdjusting>
@@ -140,25 +196,33 @@ __device__ __forceinline__ void Adjust(const SamplePosition& at, const SampleRow
   if (at.p.token_mask.present()) Mask(at, quads);
   Change(quads, [](int, float& logit) { logit = isnan(logit) ? kInf : logit; });
 #pragma unroll
-  for (const auto& [first, values] : quads) {
-    if (first >= at.p.vocabulary) continue;
-    *reinterpret_cast<float4*>(&adjusted.At<float>(at.row, at.position, first)) = {
-        values[0], values[1], values[2], values[3]};
+  for (int n = 0; n < kGroupQuads; ++n) {
+    const Quad& quad = quads[n];
+    if (quad.first < at.p.vocabulary) StoreQuad(quad, &adjusted.At<float>(at.row, at.position, 0));
   }
 }
 
-__device__ __forceinline__ uint32_t SmallestWord(const SampleRow& options, int group) {
-  uint32_t smallest = UINT32_MAX;
-#pragma unroll 4
-  for (int quad = 0; quad < kGroupQuads; ++quad) {
-    const PhiloxWords words = options.Words(FirstOfQuad(group, quad) / 4);
-    smallest = min(smallest, min(min(words[0], words[1]), min(words[2], words[3])));
+// A token's Gumbel noise is at most -log(u), and near that where it is large. `tempering` is from
+// the group's own largest logit.
+__device__ __forceinline__ float Headroom(const SampleRow& options, const Tempering& tempering,
+                                          const Quad (&quads)[kGroupQuads]) {
+  float most = -kInf;
+#pragma unroll
+  for (int n = 0; n < kGroupQuads; ++n) {
+    const Quad& quad = quads[n];
+    const PhiloxWords words = options.Words(quad.first / 4);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      // Rounding u down keeps it a bound, and takes no conversion.
+      const float u = __uint_as_float(words[i] >> 9 | 0x3F800000) - 1 + 0x1p-33F;
+      most = fmaxf(most, tempering.Scaled(quad.values[i]) - __logf(u));
+    }
   }
-  return smallest;
+  return most;
 }
 
 template <Adjusting kAdjusting>
-__global__ void __launch_bounds__(kSummaryThreads)
+__global__ void __launch_bounds__(kSummaryThreads, kAdjusting < Adjusting::kDense ? 8 : 4)
     Summarize(const __grid_constant__ SampleParams p, const __grid_constant__ Summaries to) {
   constexpr bool kAdjusts = kAdjusting != Adjusting::kNone;
   TriggerDependentLaunch();
@@ -171,6 +235,12 @@ __global__ void __launch_bounds__(kSummaryThreads)
   TokenValues(at, p.logits).Load</*kStreaming=*/true>(quads);
   GridDependencySync();  // For the rows' options.
   const SampleRow options = at.Options();
+  GroupEdits edits = 0;
+  const int* counts = nullptr;
+  if constexpr (kAdjusting == Adjusting::kByEdits) {
+    edits = ForbiddenTokens(at, group);
+    if (p.penalizes) counts = CountPastTokens(at, block * kSummaryTokens);
+  }
 
   const auto finite = [](float largest) { return largest == -kInf ? 0 : largest; };
   const float own_raw = LargestOf(quads);
@@ -183,7 +253,11 @@ __global__ void __launch_bounds__(kSummaryThreads)
   float own = own_raw;
   span.largest = span.largest_raw;
   if constexpr (kAdjusts) {
-    Adjust<kAdjusting>(at, options, block * kSummaryTokens, to.adjusted, quads);
+    if constexpr (kAdjusting == Adjusting::kByEdits) {
+      Edit(at, options, counts, &to.adjusted.At<float>(at.row, at.position, 0), edits, quads);
+    } else {
+      Adjust<kAdjusting>(at, options, block * kSummaryTokens, to.adjusted, quads);
+    }
     own = LargestOf(quads);
     span.largest = MaxOverLanes<kWarpSize>(own);
   }
@@ -192,13 +266,14 @@ __global__ void __launch_bounds__(kSummaryThreads)
   const int64_t slot = int64_t{index} * to.spans * kWarpSize + group;
   to.largest[slot] = own;
   if (kAdjusts) to.largest_raw[slot] = own_raw;
+  if (kAdjusting == Adjusting::kByEdits) to.edits[slot] = edits;
   if (IsWide(options)) {
     span.tempered_sum = span.raw_sum;
     if (options.top_p < 1 && (kAdjusts || options.temperature != 1)) {
       const Tempering tempering(finite(span.largest), options.temperature);
       span.tempered_sum = SumOf(quads, [&](float logit) { return tempering.Weight(logit); });
     }
-    to.smallest_words[slot] = SmallestWord(options, group);
+    to.headroom[slot] = Headroom(options, Tempering(finite(own), options.temperature), quads);
   }
   if (group % kWarpSize == 0) to.of_spans[slot / kWarpSize] = span;
 }
