@@ -1,98 +1,76 @@
 #!/usr/bin/env python3
-"""Times a Llama's decode step with sampling: in transformers, and then through kernelserve.
+"""Times a Llama's decode step with sampling, in turns with the same step as a PyTorch CUDA graph.
 
-Both have the same shape, Llama-3.2-1B's by default, and random bfloat16 weights, so nothing is
-downloaded. Needs PyTorch, transformers, and a built kernelserve-step-bench.
+Ours is a stored program on a paged cache, with RoPE, appending, top-k and top-p. The peer has the
+same products in bfloat16 and cuDNN's attention on a contiguous cache, and none of those four. The
+weights are random, so nothing is downloaded. Needs PyTorch, the Python client, and built programs.
+With --device cpu the peer is eager, which is good only for trying the script.
 """
 
 import argparse
-import re
+import dataclasses
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import torch
-import transformers
+from gemm_tables.rig import Rig, print_heading, print_row
+from step_models.ours import FORMATS, Model, Step
+from step_models.peer import PeerModel
+from step_models.shape import MODELS, Shape
 
-SHAPE = {
-    "layers": 16,
-    "hidden": 2048,
-    "heads": 32,
-    "kv_heads": 8,
-    "head_size": 64,
-    "mlp": 8192,
-    "vocabulary": 128256,
-    "context": 128,
-}
-WARM_UP_STEPS = 10
+COLUMNS = "Weights, batch", "Floor", "Peer", "Our kernels", "At the client", "Peer over our kernels"
 
 
-@torch.inference_mode()  # type: ignore[untyped-decorator]
-def time_transformers(flags: argparse.Namespace) -> float:
-    """The median step in milliseconds, eager, with the token read back as a server would need."""
-    config = transformers.LlamaConfig(
-        num_hidden_layers=flags.layers,
-        hidden_size=flags.hidden,
-        num_attention_heads=flags.heads,
-        num_key_value_heads=flags.kv_heads,
-        head_dim=flags.head_size,
-        intermediate_size=flags.mlp,
-        vocab_size=flags.vocabulary,
-        tie_word_embeddings=True,
-    )
-    torch.manual_seed(1)
-    with torch.device(flags.device):
-        model = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
-        prompt = torch.randint(flags.vocabulary, (1, flags.context - 1))
-    filters = transformers.LogitsProcessorList(
-        [transformers.TopKLogitsWarper(50), transformers.TopPLogitsWarper(0.9)]
-    )
-    cache = model(prompt, use_cache=True).past_key_values
-    token = prompt[:, -1:]
-    times = []
-    for _ in range(WARM_UP_STEPS + flags.peer_steps):
-        start = time.perf_counter()
-        logits = model(token, past_key_values=cache, use_cache=True).logits[:, -1].float()
-        token = torch.multinomial(filters(token, logits).softmax(-1), 1)
-        token.item()
-        times.append(time.perf_counter() - start)
-        cache.crop(-1)
-    return statistics.median(times[WARM_UP_STEPS:]) * 1e3
-
-
-def time_kernelserve(flags: argparse.Namespace) -> float:
-    names = [*SHAPE, "device", "steps"]
-    command = [flags.bench, *(f"--{name}={getattr(flags, name)}" for name in names)]
-    run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    print(run.stdout)
-    median = re.search(r"median ([0-9.]+) ms", run.stdout)
-    if run.returncode != 0 or median is None:
-        sys.exit(f"error: {flags.bench} failed")
-    return float(median[1])
+def race(rig: Rig, ours: Model, peer: PeerModel, batch: int) -> list[str]:
+    step, peers_step = Step(ours, batch), peer.step(batch)
+    step.check()
+    kernels, at_client, theirs = [], [], []
+    for _ in range(rig.rounds):
+        step.run()  # This takes the cost of switching the GPU between processes.
+        began = time.perf_counter()
+        kernels.append(step.run())
+        at_client.append(time.perf_counter() - began)
+        theirs.append(rig.seconds(lambda _: peers_step()))
+    floor = step.bytes_read / peer.bandwidth()
+    seconds = [floor, *map(statistics.median, (theirs, kernels, at_client))]
+    return [*(f"{1e3 * s:.2f}" for s in seconds), f"{seconds[1] / seconds[2]:.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bench", type=Path, default=Path("build/bin/kernelserve-step-bench"))
-    parser.add_argument("--device", default="cuda:0", help="such as cuda:0 or cpu")
-    parser.add_argument("--steps", type=int, default=1000, help="how many of ours to time")
-    parser.add_argument("--peer_steps", type=int, default=100, help="and of transformers'")
-    for name, size in SHAPE.items():
-        parser.add_argument(f"--{name}", type=int, default=size)
+    parser.add_argument("--bin", type=Path, default="build/bin", help="the folder of the programs")
+    parser.add_argument(
+        "--device", choices=("cuda", "cpu"), default="cuda" if torch.cuda.is_available() else "cpu"
+    )
+    parser.add_argument("--model", choices=MODELS, default="llama-3.1-8b", help="whose shape")
+    parser.add_argument("--weights", nargs="+", choices=FORMATS, default=["bfloat16"])
+    parser.add_argument("--batch", nargs="+", type=int, default=[1, 8, 32, 128])
+    parser.add_argument("--rounds", type=int, default=9)
+    sizes = [field.name for field in dataclasses.fields(Shape)]
+    for name in sizes:
+        parser.add_argument(f"--{name}", type=int, help="in place of the model's")
     flags = parser.parse_args()
-    if not flags.bench.is_file():
-        parser.error(f"there is no {flags.bench}; build it, or give --bench")
-    if flags.context < 2 or flags.peer_steps < 1:
-        parser.error("--context must be 2 or more, and --peer_steps 1 or more")
-    flags.bench = flags.bench.resolve()
+    changes = {name: getattr(flags, name) for name in sizes if getattr(flags, name) is not None}
+    if min(flags.rounds, *flags.batch, *changes.values()) < 1:
+        parser.error("every number must be above 0")
+    if not (flags.bin / "kernelserve").is_file():
+        parser.error(f"--bin: {flags.bin} holds no kernelserve; run scripts/build")
 
-    theirs = time_transformers(flags)
-    ours = time_kernelserve(flags)
-    print("| Decode step | Median, ms |\n|---|---|")
-    print(f"| transformers {transformers.__version__}, eager | {theirs:.2f} |")
-    print(f"| kernelserve, at the client | {ours:.2f} ({theirs / ours:.1f} times as fast) |")
+    rig = Rig(flags.bin, flags.device == "cuda", flags.rounds)
+    shape = dataclasses.replace(MODELS[flags.model], **changes)
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name() if rig.on_gpu else 'CPU'}; PyTorch {torch.__version__}")
+    print_heading(f"{shape}, ms", *COLUMNS)
+    with rig.client() as client:
+        peer = PeerModel(rig, shape)
+        for weights in flags.weights:
+            ours = Model(client, shape, weights)
+            for batch in flags.batch:
+                with rig.attempt(label := f"{weights}, {batch}"):
+                    print_row(label, *race(rig, ours, peer, batch))
+    sys.exit(1 if rig.failed else 0)
 
 
 if __name__ == "__main__":

@@ -1,36 +1,49 @@
-"""A layer of experts, beside the time to read the chosen experts' weights once."""
+"""A layer of experts, beside the time to read the chosen experts once, or to do the arithmetic."""
 
 import statistics
+from typing import NamedTuple
 
 import torch
 from kernelserve import Client
 
 from .rig import Rig, check, print_heading, print_row
 
-EXPERTS, TOP_K = 32, 4
+
+class Shape(NamedTuple):
+    experts: int
+    top_k: int
+    width: int
+    inner: int
+    tokens: tuple[int, ...]
+
+
+SHAPES = Shape(32, 4, 2880, 2880, (16, 1024)), Shape(128, 8, 2048, 768, (1, 16, 256, 8192))
+SMALL_SHAPE = Shape(32, 4, 96, 64, (1, 16))
+MATRIX_FLOPS = 700e12  # About what an H100 sustains in bfloat16.
 
 
 class Layer:
-    def __init__(self, rig: Rig, client: Client, width: int) -> None:
-        self.rig, self.client, self.width = rig, client, width
-        self.up = rig.random(EXPERTS, 2 * width, width, spread=width**-0.5)
-        self.down = rig.random(EXPERTS, width, width, spread=width**-0.5)
+    def __init__(self, rig: Rig, client: Client, shape: Shape) -> None:
+        self.rig, self.client, self.shape = rig, client, shape
+        experts, _, width, inner, _ = shape
+        self.up = rig.random(experts, 2 * inner, width, spread=width**-0.5)
+        self.down = rig.random(experts, width, inner, spread=inner**-0.5)
         self.resident = client.upload(self.up), client.upload(self.down)
 
     def expected(self, x: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         """For one token, with each intermediate rounded as ours is."""
-        chosen = logits.topk(TOP_K)
+        chosen = logits.topk(self.shape.top_k)
         gate, up = (self.up[chosen.indices].float() @ x.float()).bfloat16().float().chunk(2, -1)
         hidden = (torch.nn.functional.silu(gate) * up).bfloat16().float()
         rows = (self.down[chosen.indices].float() @ hidden[..., None])[..., 0]
         return chosen.values.softmax(0) @ rows
 
     def row(self, tokens: int) -> list[str]:
-        rig, client, width = self.rig, self.client, self.width
-        x, logits = rig.random(tokens, width), torch.randn(tokens, EXPERTS, device=rig.device)
+        rig, client, (experts, top_k, width, inner, _) = self.rig, self.client, self.shape
+        x, logits = rig.random(tokens, width), torch.randn(tokens, experts, device=rig.device)
         up, down = self.resident
         p = client.program()
-        route = p.moe_route(client.upload(logits), top_k=TOP_K)
+        route = p.moe_route(client.upload(logits), top_k=top_k)
         offsets, order = route.offsets, route.order
         halves = p.grouped_gemm(
             client.upload(x), up, offsets, order=order, trans_b=True, gather=True
@@ -51,8 +64,9 @@ class Layer:
         for token in (0, tokens // 2, tokens - 1):
             check(out[token].torch(), self.expected(x[token], logits[token]))
         seconds, reading = statistics.median(ours), statistics.median(readings)
-        used = len(logits.topk(TOP_K).indices.unique())
-        floor = reading * used / EXPERTS * 1.5  # `down` is half the size of `up`.
+        used = len(logits.topk(top_k).indices.unique())
+        floor = reading * used / experts * 1.5  # `down` is half the size of `up`.
+        floor = max(floor, 6 * tokens * top_k * width * inner / MATRIX_FLOPS)
         return [
             str(used),
             f"{seconds * 1e6:.0f}",
@@ -62,11 +76,11 @@ class Layer:
 
 
 def table(rig: Rig) -> None:
-    width = 2880 if rig.on_gpu else 96
-    title = f"A bfloat16 layer of {EXPERTS} experts, top {TOP_K}, {width} wide, µs"
-    print_heading(title, "Tokens", "Experts", "As one program", "Floor", "Share")
     with rig.client() as client:
-        layer = Layer(rig, client, width)
-        for tokens in (16, 1024):
-            with rig.attempt(str(tokens)):
-                print_row(tokens, *layer.row(tokens))
+        for shape in SHAPES if rig.on_gpu else [SMALL_SHAPE]:
+            title = "A bfloat16 layer of {} experts, top {}, {} by {}, µs".format(*shape)
+            print_heading(title, "Tokens", "Experts", "As one program", "Floor", "Share")
+            layer = Layer(rig, client, shape)
+            for tokens in shape.tokens:
+                with rig.attempt(str(tokens)):
+                    print_row(tokens, *layer.row(tokens))

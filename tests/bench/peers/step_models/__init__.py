@@ -1,0 +1,1 @@
+"""The two sides of compare_step.py."""
