@@ -5,6 +5,8 @@
 #include "engine/chain/reference_backend.h"
 #include "engine/core/status.h"
 #include "engine/cuda/backends.h"
+#include "engine/cuda/fused_quantize.h"
+#include "engine/cuda/gemm/hopper_gemm.h"
 
 namespace kernelserve {
 
@@ -24,6 +26,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeTinyGemm(*device));
   list.push_back(MakeQuantizedGemm(*device));
   list.push_back(MakeSkinnyGemm(*device));
+  list.push_back(MakeHopperGemm(*device));
   list.push_back(MakeCublasLtGemm(*device));
   list.push_back(MakeGenericGemm(*device));
 
@@ -35,11 +38,15 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeFlashAttentionBackward(*device));
   list.push_back(MakeGenericAttentionBackward(*device));
 
+  list.push_back(MakeHopperGroupedGemm(*device));
   list.push_back(MakeGroupedGemm(*device));
   list.push_back(MakeGenericGroupedGemm(*device));
 
-  // Its parts are what it falls back to.
+  // Their parts are what they fall back to.
   list.push_back(MakeSkinnyFusedGemm(*device));
+  list.push_back(MakeHopperFusedGemm(*device));
+  list.push_back(MakeHopperFusedGroupedGemm(*device));
+  list.push_back(MakeFusedQuantize(*device));
 
   AddKernelBackends(*device, list);
   return Platform{std::move(device), WithReferences(std::move(list))};

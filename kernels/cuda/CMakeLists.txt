@@ -27,7 +27,7 @@ target_compile_options(kernelserve_decode_kernels PRIVATE ${compression})
 
 # These use instructions that only sm_90a has, whatever the other kernels are built for.
 kernelserve_sources(sources cu attention/sm90 attention/sm90/backward attention/sm90/mla
-  gemm/sm90 primitives/sm90)
+  gemm/sm90 gemm/sm90/dense primitives/sm90)
 add_library(kernelserve_sm90_kernels OBJECT ${sources})
 set_target_properties(kernelserve_sm90_kernels PROPERTIES
   CUDA_ARCHITECTURES OFF POSITION_INDEPENDENT_CODE ON)

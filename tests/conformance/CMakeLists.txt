@@ -8,6 +8,7 @@ kernelserve_test(conformance_test
     gemm_cases.cc gradient_test.cc huge_test.cc merge_cases.cc paging.cc
     placed_case.cc sample_cases.cc sample_distribution_test.cc sample_options.cc sample_spec.cc
     checkpoints.cc moe_test.cc quantized_test.cc elementwise_test.cc float64_gemm_test.cc small_ops_test.cc
+    hopper_gemm_test.cc
     copy_pages_test.cc sample_rows.cc subject.cc test_device.cc
   LIBRARIES kernelserve_cpu kernelserve_cpu_kernels absl::cleanup hwy::hwy)
 

@@ -156,6 +156,23 @@ bool SuitsSkinny(const Op& any) {
          });
 }
 
+bool IsBeyondHopperGemm(const Op& any) {
+  const Gemm& op = Is<Gemm>(any) ? Get<Gemm>(any) : Get<GroupedGemm>(any).gemm;
+  return op.a.dtype != DType::kFloat8E4M3 &&
+         (op.a.dtype != op.b.dtype || ElementBits(op.a.dtype) != 16);
+}
+
+bool SuitsHopperGemm(const Op& any) {
+  const Gemm& op = Is<Gemm>(any) ? Get<Gemm>(any) : Get<GroupedGemm>(any).gemm;
+  const auto is_usual = [](const Tensor& matrix) {
+    return matrix.elements() > 0 && matrix.shape.back() % 16 == 0 && matrix.IsDense() &&
+           HasAlignedRows(matrix);
+  };
+  return op.a.dtype == op.b.dtype && !IsBeyondHopperGemm(any) && op.trans_b && op.out.rank() == 2 &&
+         op.activation == Activation::kNone && !op.a_scale.present() && !op.b_scale.present() &&
+         std::ranges::all_of(std::array{op.a, op.b, op.out}, is_usual);
+}
+
 bool HasUsualWeight(const Gemm& op) {
   return op.packed && ElementBits(op.a.dtype) == 16 && op.a.elements() > 0 &&
          !op.a_scale.present() && (op.packed->bits() == 4 || op.packed->bits() == 8) &&
@@ -267,6 +284,7 @@ std::vector<Subject> Subjects() {
       {"cuda", Gemm::kName, "tiny", SuitsTiny},
       {"cuda", Gemm::kName, "quantized", SuitsQuantized},
       {"cuda", Gemm::kName, "skinny", SuitsSkinny},
+      {"cuda", Gemm::kName, "hopper", SuitsHopperGemm, IsBeyondHopperGemm},
       {"cuda", Gemm::kName, "cublaslt", IsCoreGemm},
       {"cuda", Gemm::kName, "generic"},
       {"cuda", Gemm::kName, "reference"},
@@ -283,6 +301,7 @@ std::vector<Subject> Subjects() {
       {"cuda", AppendKv::kName, "reference"},
       {"cuda", MergeAttention::kName, "generic"},
       {"cuda", MergeAttention::kName, "reference"},
+      {"cuda", GroupedGemm::kName, "hopper", SuitsHopperGemm, IsBeyondHopperGemm},
       {"cuda", GroupedGemm::kName, "grouped", SuitsGrouped},
   };
   for (const absl::string_view op : {GroupedGemm::kName, MoeRoute::kName, PackWeight::kName,

@@ -310,6 +310,53 @@ def test_a_fused_op_falls_back_to_its_parts(own_client):
     assert fused_runs() == 0
 
 
+@pytest.mark.parametrize("granularity", ["row", "block"])
+def test_a_float8_layer_agrees_with_its_parts(own_client, granularity):
+    rng = np.random.default_rng(0)
+    x, gate_up, down = (
+        rng.standard_normal(shape).astype("bfloat16")
+        for shape in [(20, 256), (768, 256), (256, 384)]
+    )
+
+    def layer(on, result):
+        h = result(on.rms_norm(x))
+        for weight in (gate_up, down):
+            a = on.quantize(h, "float8_e4m3fn", granularity=granularity)
+            b = own_client.quantize(weight, "float8_e4m3fn", granularity=granularity)
+            h = result(
+                on.gemm(a.out, b.out, trans_b=True, a_scale=a.out_scale, b_scale=b.out_scale)
+            )
+            h = result(on.gated_activation(h)) if weight is gate_up else h
+        return h
+
+    p = own_client.program()
+    fused = p.build({"y": layer(p, lambda value: value)}).run()["y"].astype(np.float32)
+    parts = layer(own_client, lambda result: result.out).astype(np.float32)
+    assert np.abs(fused - parts).max() <= 0.02 * np.abs(parts).max()
+    fusions = [own_client.admin.stats(op=op) for op in ("fused_quantize", "fused_gemm")]
+    assert sum(row.success for rows in fusions for row in rows) == (2 if ON_GPU else 0)
+
+
+def test_a_layer_of_experts_agrees_with_its_parts(own_client):
+    rng = np.random.default_rng(0)
+    x, logits, gate_up, down = (
+        rng.standard_normal(shape).astype("bfloat16")
+        for shape in [(9, 64), (9, 4), (4, 96, 64), (4, 64, 48)]
+    )
+
+    def layer(on, result):
+        route = on.moe_route(logits, 2)
+        routing = {"offsets": route.offsets, "order": route.order, "trans_b": True}
+        halves = result(on.grouped_gemm(x, gate_up, gather=True, **routing))
+        hidden = result(on.gated_activation(halves))
+        return result(on.grouped_gemm(hidden, down, weights=route.weights, **routing))
+
+    p = own_client.program()
+    fused = p.build({"y": layer(p, lambda value: value)}).run()["y"].astype(np.float32)
+    parts = layer(own_client, lambda result: result.out).astype(np.float32)
+    assert np.abs(fused - parts).max() <= 8e-3 * np.abs(parts).max()
+
+
 def test_it_outlives_its_worker(own_client):
     p, outputs = two_layers(own_client)
     with p.build(outputs).stream() as stream:

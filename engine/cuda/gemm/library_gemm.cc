@@ -83,27 +83,6 @@ MatmulProblem Unfused(const GemmParams& p, MatmulProblem problem) {
   return problem;
 }
 
-// A packed weight of bytes with nothing but scales is an ordinary operand.
-void ViewBytesAsB(GemmParams& p) {
-  const PackedView weight = p.packed;
-  const WeightLayout& layout = weight.layout;
-  if (!weight.present() || layout.bits() != 8 || layout.zero != 0 ||
-      layout.record != Record::kScale ||
-      !(p.sums_integers || (IsFloat8(p.a.dtype) && layout.code != Code::kInt8))) {
-    return;
-  }
-  p.packed = {};
-  p.b = {weight.codes, DTypeOf(layout.code), {}, 1, weight.row_bytes};
-  if (p.sums_integers) return;
-  p.b_scale = {{weight.records,
-                DType::kFloat32,
-                {},
-                int64_t{1} << layout.row_shift,
-                layout.spans > 1 ? layout.padded_n() : 0},
-               layout.row_shift,
-               layout.span_shift};
-}
-
 bool SuitsFloat8(const GemmParams& p, int sm) {
   const auto in_blocks = [](const ScaleView& scale) {
     return !scale.varies_with_k() || scale.column_shift == kScaleBlockShift;
@@ -124,6 +103,26 @@ DType WorkingDType(const GemmParams& p) {
 }
 
 }  // namespace
+
+void ViewBytesAsB(GemmParams& p) {
+  const PackedView weight = p.packed;
+  const WeightLayout& layout = weight.layout;
+  if (!weight.present() || layout.bits() != 8 || layout.zero != 0 ||
+      layout.record != Record::kScale ||
+      !(p.sums_integers || (IsFloat8(p.a.dtype) && layout.code != Code::kInt8))) {
+    return;
+  }
+  p.packed = {};
+  p.b = {weight.codes, DTypeOf(layout.code), {}, 1, weight.row_bytes};
+  if (p.sums_integers) return;
+  p.b_scale = {{weight.records,
+                DType::kFloat32,
+                {},
+                int64_t{1} << layout.row_shift,
+                layout.spans > 1 ? layout.padded_n() : 0},
+               layout.row_shift,
+               layout.span_shift};
+}
 
 absl::Status LibraryGemm::Run(const GemmParams& p, Pass& pass) {
   if (std::min({p.batch, p.m, p.n, p.k}) == 0 || std::max({p.m, p.n, p.k}) > INT32_MAX - 16) {

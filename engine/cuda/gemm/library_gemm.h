@@ -12,6 +12,9 @@
 
 namespace kernelserve {
 
+// A packed weight of bytes with nothing but scales is an ordinary operand.
+void ViewBytesAsB(GemmParams& p);
+
 // GEMM through cuBLASLt. Operands that it cannot read are first rewritten in the workspace. Where
 // its epilogue computes just what the op asks for, it writes the output itself; otherwise it
 // writes the product to the workspace, and a kernel of ours finishes it.

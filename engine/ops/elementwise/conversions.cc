@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/core/status.h"
+#include "engine/ops/elementwise/fused_quantize.h"
 #include "engine/ops/elementwise/loop.h"
 #include "engine/ops/elementwise/quantize.h"
 #include "engine/ops/table.h"
@@ -13,6 +14,7 @@ namespace kernelserve {
 void AddConversionOps(OpTable& table) {
   static constexpr absl::string_view kRows = "float16:64x4096";
   AddQuantizeOps(table);
+  AddFusedQuantize(table);
   table.Add(Cast(), [](Cast& op) {
     return OpRow{.name = Cast::kName,
                  .summary =

@@ -4,6 +4,7 @@
 
 #include "engine/core/status.h"
 #include "engine/ops/attention/heads.h"
+#include "engine/ops/gemm/fused_grouped.h"
 
 namespace kernelserve {
 namespace {
@@ -175,6 +176,18 @@ GroupedParams GroupedGemm::Params() const {
           .order = TableViewOf<int32_t>(order),
           .weights = MatrixViewOf(weights),
           .gathers = gather};
+}
+
+absl::StatusOr<OutputSpecs> FusedGroupedGemm::Describe() const {
+  KS_ASSIGN_OR_RETURN(OutputSpecs specs, grouped.Describe());
+  specs.front().shape.back() /= 2;
+  return specs;
+}
+
+GroupedGemm FusedGroupedGemm::Product() const {
+  GroupedGemm product = grouped;
+  product.gemm.out.shape.back() *= 2;
+  return product;
 }
 
 }  // namespace kernelserve

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "engine/ops/attention/reference_head.h"
-#include "engine/ops/gemm/moe.h"
+#include "engine/ops/gemm/fused_grouped.h"
 #include "engine/ops/gemm/reference_product.h"
 
 namespace kernelserve {
@@ -145,6 +145,17 @@ Piece ComputePiece(const GroupedGemm& op, int64_t piece, Precision precision) {
     Accumulate(run.values, ValueAt(op.weights, {token, choice}), values, precision);
   }
   return {std::move(run)};
+}
+
+Piece ComputePiece(const FusedGroupedGemm& op, int64_t piece, Precision precision) {
+  const GroupedGemm product = op.Product();
+  const std::vector<double> halves =
+      GroupRow(product, piece, RowPart(product.gemm.out, RowPart::kWhole, piece), precision);
+  const Tensor& out = op.grouped.gemm.out;
+  return {RowPart(out, RowPart::kWhole, piece).Run("out", out, [&](const Dims& index) {
+    return precision.Stored(ActivateExactly(op.gate, precision.Stored(halves[index[1]]))) *
+           precision.Stored(halves[index[1] + out.shape[1]]);
+  })};
 }
 
 }  // namespace kernelserve

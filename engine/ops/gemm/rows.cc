@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "engine/ops/gemm/moe.h"
+#include "engine/ops/gemm/fused_grouped.h"
 #include "engine/ops/gemm/weights.h"
 #include "engine/ops/table.h"
 
@@ -69,6 +69,13 @@ OpRow GroupedRow(GroupedGemm& op) {
           .positional = {"a", "b", "offsets"},
           .example = "--a=float16:32x64 --b=float16:4x64x16 --offsets=int32:5",
           .always_in_metrics = true};
+}
+
+OpRow FusedGroupedRow(FusedGroupedGemm& op) {
+  return {.name = FusedGroupedGemm::kName,
+          .summary = "A grouped GEMM with a gated activation after it",
+          .fields = GroupedRow(op.grouped).fields,
+          .is_fusion = true};
 }
 
 OpRow RouteRow(MoeRoute& op) {
@@ -179,6 +186,7 @@ void AddGemmOps(OpTable& table) {
   table.Add(Gemm(), GemmRow);
   table.Add(FusedGemm(), FusedRow);
   table.Add(GroupedGemm(), GroupedRow);
+  table.Add(FusedGroupedGemm(), FusedGroupedRow);
   table.Add(MoeRoute(), RouteRow);
   table.Add(PackWeight(), PackRow);
   table.Add(UnpackWeight(), UnpackRow);

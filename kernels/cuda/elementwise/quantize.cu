@@ -1,4 +1,5 @@
 // Finds quantisation's scales, before the elementwise kernels divide by them.
+#include "kernels/cuda/elementwise/quantize_rows.h"
 #include "kernels/cuda/elementwise/vector_runs.cuh"
 
 namespace kernelserve {
@@ -62,6 +63,8 @@ bool FitsVectors(const QuantizeParams& p) {
 }
 
 cudaError_t LaunchSmall(const QuantizeParams& p, const SmallLaunch& launch) {
+  if (const auto rows = AsRows(p); rows && launch.vectors)
+    return LaunchQuantizeRows(*rows, launch.stream);
   const auto set_scales = [&](bool clear) {
     return LaunchDependent(SetScales, ThreadLoopGrid(p.scales.Runs()), kThreadLoopThreads,
                            launch.stream, p, p.scales.Runs(), clear);

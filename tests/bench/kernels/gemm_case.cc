@@ -45,6 +45,19 @@ std::optional<WeightLayout> LayoutOf(const std::string& format, int64_t experts,
   return layout;
 }
 
+// In blocks, b has a scale for each 128 x 128, as DeepSeek's weights do.
+void SpreadScales(Settings& settings, Gemm& gemm) {
+  const std::string kind = settings.Take("scales").value_or("tensor");
+  settings.Require(kind == "tensor" || kind == "row" || kind == "block",
+                   "scales must be tensor, row or block");
+  if (kind == "tensor") return;
+  const int64_t m = gemm.a.shape[0], n = gemm.b.shape[0];
+  const int64_t blocks = kind == "row" ? 1 : CeilDiv(gemm.a.shape[1], kScaleBlock);
+  gemm.a_scale = settings.Dense(DType::kFloat32, {m, blocks});
+  gemm.b_scale =
+      settings.Dense(DType::kFloat32, {kind == "row" ? n : CeilDiv(n, kScaleBlock), blocks});
+}
+
 Gemm Product(Settings& settings, int64_t experts) {
   constexpr int64_t kLargest = 1 << 24;
   const DType dtype = settings.Type("dtype", DType::kBFloat16);
@@ -56,6 +69,7 @@ Gemm Product(Settings& settings, int64_t experts) {
   if (!format) {
     gemm.b = settings.Dense(dtype, experts > 0 ? Dims{experts, n, k} : Dims{n, k});
     gemm.b_scale = gemm.a_scale;
+    if (IsFloat8(dtype) && experts == 0) SpreadScales(settings, gemm);
     return gemm;
   }
   gemm.packed = LayoutOf(*format, experts, n, k);

@@ -102,6 +102,12 @@ Lines Products(Target target) {
   return Product("gemm", {"m=4096 n=4096 k=4096", "m=8192 n=8192 k=8192", "m=16 n=14336 k=4096"});
 }
 
+Lines Float8Products(Target target) {
+  const std::string scales = " dtype=float8_e4m3fn with scales=row with scales=block";
+  if (!target.gpu) return {"gemm m=1 n=256 k=256" + scales};
+  return Product("gemm n=14336 k=4096", {"m=1", "m=32", "m=130", "m=448", "m=4096"}, {scales});
+}
+
 Lines PackedProducts(Target target) {
   const std::string formats =
       " with weight=gptq with weight=mxfp4 with weight=nf4 with weight=gguf_q4_0 with "
@@ -138,6 +144,7 @@ constexpr auto kSuites = std::to_array<NamedSuite>({{"attention", Prefill},
                                                     {"decode", Decode},
                                                     {"attention_backward", Backward},
                                                     {"gemm", Products},
+                                                    {"float8", Float8Products},
                                                     {"quantized", PackedProducts},
                                                     {"sample", Sampling}});
 
