@@ -23,7 +23,7 @@ class Divider {
               : scale > 0x1p60F ? 0x1p-80F
                                 : 1),
         scale_(scale == kInf ? 0 : scale * unit_),
-        inverse_(__frcp_rn(scale * unit_)) {}
+        inverse_(1 / (scale * unit_)) {}
 
   __device__ __forceinline__ float operator()(float x) const {
     x = __fmul_rn(x, unit_);
