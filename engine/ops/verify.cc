@@ -11,7 +11,7 @@
 #include "engine/core/status.h"
 #include "engine/ops/attention/attention_backward.h"
 #include "engine/ops/formula.h"
-#include "engine/ops/gemm/moe.h"
+#include "engine/ops/gemm/fused_grouped.h"
 #include "engine/ops/narrowed_op.h"
 #include "engine/ops/reference.h"
 
@@ -117,7 +117,8 @@ DType InputDType(const Op& op) {
   if (const auto* backward = GetIf<AttentionBackward>(&op)) return backward->forward.k.dtype;
   const DType first = Operands(op).front().tensor->dtype;
   if (IsFloat(first) || first == DType::kFloat64) return first;
-  if (!Is<Gemm>(op) && !Is<GroupedGemm>(op)) return DType::kFloat32;
+  if (!Is<Gemm>(op) && !Is<GroupedGemm>(op) && !Is<FusedGemm>(op) && !Is<FusedGroupedGemm>(op))
+    return DType::kFloat32;
   return IsSmallInteger(first) ? DType::kFloat32 : DType::kFloat8E4M3;
 }
 

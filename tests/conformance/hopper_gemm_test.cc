@@ -109,7 +109,7 @@ TEST_P(TilingTest, EveryCandidate) {
   Cases cases;
   for (const DType dtype : {kBFloat16, kFloat8E4M3}) {
     for (const auto& [m, n, k] :
-         {std::tuple{1, 264, 4112}, {130, 1031, 2064}, {70, 20000, 144}, {700, 2056, 528}})
+         {std::tuple{1, 264, 4112}, {130, 1031, 2064}, {70, 20000, 144}, {701, 2048, 512}})
       cases.push_back(Make(cases.size(), dtype, m, n, k));
   }
   ExpectWithEachCandidate(cases);

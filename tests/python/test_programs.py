@@ -333,8 +333,8 @@ def test_a_float8_layer_agrees_with_its_parts(own_client, granularity):
     fused = p.build({"y": layer(p, lambda value: value)}).run()["y"].astype(np.float32)
     parts = layer(own_client, lambda result: result.out).astype(np.float32)
     assert np.abs(fused - parts).max() <= 0.02 * np.abs(parts).max()
-    fusions = [own_client.admin.stats(op=op) for op in ("fused_quantize", "fused_gemm")]
-    assert sum(row.success for rows in fusions for row in rows) == (2 if ON_GPU else 0)
+    fusions = [row for row in own_client.admin.stats() if row.op.startswith("fused_")]
+    assert sum(row.success for row in fusions) == (2 if ON_GPU else 0)
 
 
 def test_a_layer_of_experts_agrees_with_its_parts(own_client):

@@ -14,6 +14,9 @@ namespace {
 
 constexpr int64_t kLargestSide = int64_t{1} << 24, kMostRewrittenBytes = int64_t{4} << 30;
 
+// With scales in blocks, cuBLASLt takes only multiples of this many rows.
+constexpr int64_t kLibraryRows = 4;
+
 DenseGemmParams DenseParamsOf(const FusedGemmParams& fused) {
   DenseGemmParams params{.product = {.gemm = fused.gemm}, .gates = fused.gates, .gate = fused.gate};
   ViewBytesAsB(params.product.gemm);
@@ -22,7 +25,9 @@ DenseGemmParams DenseParamsOf(const FusedGemmParams& fused) {
 DenseGemmParams DenseParamsOf(const Gemm& op) { return DenseParamsOf({op.Params()}); }
 DenseGemmParams DenseParamsOf(const FusedGemm& op) { return DenseParamsOf(op.Params()); }
 DenseGemmParams DenseParamsOf(const GroupedGemm& op) { return {op.Params()}; }
-DenseGemmParams DenseParamsOf(const FusedGroupedGemm& op) { return {op.Params(), true, op.gate}; }
+DenseGemmParams DenseParamsOf(const FusedGroupedGemm& op) {
+  return {.product = op.Params().product, .gates = true, .gate = op.gate};
+}
 
 bool HasWholeBytes(const GemmParams& p) { return p.k * ElementBytes(p.a.dtype) % 16 == 0; }
 bool IsInBlocks(const GemmParams& p) {
@@ -67,7 +72,7 @@ Verdict CheckGroups(const GroupedParams& groups) {
 // cuBLASLt has the better kernels for large products, but only if every row is aligned, and only
 // for some numbers of rows if scales come in blocks.
 bool BeatsLibrary(const DenseGemmParams& params) {
-  constexpr int64_t kMostFloat8Rows = 256, kMostHalfRows = 64;
+  constexpr int64_t kMostFloat8Rows = 512, kMostHalfRows = 128;
   constexpr int64_t kFewestWeights = 1 << 20;
   const GemmParams& p = params.product.gemm;
   if (p.n * p.k < kFewestWeights && !IsInBlocks(p)) return false;
@@ -75,7 +80,9 @@ bool BeatsLibrary(const DenseGemmParams& params) {
     return HasAlignedLines(view, std::min(view.row_stride, view.column_stride),
                            std::max(view.row_stride, view.column_stride), 1);
   };
-  if (IsFloat8(p.a.dtype)) return IsInBlocks(p) || p.m <= kMostFloat8Rows || !is_aligned(p.out);
+  if (IsFloat8(p.a.dtype))
+    return (IsInBlocks(p) && p.m % kLibraryRows != 0) || p.m <= kMostFloat8Rows ||
+           !is_aligned(p.out);
   if (p.m <= kMostHalfRows) return HasWholeBytes(p) && BIsAlignedAlongK(p);
   return !is_aligned(p.a) || !is_aligned(p.b) || !is_aligned(p.out);
 }
@@ -83,7 +90,7 @@ bool BeatsLibrary(const DenseGemmParams& params) {
 template <typename OpType>
 class HopperGemm final : public CudaBackend<OpType> {
  public:
-  using CudaBackend<OpType>::CudaBackend;
+  explicit HopperGemm(const CudaDevice& device) : CudaBackend<OpType>(device), library_(device) {}
   absl::string_view name() const override { return "hopper"; }
 
   std::string TuningClass(const Op& op) const override {
@@ -147,6 +154,7 @@ class HopperGemm final : public CudaBackend<OpType> {
     if (given.experts > 0) {
       params.refused = pass.Take<int>(1);
     } else {
+      if (!params.gates) KS_RETURN_IF_ERROR(LeaveOnlyLastRows(p, pass));
       KS_RETURN_IF_ERROR(AlignOperands(p, pass));
     }
     if (given.weights.present()) {
@@ -158,6 +166,20 @@ class HopperGemm final : public CudaBackend<OpType> {
     KS_RETURN_IF_ERROR(pass.Queue(LaunchDenseGemm, params, Pick(params)));
     return given.weights.present() ? pass.Queue(LaunchWeighSlots, given, p.out, params.refused)
                                    : absl::OkStatus();
+  }
+
+  // Past some hundreds of rows it pays to read the weight again for the few that the library lacks.
+  absl::Status LeaveOnlyLastRows(GemmParams& p, Pass& pass) const {
+    constexpr int64_t kFewestRows = 640;
+    GemmParams most = p;
+    most.m -= p.m % kLibraryRows;
+    if (!IsInBlocks(p) || p.m < kFewestRows || most.m == p.m || p.a_scale.row_shift != 0 ||
+        p.n % kScaleBlock != 0 || p.k % kScaleBlock != 0 || library_.PlanOf(most) == nullptr)
+      return absl::OkStatus();
+    for (MatrixView* view : std::array<MatrixView*, 4>{&p.a, &p.a_scale, &p.c, &p.out})
+      view->Advance(most.m * view->row_stride);
+    p.m -= most.m;
+    return library_.Run(most, pass);
   }
 
   // The copy engine fills in the end of a row, but needs each to start on a multiple of 16 bytes.
@@ -173,6 +195,8 @@ class HopperGemm final : public CudaBackend<OpType> {
     }
     return absl::OkStatus();
   }
+
+  mutable LibraryGemm library_;
 };
 
 }  // namespace

@@ -4,6 +4,12 @@
 
 namespace kernelserve {
 
+// A type of its own, so that no kernel of plain grouped products takes it.
+struct FusedGroupedParams {
+  GroupedParams product;
+  Activation gate = Activation::kNone;
+};
+
 // Two ops in a program: a grouped product with no weights, and a gate between its rows' halves.
 struct FusedGroupedGemm {
   static constexpr absl::string_view kName = "fused_grouped_gemm";
@@ -13,7 +19,7 @@ struct FusedGroupedGemm {
 
   absl::StatusOr<OutputSpecs> Describe() const;
   double Flops() const { return 2 * grouped.Flops(); }
-  GroupedParams Params() const { return Product().Params(); }
+  FusedGroupedParams Params() const { return {Product().Params(), gate}; }
 
   // With out as wide as it would be before the gate.
   GroupedGemm Product() const;

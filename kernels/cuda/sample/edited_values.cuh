@@ -26,11 +26,11 @@ class EditedValues {
 
   template <int kCount>
   __device__ __forceinline__ void Load(Quad (&quads)[kCount]) const {
+    values_.Load(quads);
+    if (edits_ == nullptr) return;
     uint32_t edits[kCount];
 #pragma unroll
     for (int n = 0; n < kCount; ++n) edits[n] = EditOf(quads[n].first);
-    values_.Load(quads);
-    if (edits_ == nullptr) return;
 #pragma unroll
     for (int n = 0; n < kCount; ++n) {
       if ((edits[n] & kQuadIsReplaced) == 0) continue;

@@ -6,6 +6,22 @@
 
 namespace kernelserve::hopper::dense {
 
+// Multiply, with one more width.
+template <typename T, bool kAdds, int kColumns>
+__device__ __forceinline__ void MultiplyPiece(Sums<kColumns>& sums, Descriptor a, Descriptor b) {
+  if constexpr (kColumns == 160) {
+    static_assert(std::is_same_v<T, __nv_fp8_e4m3>);
+    float(&d)[kColumns / 2] = sums.values;
+    asm volatile("wgmma.mma_async.sync.aligned.m64n160k32.f32.e4m3.e4m3 {" KS_NAMES_128
+                 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79}"
+                 ", %80, %81, %82, 1, 1;"
+                 : KS_SUMS_128, KS_EIGHT(64), KS_EIGHT(72)
+                 : "l"(a.bits()), "l"(b.bits()), "n"(int{kAdds}));
+  } else {
+    Multiply<T, kAdds, false>(sums, a, b);
+  }
+}
+
 template <typename S>
 class Consumer {
  public:
@@ -18,7 +34,7 @@ class Consumer {
 #pragma unroll
     for (auto& sums : sums_) sums.ForEach([](float& sum, int, int) { sum = 0; });
     if constexpr (S::kFloat8) {
-      MultiplyAndPromote(steps);
+      job_.scales_blocks ? MultiplyAndPromote<true>(steps) : MultiplyAndPromote<false>(steps);
     } else {
       MultiplyInPlace(steps);
     }
@@ -34,6 +50,11 @@ class Consumer {
   struct Factors {
     float token_scale = 1, row_scale = 1, bias = 0;
     int target = 0;
+  };
+
+  // Of this lane's sums, for a stage's 128 columns.
+  struct StageScales {
+    float of_rows[2], of_tokens[S::kTokens / 4];
   };
 
   static __device__ __forceinline__ int InQuad() { return threadIdx.x % 4; }
@@ -92,10 +113,10 @@ class Consumer {
   __device__ __forceinline__ void MultiplyTile(Sums<S::kTokens>& sums, int first_row) const {
     const Descriptor weights = Descriptor::Of(ring_.Weights() + first_row * kRowBytes);
     const Descriptor tokens = Descriptor::Of(ring_.Tokens());
-    Multiply<T, kAdds, false>(sums, weights, tokens);
+    MultiplyPiece<T, kAdds>(sums, weights, tokens);
 #pragma unroll
     for (int byte = 32; byte < kRowBytes; byte += 32)
-      Multiply<T, true, false>(sums, weights.Plus(byte), tokens.Plus(byte));
+      MultiplyPiece<T, true>(sums, weights.Plus(byte), tokens.Plus(byte));
   }
 
   __device__ __forceinline__ void MultiplyInPlace(int steps) {
@@ -122,50 +143,58 @@ class Consumer {
   }
 
   // The tensor cores keep only some 14 bits of a sum of float8 products, so each stage's is added
-  // in float32. The other warpgroup's products run meanwhile.
+  // in float32. The warpgroups take turns, so that the other's products run meanwhile.
+  template <bool kScales>
   __device__ __forceinline__ void MultiplyAndPromote(int steps) {
-    const int first_row = FirstRowOfGroup();
+    const int first_row = FirstRowOfGroup(), group = first_row / (S::kRows / 2);
     Sums<S::kTokens> part = {};
 #pragma unroll 1
     for (; steps > 0; --steps, ring_.Advance()) {
       WaitForStage();
 #pragma unroll
       for (int tile = 0; tile < S::kRowTiles; ++tile) {
+        // They are read ahead if the registers allow, since the products keep shared memory busy.
+        constexpr bool kReadsAhead = kScales && S::kRowTiles == 1;
+        StageScales scales = {};
+        if constexpr (kReadsAhead) scales = ReadScales(OwnRow());
+        if (job_.x & 1) SyncThreads(kTurnBarriers + group, kConsumers);
         part.Pin();
         BeginProducts();
         MultiplyTile<false>(part, first_row + 64 * tile);
         CommitProducts();
+        if (job_.x & 1) ArriveAt(kTurnBarriers + 1 - group, kConsumers);
         WaitForProducts<0>();
         part.Pin();
-        if (job_.scales_blocks) {
-          AddScaled(sums_[tile], part, OwnRow() + 64 * tile);
-          sums_[tile].Pin();
-          __syncwarp();
-          if (tile == S::kRowTiles - 1) Release(ring_.stage);
-        } else {
-          if (tile == S::kRowTiles - 1) Release(ring_.stage);
-#pragma unroll
-          for (int i = 0; i < S::kTokens / 2; ++i) sums_[tile].values[i] += part.values[i];
-          sums_[tile].Pin();
-        }
+        if constexpr (kScales && !kReadsAhead) scales = ReadScales(OwnRow() + 64 * tile);
+        if (!kScales && tile == S::kRowTiles - 1) Release(ring_.stage);
+        sums_[tile].ForEach([&](float& sum, int r, int i) {
+          sum = kScales ? fmaf(part.At(r, i) * scales.of_tokens[i], scales.of_rows[r], sum)
+                        : sum + part.At(r, i);
+        });
+        sums_[tile].Pin();
+      }
+      if constexpr (kScales) {
+        __syncwarp();
+        Release(ring_.stage);
       }
     }
   }
 
-  __device__ __forceinline__ void AddScaled(Sums<S::kTokens>& sums, Sums<S::kTokens>& part,
-                                            int row) const {
-    const float* const scales = &SharedAt<float>(ring_.Scales());
-    const float of_rows[] = {scales[row], scales[row + 8]};
+  __device__ __forceinline__ StageScales ReadScales(int row) const {
+    const float* const all = &SharedAt<float>(ring_.Scales());
+    StageScales scales{{all[row], all[row + 8]}};
 #pragma unroll
     for (int i = 0; i < S::kTokens / 4; i += 2) {
-      const auto of_tokens =
-          *reinterpret_cast<const float2*>(scales + S::kRows + 4 * i + 2 * InQuad());
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        sums.At(r, i) = fmaf(part.At(r, i) * of_tokens.x, of_rows[r], sums.At(r, i));
-        sums.At(r, i + 1) = fmaf(part.At(r, i + 1) * of_tokens.y, of_rows[r], sums.At(r, i + 1));
-      }
+      const auto two = *reinterpret_cast<const float2*>(all + S::kRows + 4 * i + 2 * InQuad());
+      scales.of_tokens[i] = two.x;
+      scales.of_tokens[i + 1] = two.y;
     }
+    if constexpr (S::kRowTiles == 1) {
+#pragma unroll
+      for (int i = 0; i < S::kTokens / 4; ++i)
+        asm volatile("" : "+f"(scales.of_tokens[i])::"memory");
+    }
+    return scales;
   }
 
   // Turns the tokens from `first` to `end` around.

@@ -28,7 +28,10 @@ __global__ void __launch_bounds__(kThreads, S::kBlocks) Gemm(const __grid_consta
   }
   if (threadIdx.x == kConsumers) {
     PrefetchMap(job.weight_map);
-    if (!job.product().gathers) PrefetchMap(job.token_map);
+    if (!job.product().gathers) {
+      PrefetchMap(job.token_map);
+      PrefetchMap(job.last_token_map);
+    }
     if (!job.is_grouped()) Producer<S>(ring).CacheFirstWeights();
   }
   WarmParameters(job);
@@ -46,6 +49,8 @@ __global__ void __launch_bounds__(kThreads, S::kBlocks) Gemm(const __grid_consta
   } else {
     if constexpr (S::kTakesRegisters) TakeRegistersUpTo<232>();
     const Schedule<S> schedule(job, ring.base);
+    if (S::kFloat8 && (job.x & 1) && threadIdx.x >= kGroupThreads)
+      ArriveAt(kTurnBarriers, kConsumers);
 #pragma unroll 1
     for (int index = schedule.first(); index < schedule.end(); index += schedule.stride()) {
       const Item<S> item = schedule.At(index);

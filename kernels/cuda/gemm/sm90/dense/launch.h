@@ -39,7 +39,7 @@ struct DenseTile {
 inline constexpr auto kHalfTiles =
     std::to_array<DenseTile>({{32, 128}, {64, 128}, {128, 128}, {128, 256}, {192, 256}});
 inline constexpr auto kFloat8Tiles =
-    std::to_array<DenseTile>({{32, 128}, {64, 128}, {128, 128}, {128, 256}, {192, 128}});
+    std::to_array<DenseTile>({{32, 128}, {64, 128}, {128, 128}, {128, 256}, {160, 128}});
 
 // Whether two blocks fit on a multiprocessor.
 constexpr bool SharesMultiprocessor(DenseTile tile, bool float8) {

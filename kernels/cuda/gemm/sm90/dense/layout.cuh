@@ -12,7 +12,7 @@ inline constexpr int kGroupThreads = 128, kConsumers = 2 * kGroupThreads;
 inline constexpr int kThreads = kConsumers + kGroupThreads;
 inline constexpr int kRowBytes = 128;  // Of each operand in a stage.
 inline constexpr int kMostStages = 8, kChunkTokens = 16;
-inline constexpr int kConsumerBarrier = 1, kProducerBarrier = 2;
+inline constexpr int kConsumerBarrier = 1, kProducerBarrier = 2, kTurnBarriers = 3;
 
 template <typename Element, int kTokensValue, int kRowsValue>
 struct Shape {
@@ -51,7 +51,9 @@ struct SigmoidWeighting {
 };
 
 struct Job {
-  CUtensorMap weight_map, token_map;
+  // The copy engine is slow to fill rows with zeros, so a matrix's last tile has a box of its own.
+  CUtensorMap weight_map, token_map, last_token_map;
+  int last_tokens, x;
   DenseGemmParams params;
   SigmoidWeighting activation;
   int width;  // Of out.

@@ -16,7 +16,8 @@ class Producer {
 
   // For one thread, while the kernel before this one runs.
   __device__ __forceinline__ void CacheFirstWeights() const {
-    constexpr int kSteps = (48 << 10) / S::kWeightBytes;  // More would slow that kernel.
+    const int kSteps =
+        ((job_.x & 4 ? 128 : 48) << 10) / S::kWeightBytes;  // More would slow that kernel.
     const Item<S> item = schedule_.At(schedule_.first());
     const int first = schedule_.first_step();
     for (int step = first; step < min(first + kSteps, schedule_.end_step()); ++step) {
@@ -58,7 +59,9 @@ class Producer {
     constexpr uint64_t kEvictNormal = 0x1000000000000000;
     const Barrier full = ring_.Full(ring_.stage);
     const bool gathers = job_.product().gathers;
-    full.ArriveExpecting(gathers ? S::kWeightBytes : S::kStageBytes);
+    const bool is_last = item.tokens.count <= job_.last_tokens;
+    const int tokens = gathers ? 0 : is_last ? job_.last_tokens : S::kTokens;
+    full.ArriveExpecting(S::kWeightBytes + tokens * kRowBytes);
 #pragma unroll
     for (int index = 0; index < S::kRows; index += S::kRows / 2) {
       asm volatile(
@@ -69,7 +72,9 @@ class Producer {
           "r"(full.address), "l"(job_.reads_weights_once ? kEvictFirst : kEvictNormal)
           : "memory");
     }
-    if (!gathers) CopyBox(ring_.Tokens(), job_.token_map, k, {item.tokens.first, 0, 0}, full);
+    if (gathers) return;
+    CopyBox(ring_.Tokens(), is_last ? job_.last_token_map : job_.token_map, k,
+            {item.tokens.first, 0, 0}, full);
   }
 
   // What lies past the last token is left as it is, since its sums are never stored.
