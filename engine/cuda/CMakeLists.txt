@@ -9,7 +9,20 @@ if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY OR NOT CUDNN_FRONTEND_INCLUDE_DIR)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-add_library(kernelserve_cuda STATIC ${sources})
+
+# What NVRTC compiles kernels from.
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${KERNELSERVE_ROOT}"
+  "${KERNELSERVE_ROOT}/kernels/common/elementwise/*.h" "${KERNELSERVE_ROOT}/kernels/common/numeric/*.h"
+  "${KERNELSERVE_ROOT}/kernels/cuda/jit/*")
+list(APPEND headers kernels/common/formula_list.h kernels/common/host_device.h
+  kernels/common/params/row_kind.h kernels/common/params/value_error.h kernels/common/reduction/rule.h)
+list(TRANSFORM headers PREPEND "${KERNELSERVE_ROOT}/" OUTPUT_VARIABLE paths)
+set(embed "${KERNELSERVE_ROOT}/scripts/cmake/EmbedHeaders.cmake")
+add_custom_command(OUTPUT embedded_headers.cc DEPENDS ${paths} "${embed}" VERBATIM
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${KERNELSERVE_ROOT}" "-DHEADERS=${headers}"
+          -DOUT=embedded_headers.cc -P "${embed}")
+
+add_library(kernelserve_cuda STATIC ${sources} embedded_headers.cc)
 target_include_directories(kernelserve_cuda SYSTEM PRIVATE
   "${CUDNN_INCLUDE_DIR}" "${CUDNN_FRONTEND_INCLUDE_DIR}")
 # The graph API only describes work, so optimising its headers would be build time wasted.

@@ -1,9 +1,11 @@
 // The chains of the ops that have one kernel for any input and, some of them, a faster one for
-// aligned floats.
+// aligned floats or one that is compiled at run time.
 #include <type_traits>
 
 #include "engine/cuda/backends.h"
+#include "engine/cuda/jit/jit_backend.h"
 #include "engine/ops/elementwise/elementwise.h"
+#include "engine/ops/elementwise/fused.h"
 #include "kernels/common/elementwise/row.h"
 #include "kernels/common/params/append_check.h"
 #include "kernels/cuda/elementwise/launch.h"
@@ -104,18 +106,22 @@ class OneKernel final : public KernelBackend<Params> {
 };
 
 template <typename Params>
-void AddChains(const CudaDevice& device, BackendList& list) {
+void AddChains(const CudaDevice& device, const JitBackendMaker& make_jit, BackendList& list) {
   for (const OpDefinition* op : AllOps()) {
     if (!op->RunsOn<Params>()) continue;
     if (HasVectorKernel<Params> && !HasOneKernel(op->Prototype()))
       list.push_back(std::make_unique<OneKernel<Params>>(device, *op, /*vectors=*/true));
+    if (std::is_same_v<Params, ElementwiseParams> || std::is_same_v<Params, ReductionParams>)
+      list.push_back(make_jit(*op));
     list.push_back(std::make_unique<OneKernel<Params>>(device, *op, /*vectors=*/false));
   }
 }
 
 template <typename... Params>
 void AddAll(const CudaDevice& device, BackendList& list) {
-  (AddChains<Params>(device, list), ...);
+  const JitBackendMaker make_jit = JitBackendsOn(device);
+  (AddChains<Params>(device, make_jit, list), ...);
+  list.push_back(make_jit(*FindOp(FusedElementwise::kName)));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "engine/core/status.h"
 #include "engine/ops/elementwise/broadcast.h"
 #include "engine/ops/elementwise/conversions.h"
+#include "engine/ops/elementwise/fused.h"
 #include "engine/ops/elementwise/loop.h"
 #include "engine/ops/elementwise/promotion.h"
 #include "engine/ops/table.h"
@@ -114,6 +115,20 @@ ElementwiseParams NumbersOf(const Elementwise& op, DType common) {
     if (rounds) attribute = Narrowed(RealPartOf(common), attribute);
   }
   return p;
+}
+
+template <typename Wanted>
+constexpr int IdOf() {
+  return std::ranges::find(kRows, &Wanted::kRow) - kRows.begin();
+}
+
+// Several times faster, and what PyTorch does.
+void UseProductsForPowers(ElementwiseParams& p) {
+  if (p.formula != IdOf<formulas::Pow>() || p.arithmetic == Arithmetic::kComplex) return;
+  const auto exponent = p.numbers[1].As<double>();
+  if (exponent != 2 && exponent != 3) return;
+  p.formula = exponent == 2 ? IdOf<formulas::Square>() : IdOf<formulas::Cube>();
+  p.inputs = 1;
 }
 
 absl::Status CheckAttributes(const Elementwise& op, DType dtype) {
@@ -229,6 +244,8 @@ Elementwise Elementwise::Named(absl::string_view name, std::initializer_list<Ten
   return op;
 }
 
+int AttributeCount(int formula) { return kRows.at(formula)->attribute_count(); }
+
 const ElementwiseRow& Elementwise::row() const { return *kRows.at(formula + mode); }
 absl::string_view Elementwise::name() const { return row().name; }
 
@@ -269,6 +286,7 @@ absl::StatusOr<OutputSpecs> Elementwise::Describe() const {
 
 ElementwiseParams Elementwise::Params() const {
   ElementwiseParams p = NumbersOf(*this, common_dtype());
+  UseProductsForPowers(p);
   std::array<Tensor, kMostElementwiseInputs> tensors;
   for (int i = 0; i < p.inputs; ++i) {
     if (inputs[i].tensor.present()) tensors[i] = BroadcastTo(Aligned(i), out.shape);
@@ -279,6 +297,7 @@ ElementwiseParams Elementwise::Params() const {
 
 void AddElementwiseOps(OpTable& table) {
   AddConversionOps(table);
+  AddFusedElementwise(table);
   for (int id = kFirstTableFormula; id < std::ssize(kRows); ++id) {
     if (kRows[id]->mode.value == nullptr) table.Add(Elementwise{.formula = id}, RowOf);
   }

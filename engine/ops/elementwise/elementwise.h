@@ -40,6 +40,12 @@ struct Elementwise {
 };
 
 ElementFormula ElementFormulaOf(const Elementwise& op);
+
+// Of any formula. `p` needs no loop: each of `tensors` that is present broadcasts to the output.
+ElementFormula ElementFormulaOf(const ElementwiseParams& p,
+                                const std::array<Tensor, kMostElementwiseInputs>& tensors);
+int AttributeCount(int formula);
+
 void CheckValues(const Elementwise& op, ErrorRecord& errors);
 void MakePlausible(const Elementwise& op);
 

@@ -19,7 +19,7 @@ using Inputs = std::array<T, kMostElementwiseInputs>;
 template <typename T, typename Wide>
 [[gnu::noinline]] ExactElement WithBound(Wide value, const ElementwiseRow& row, DType common) {
   if constexpr (std::is_integral_v<T>) {
-    return {static_cast<long double>(Wrapped(common, value))};
+    return {static_cast<long double>(common == DType::kNone ? value : Wrapped(common, value))};
   } else if constexpr (std::is_same_v<T, Complex>) {
     using Limits = std::numeric_limits<double>;
     ExactElement exact{value.real, value.imaginary};
@@ -47,38 +47,45 @@ ExactElement Compute(const ElementwiseParams& p, const Inputs<T>& inputs, ErrorR
 }
 
 template <typename T>
-ElementFormula FormulaIn(const Elementwise& op, ErrorRecord* errors) {
-  const ElementwiseParams p = op.Params();
+ElementFormula FormulaIn(const ElementwiseParams& p, const Inputs<Tensor>& tensors,
+                         ErrorRecord* errors) {
   ExactElement (*compute)(const ElementwiseParams&, const Inputs<T>&, ErrorRecord*) = nullptr;
   VisitFormula<ElementwiseFormulas>(p.formula, [&]<typename Formula>(Formula /*formula*/) {
-    if constexpr (Formula::kRow.name != nullptr && kComputesIn<Formula, T>)
+    if constexpr (kComputesIn<Formula, T>)
       compute = Compute<Formula, T>;
   });
-  std::array<Tensor, kMostElementwiseInputs> tensors;
-  for (int i = 0; i < p.inputs; ++i) tensors[i] = op.Aligned(i);
   return [=](const Dims& index) {
     Inputs<T> inputs = {};
     for (int i = 0; i < p.inputs; ++i) {
       const Tensor& tensor = tensors[i];
-      inputs[i] =
-          tensor.present()
-              ? Narrowed(p.common, LoadAs<T>(tensor.dtype, tensor.data, OffsetOf(tensor, index)))
-              : p.numbers[i].As<T>();
+      inputs[i] = tensor.present() ? LoadAs<T>(tensor.dtype, tensor.data, OffsetOf(tensor, index))
+                                   : p.numbers[i].As<T>();
+      if (tensor.present() && p.common != DType::kNone) inputs[i] = Narrowed(p.common, inputs[i]);
     }
     return compute(p, inputs, errors);
   };
 }
 
+Inputs<Tensor> TensorsOf(const Elementwise& op) {
+  Inputs<Tensor> tensors;
+  for (int i = 0; i < op.row().input_count(); ++i) tensors[i] = op.Aligned(i);
+  return tensors;
+}
+
 }  // namespace
 
+ElementFormula ElementFormulaOf(const ElementwiseParams& p, const Inputs<Tensor>& tensors) {
+  return WithType(p.arithmetic,
+                  [&]<typename T>(T /*type*/) { return FormulaIn<T>(p, tensors, nullptr); });
+}
+
 ElementFormula ElementFormulaOf(const Elementwise& op) {
-  return WithType(ArithmeticOf(op.common_dtype()),
-                  [&]<typename T>(T /*type*/) { return FormulaIn<T>(op, nullptr); });
+  return ElementFormulaOf(op.Params(), TensorsOf(op));
 }
 
 void CheckValues(const Elementwise& op, ErrorRecord& errors) {
   if (!op.divides_integers()) return;
-  const ElementFormula compute = FormulaIn<int64_t>(op, &errors);
+  const ElementFormula compute = FormulaIn<int64_t>(op.Params(), TensorsOf(op), &errors);
   for (int64_t i = 0, count = op.out.elements(); i < count && errors.clear(); ++i)
     compute(RowPart(op.out, 1, i).start());
 }

@@ -4,8 +4,10 @@
 #include <limits>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "engine/core/status.h"
-#include "engine/program/fusion.h"
+#include "engine/ops/elementwise/fused.h"
+#include "engine/program/elementwise_fusion.h"
 #include "engine/wire/known_fields.h"
 #include "server/front/devices/job.h"
 #include "server/front/memory/free_list.h"
@@ -37,7 +39,11 @@ class Compiler {
       found->second.last_use = kForever;
       program_->outputs[name] = found->second.whole;
     }
-    KS_RETURN_IF_ERROR(LayOut());
+    // Only a GPU fuses elementwise ops, and room for that is not worth failing for.
+    const bool fuses = absl::StartsWith(program_->device->name(), "cuda");
+    KS_RETURN_IF_ERROR(LayOut(fuses));
+    if (fuses && body_.scratch_bytes() > planner_.limits().max_scratch_bytes)
+      KS_RETURN_IF_ERROR(LayOut(/*for_elementwise_fusion=*/false));
     body_.set_id(Region::NextId());
     const link::Program& family = text_.largest != nullptr ? text_.largest->body() : body_;
     body_.set_family(family.id());
@@ -163,6 +169,7 @@ class Compiler {
     }
     for (const OutputSpec& output : plan.outputs)
       KS_RETURN_IF_ERROR(NameOutput(index, output, MutableTensor(op, output.name)));
+    is_elementwise_.push_back(FusedElementwise::MayStandFor(*FindOp(KindName(op))));
     output_counts_.push_back(plan.outputs.size());
     if (!plan.picked_seeds.empty())
       KS_RETURN_IF_ERROR(TakeSeedsFromRuns(index, plan.picked_seeds.size(), op));
@@ -221,12 +228,25 @@ class Compiler {
     return absl::OkStatus();
   }
 
-  absl::Status LayOut() {
+  // A fused op writes its last part's outputs while it reads its first part's inputs.
+  int FreeFrom(const Value& value, bool for_elementwise_fusion) const {
+    const int soonest = value.last_use + int{kMostFusedOps};
+    const auto is_elementwise = [&](int op) {
+      return op >= 0 && op < std::ssize(is_elementwise_) && is_elementwise_[op];
+    };
+    // A link in a chain of such ops is seldom any fusion's input.
+    if (!for_elementwise_fusion || !is_elementwise(value.last_use) ||
+        (is_elementwise(value.made_by) && value.made_by + 1 >= value.last_use))
+      return soonest;
+    int end = value.last_use;
+    while (is_elementwise(end) && end < value.last_use + int{kMostElementwiseOps}) ++end;
+    return std::max(soonest, end);
+  }
+
+  absl::Status LayOut(bool for_elementwise_fusion) {
     const int ops = body_.commands_size();
     std::vector<std::vector<const Value*>> made(ops + 1);
     for (const auto& [name, value] : values_) made[value.made_by + 1].push_back(&value);
-    // A fused op writes its last part's output while it reads its first part's input.
-    constexpr int kDelay = kMostFusedOps;
     std::multimap<int, ByteRange> taken;  // By when it is free again.
     FreeList memory(int64_t{1} << 60);
     body_.set_scratch_bytes(kAllocationAlignment);
@@ -240,7 +260,7 @@ class Compiler {
         if (!offset) return Invalid("the intermediates need more than 2^60 bytes");
         place.set_offset(*offset);
         body_.set_scratch_bytes(std::max(body_.scratch_bytes(), *offset + size));
-        taken.emplace(value->last_use + kDelay, ByteRange{*offset, *offset + size});
+        taken.emplace(FreeFrom(*value, for_elementwise_fusion), ByteRange{*offset, *offset + size});
       }
       if (index >= 0) NoteLifetime(index, made[index + 1]);
     }
@@ -262,6 +282,7 @@ class Compiler {
   link::Program& body_;
   std::map<std::string, Value> values_;
   std::vector<size_t> output_counts_;  // For each op.
+  std::vector<bool> is_elementwise_;   // Likewise.
   bool device_is_given_ = false;
 };
 
