@@ -6,6 +6,7 @@
 #include "engine/cuda/jit/jit_backend.h"
 #include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/elementwise/fused.h"
+#include "engine/ops/elementwise/quantize.h"
 #include "kernels/common/elementwise/row.h"
 #include "kernels/common/params/append_check.h"
 #include "kernels/cuda/elementwise/launch.h"
@@ -48,8 +49,9 @@ cudaError_t Launch(const auto& p, const SmallLaunch& on) { return LaunchSmall(p,
 template <typename Params>
 concept HasVectorKernel = requires(const Params& p) { FitsVectors(p); };
 
-// Whether it is an elementwise op that only the generic kernel has, and only for real numbers.
+// Whether the op has no vector kernel. An elementwise one then takes only real numbers.
 bool HasOneKernel(const Op& op) {
+  if (const auto* quantize = GetIf<Quantize>(&op)) return quantize->is_fake;
   const auto* elementwise = GetIf<Elementwise>(&op);
   return elementwise != nullptr && !elementwise->row().in_every_kernel;
 }
@@ -58,6 +60,8 @@ bool HasOneKernel(const Op& op) {
 // either.
 bool IsLargeAndFloat(const Op& op) {
   constexpr int64_t kFewestElements = 1 << 18;
+  if (const auto* quantize = GetIf<Quantize>(&op); quantize != nullptr && !quantize->IsPlain())
+    return false;
   bool is_large = false;
   for (const Operand& operand : Operands(op)) {
     const DType dtype = operand.tensor->dtype;
@@ -80,7 +84,7 @@ class OneKernel final : public KernelBackend<Params> {
   Speed speed() const override { return vectors_ ? Speed::kTuned : Speed::kGeneric; }
 
   Verdict Check(const Op& op, const CheckContext& /*context*/) const override {
-    if (HasOneKernel(op) && IsComplex(Get<Elementwise>(op).common_dtype()))
+    if (Is<Elementwise>(op) && HasOneKernel(op) && IsComplex(Get<Elementwise>(op).common_dtype()))
       return Unsuited("needs real numbers, got ", Name(Get<Elementwise>(op).common_dtype()));
     if constexpr (HasVectorKernel<Params>) {
       constexpr absl::string_view kNeed = "needs floats or quantised bytes, in aligned runs of 8";

@@ -246,7 +246,8 @@ class Fuser {
       }
     }
     for (size_t step = steps_.size(); step-- > 0;) {
-      for (const int operand : steps_[step].operands) needed[operand] = needed[operand] || needed[step];
+      for (const int operand : steps_[step].operands)
+        needed[operand] = needed[operand] || needed[step];
     }
     if (results.empty() || results.size() > FusedElementwise::kMostOutputs) return std::nullopt;
 
@@ -302,10 +303,12 @@ std::vector<Fusion> FuseElementwise(std::span<const ProgramOp> ops) {
   for (const ProgramOp& part : ops.first(std::min(ops.size(), kMostLeadingSmallOps + 1))) {
     std::optional<FusedElementwise> op = FusedElementwise::Of(part.op);
     if (!op) break;
-    if (rising.empty() || op->elements() > rising.back().elements()) rising.push_back(*std::move(op));
+    if (rising.empty() || op->elements() > rising.back().elements())
+      rising.push_back(*std::move(op));
   }
   for (; !rising.empty(); rising.pop_back()) {
-    if (std::optional<Fusion> fusion = Fuser(ops, rising.back()).Fuse()) return {*std::move(fusion)};
+    if (std::optional<Fusion> fusion = Fuser(ops, rising.back()).Fuse())
+      return {*std::move(fusion)};
   }
   return {};
 }

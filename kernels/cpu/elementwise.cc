@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/common/elementwise/formulas.h"
+#include "kernels/common/elementwise/ranges.h"
 #include "kernels/common/params/gather_params.h"
 #include "kernels/cpu/for_each.h"
 
@@ -28,6 +29,19 @@ void CheckDivisors(const ElementwiseParams& p, ThreadPool& pool, ErrorRecord& er
   });
 }
 
+void Raise(uint32_t* word, uint32_t bits) {
+  const std::atomic_ref so_far(*word);
+  for (uint32_t seen = so_far.load(); bits > seen && !so_far.compare_exchange_weak(seen, bits);) {
+  }
+}
+
+void FindRanges(const QuantizeParams& p, ThreadPool& pool) {
+  ForEach(pool, p.scales.Runs(), StridedLoop::kRun, [&](int64_t run) { SetRanges(p, run, true); });
+  ForEach(pool, p.divide.loop.Runs(), StridedLoop::kRun,
+          [&](int64_t run) { WidenRanges(p, run, Raise); });
+  ForEach(pool, p.scales.Runs(), StridedLoop::kRun, [&](int64_t run) { SetRanges(p, run, false); });
+}
+
 }  // namespace
 
 void RunOnCpu(const ElementwiseParams& p, ThreadPool& pool, ErrorRecord& errors) {
@@ -48,14 +62,11 @@ void RunOnCpu(const QuantizeParams& p, ThreadPool& pool, ErrorRecord& errors) {
     set_scales(/*clear=*/true);
     ForEach(pool, p.divide.loop.Runs(), StridedLoop::kRun, [&](int64_t run) {
       const auto place = p.divide.loop.Locate<2>(run);
-      const std::atomic_ref scale(*p.LargestSoFar(place));
-      const uint32_t largest = p.LargestIn(place);
-      for (uint32_t seen = scale.load();
-           largest > seen && !scale.compare_exchange_weak(seen, largest);) {
-      }
+      Raise(p.LargestSoFar(place), p.LargestIn(place));
     });
     set_scales(/*clear=*/false);
   }
+  if (p.range.most != 0) FindRanges(p, pool);
   RunOnCpu(p.divide, pool, errors);
 }
 

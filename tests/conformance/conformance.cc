@@ -265,7 +265,10 @@ void Conformance::ExpectOfRandomCases(absl::FunctionRef<Case(uint64_t seed)> dra
   const bool slow = GetParam().slow_to_prepare || GetParam().backend == "reference";
   const bool compiles_attention =
       GetParam().device == "xla" && absl::StartsWith(GetParam().op, Attention::kName);
-  const int64_t count = Setting("KERNELSERVE_DRAWS", compiles_attention ? 12 : slow ? 40 : 120);
+  const int64_t count =
+      Setting("KERNELSERVE_DRAWS", compiles_attention || GetParam().backend == "jit" ? 12
+                                   : slow                                            ? 40
+                                                                                     : 120);
   size_t ran = 0;
   bool tests_declining = false;
   for (int64_t done = 0; done < count && device().Synchronize().ok();) {

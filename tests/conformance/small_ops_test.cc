@@ -49,27 +49,52 @@ Case DrawGate(uint64_t seed) {
   return t.Finish(op);
 }
 
+// The shape of the scales, for x of that shape.
+Dims DrawGrouping(Draw& draw, Dims shape, Grouping& grouping) {
+  if (!draw.OneIn(3)) return ScaleShape(draw, shape);
+  const int64_t axis = draw.Between(0, std::ssize(shape) - 1);
+  grouping.axis = draw.OneIn(2) ? axis : axis - std::ssize(shape);
+  if (draw.OneIn(3)) return {shape[axis]};
+  grouping.group_size = draw.Pick<int64_t>({1, 2, 7, 16, 32, 100});
+  shape[axis] = CeilDiv(shape[axis], *grouping.group_size);
+  return shape;
+}
+
+bool MayHaveZeroPoints(Draw& draw, DType dtype) {
+  return (IsInteger(dtype) || dtype == kInt4) && draw.OneIn(2);
+}
+
 Case DrawDequantize(uint64_t seed) {
   DrawnTensors t(seed);
   const Dims shape = t.Shape(2 * t.Width());
-  return t.Finish(Dequantize{
-      .x = t.Input(t.draw.Pick({kFloat8E4M3, kFloat8E5M2, kInt8, kInt4, kFloat4E2M1, kBit}), shape,
-                   30),
-      .scale = t.Input(kFloat32, ScaleShape(t.draw, shape)),
-      .out_dtype = t.MaybeAnother()});
+  Dequantize op{
+      .x = t.Input(t.draw.Pick({kFloat8E4M3, kFloat8E5M2, kInt8, kUInt8, kInt4, kFloat4E2M1, kBit}),
+                   shape, 30),
+      .out_dtype = t.MaybeAnother()};
+  op.scale = t.Input(kFloat32, DrawGrouping(t.draw, shape, op.grouping));
+  if (MayHaveZeroPoints(t.draw, op.x.dtype))
+    op.zero_point = t.Input(t.draw.Pick({kInt8, kUInt8, kInt32}), op.scale.shape, 5);
+  return t.Finish(op);
 }
 
+template <bool kIsFake>
 Case DrawQuantize(uint64_t seed) {
   DrawnTensors t(seed);
   const Dims shape = t.Shape(t.Width());
-  Quantize op{
-      .x = t.Input(t.dtype, shape, t.draw.Pick({0.0F, 0.01F, 1.0F, 300.0F})),
-      .out_dtype = t.draw.Pick({kFloat8E4M3, kFloat8E4M3, kFloat8E5M2, kInt8, kInt4, kFloat4E2M1})};
+  Quantize op{.x = t.Input(t.dtype, shape, t.draw.Pick({0.0F, 0.01F, 1.0F, 300.0F})),
+              .out_dtype = t.draw.Pick(
+                  {kFloat8E4M3, kFloat8E4M3, kFloat8E5M2, kInt8, kUInt8, kInt4, kFloat4E2M1}),
+              .is_fake = kIsFake};
+  const Dims scales = DrawGrouping(t.draw, shape, op.grouping);
+  const bool has_zero_points = MayHaveZeroPoints(t.draw, op.out_dtype);
   if (t.draw.OneIn(4)) {
-    op.scale = t.Input(kFloat32, ScaleShape(t.draw, shape), 0.1F);
-  } else {
-    op.granularity = static_cast<Quantize::Granularity>(t.draw.Between(0, 4));
+    op.scale = t.Input(kFloat32, scales, 0.1F);
+    if (has_zero_points) op.zero_point = t.Input(t.draw.Pick({kInt8, kInt32}), scales, 5);
+    return t.Finish(op);
   }
+  op.asymmetric = has_zero_points;
+  if (!op.grouping.present())
+    op.granularity = static_cast<Quantize::Granularity>(t.draw.Between(0, 4));
   return t.Finish(op);
 }
 
@@ -202,7 +227,8 @@ Case DrawFor(absl::string_view name, uint64_t seed) {
       {Cast::kName, DrawCast},
       {Scale::kName, DrawScale},
       {GatedActivation::kName, DrawGate},
-      {Quantize::kName, DrawQuantize},
+      {Quantize::kName, DrawQuantize<false>},
+      {"fake_quantize", DrawQuantize<true>},
       {Dequantize::kName, DrawDequantize},
       {Rope::kName, DrawRope},
       {FusedGemm::kName, DrawFused}};

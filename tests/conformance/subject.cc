@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "engine/ops/elementwise/fused.h"
 #include "engine/ops/host/call.h"
 #include "kernels/common/elementwise/row.h"
 
@@ -194,6 +195,18 @@ bool IsCoreGemm(const Op& any) {
 
 bool IsReal(const Op& op) { return !IsComplex(Get<Elementwise>(op).common_dtype()); }
 
+// Floats, with no blocks of scales, and more than one for each of a reduction's results.
+bool SuitsJit(const Op& op) {
+  const auto* reduction = GetIf<Reduction>(&op);
+  const OperandList operands = Operands(op);
+  return !Is<Dequantize>(op) && operands.size() > 1 &&
+         (reduction == nullptr || reduction->Params().reduced.count > 1) &&
+         (!Is<Elementwise>(op) || IsReal(op)) &&
+         std::ranges::all_of(operands, [](const Operand& operand) {
+           return IsFloat(operand.tensor->dtype) && operand.tensor->elements() > 0;
+         });
+}
+
 // The subjects of an op that runs on the kernels which only move memory.
 void AddIfSmall(const OpDefinition& op, std::vector<Subject>& subjects) {
   const bool has_vectors = op.RunsOn<ElementwiseParams>() || op.RunsOn<QuantizeParams>() ||
@@ -203,11 +216,14 @@ void AddIfSmall(const OpDefinition& op, std::vector<Subject>& subjects) {
   subjects.insert(subjects.end(), {{"cpu", op.name(), "cpu"}, {"cpu", op.name(), "reference"}});
   const bool has_one_kernel =
       op.HasState<Elementwise>() && !Get<Elementwise>(op.Prototype()).row().in_every_kernel;
+  if (has_vectors && !has_one_kernel && op.name() != "fake_quantize")
+    subjects.push_back({"cuda", op.name(), "fused", SuitsVectors});
+  if (op.RunsOn<ElementwiseParams>() || op.RunsOn<ReductionParams>())
+    subjects.push_back({"cuda", op.name(), "jit", SuitsJit, nullptr, /*slow_to_prepare=*/true});
   if (has_one_kernel) {
     subjects.push_back(
         {"cuda", op.name(), "generic", IsReal, [](const Op& any) { return !IsReal(any); }});
   } else {
-    if (has_vectors) subjects.push_back({"cuda", op.name(), "fused", SuitsVectors});
     subjects.push_back({"cuda", op.name(), "generic"});
   }
   subjects.push_back({"cuda", op.name(), "reference"});
@@ -298,6 +314,7 @@ std::vector<Subject> Subjects() {
                                      {"cpu", op->name(), "reference"},
                                      {"cuda", op->name(), "reference"}});
   }
+  subjects.push_back({"cuda", FusedElementwise::kName, "jit"});  // Tested in tests/jit.
   std::ranges::copy(SmallOpSubjects(), std::back_inserter(subjects));
   std::ranges::copy(ElementwiseSubjects(), std::back_inserter(subjects));
   return subjects;

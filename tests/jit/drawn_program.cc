@@ -184,9 +184,9 @@ DrawnProgram::Placed DrawnProgram::PlaceOn(Device& device) const {
     for (const Operand& operand : Operands(part.op)) {
       Tensor& tensor = *operand.tensor;
       const size_t index = BufferOf(tensor);
-      tensor.data = placed.memory[index].get() +
-                    (static_cast<char*>(tensor.data) -
-                     static_cast<char*>(buffers_[index].memory.view().data));
+      tensor.data =
+          placed.memory[index].get() + (static_cast<char*>(tensor.data) -
+                                        static_cast<char*>(buffers_[index].memory.view().data));
       tensor.place = place;
     }
   }

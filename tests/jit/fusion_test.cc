@@ -72,7 +72,8 @@ class ElementwiseFusion : public testing::Test {
 };
 
 TEST_F(ElementwiseFusion, ALayerNormInPartsIsOneOpThatWritesOnlyWhatIsReadLater) {
-  const Tensor x = Add(Cast{.x = New({4, 6, 32}, DType::kBFloat16), .out_dtype = DType::kFloat32}, 2);
+  const Tensor x =
+      Add(Cast{.x = New({4, 6, 32}, DType::kBFloat16), .out_dtype = DType::kFloat32}, 2);
   const Tensor mean = Mean(x, -1, ProgramOp::kOutlastsProgram);
   const Tensor centred = Add("subtract", {x, mean}, 4);
   const Tensor factor = Add("rsqrt", {Mean(Add("square", {centred}), -1)});

@@ -93,8 +93,8 @@ TEST(JitSource, DrawnFusionsCompile) {
 TEST(JitSource, SizesAndNumbersMakeFewClasses) {
   std::set<KernelSpec> classes;
   for (int64_t rows = 64; rows <= 8192; rows += 7) {
-    Elementwise op = Elementwise::Named("addcmul", {Unplaced({rows, 768}), Unplaced({768}),
-                                                    Unplaced({rows, 1})});
+    Elementwise op = Elementwise::Named(
+        "addcmul", {Unplaced({rows, 768}), Unplaced({768}), Unplaced({rows, 1})});
     op.inputs[3].number = Number::Integer(rows);
     classes.insert(SpecOf(op));
   }

@@ -29,18 +29,19 @@ std::string LogOf(nvrtcProgram program) {
 }  // namespace
 
 absl::StatusOr<std::string> Compile(const std::string& source, int sm) {
-  std::vector<const char*> names = {"algorithm",   "array",       "bit",    "cmath",  "complex",
-                                    "cstddef",     "cstdint",     "limits", "math.h", "numbers",
-                                    "cuda_bf16.h", "cuda_fp16.h", "type_traits", "utility"};
-  std::vector<const char*> texts(names.size(), "#include \"kernels/cuda/jit/standard_library.cuh\"\n");
+  std::vector<const char*> names = {
+      "algorithm", "array",  "bit",     "cmath",       "complex",     "cstddef",     "cstdint",
+      "limits",    "math.h", "numbers", "cuda_bf16.h", "cuda_fp16.h", "type_traits", "utility"};
+  std::vector<const char*> texts(names.size(),
+                                 "#include \"kernels/cuda/jit/standard_library.cuh\"\n");
   for (const Header& header : EmbeddedHeaders()) {
     names.push_back(header.name);
     texts.push_back(header.text);
   }
   nvrtcProgram program = nullptr;
-  KS_RETURN_IF_ERROR(ToStatus(nvrtcCreateProgram(&program, source.c_str(), "fused.cu",
-                                                 static_cast<int>(names.size()), texts.data(),
-                                                 names.data())));
+  KS_RETURN_IF_ERROR(
+      ToStatus(nvrtcCreateProgram(&program, source.c_str(), "fused.cu",
+                                  static_cast<int>(names.size()), texts.data(), names.data())));
   const absl::Cleanup destroy = [&] { (void)nvrtcDestroyProgram(&program); };
 
   // A product must be rounded before the next op adds to it, as it is when they run apart. The

@@ -20,7 +20,8 @@ constexpr int kMostHoldingLanes = 512, kMostHeld = 32;
 static_assert(FusedElementwise::kLongestNormalizedRow <= int64_t{kMostHoldingLanes} * kMostHeld);
 
 int PowerOfTwoFrom(int64_t count, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
+  return static_cast<int>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
 }
 
 Extent ExtentOf(int64_t size) {
@@ -91,7 +92,9 @@ class Planner {
   }
 
  private:
-  static bool Varies(const Tensor& tensor, int dim) { return (VaryingDims(tensor) >> dim & 1) != 0; }
+  static bool Varies(const Tensor& tensor, int dim) {
+    return (VaryingDims(tensor) >> dim & 1) != 0;
+  }
   int last() const { return tiling_.last(); }
   int64_t length() const { return op_.shape().back(); }
 
@@ -127,7 +130,8 @@ class Planner {
 
   void ChooseTile(const Tensor& transposed, int side) {
     const int dim = tiling_.across;
-    const int most = std::min(side, static_cast<int>(kVectorBytes / ElementBytes(transposed.dtype)));
+    const int most =
+        std::min(side, static_cast<int>(kVectorBytes / ElementBytes(transposed.dtype)));
     int chunks = most;
     while (chunks > 1 &&
            (transposed.shape[dim] % chunks != 0 || !HasVectors(transposed, dim, chunks)))
@@ -158,17 +162,18 @@ class Planner {
     const int64_t items = arguments_.reduced_items;
     const bool is_read_again = analysis_.passes > 1 || analysis_.normalizes;
     tiling_.chunks = ChunksInFlight();
-    tiling_.loops = items * tiling_.width > (is_read_again ? int64_t{kMostHoldingLanes} * kMostHeld
-                                                           : int64_t{kBlockThreads} *
-                                                                 tiling_.chunks * tiling_.width);
+    tiling_.loops = items * tiling_.width >
+                    (is_read_again ? int64_t{kMostHoldingLanes} * kMostHeld
+                                   : int64_t{kBlockThreads} * tiling_.chunks * tiling_.width);
     if (tiling_.loops) {
       // Fewer rows at a time are more likely to stay in the L2 cache between passes.
       tiling_.threads = tiling_.lanes = is_read_again ? 1024 : kBlockThreads;
       if (is_read_again) tiling_.chunks = std::min(tiling_.chunks, 16 / tiling_.width);
       return;
     }
-    tiling_.lanes = std::max(PowerOfTwoFrom(CeilDiv<int64_t>(items, tiling_.chunks), kMostHoldingLanes),
-                             PowerOfTwoFrom(items, 4));
+    tiling_.lanes =
+        std::max(PowerOfTwoFrom(CeilDiv<int64_t>(items, tiling_.chunks), kMostHoldingLanes),
+                 PowerOfTwoFrom(items, 4));
     const int64_t chunks = CeilDiv<int64_t>(items, tiling_.lanes);
     tiling_.chunks = chunks <= 4 ? static_cast<int>(chunks) : PowerOfTwoFrom(chunks, kMostHeld);
     tiling_.threads = tiling_.lanes > 32 ? tiling_.lanes : 128;

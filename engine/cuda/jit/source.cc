@@ -64,7 +64,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) %s(const __grid_constant_
     absl::StrAppend(&text_, "  ", parts..., ";\n");
   }
 
-  bool IsInner(unsigned dims) const { return tiling_.reduced == 0 || (dims & tiling_.reduced) != 0; }
+  bool IsInner(unsigned dims) const {
+    return tiling_.reduced == 0 || (dims & tiling_.reduced) != 0;
+  }
 
   void WritePass(int pass) {
     std::vector<int> reductions;
@@ -113,11 +115,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) %s(const __grid_constant_
       Define(step.operands[1]);
       power = absl::StrCat(", ", Value(step.operands[1]), ".value");
     }
-    Line(absl::StrFormat("Totals<%s, %s, %s, %s, %d, %d> t%d(a%s)",
-                         Spell(spec_.steps[step.operands[0]].dtype), Spell(step.dtype),
-                         Spell("ReductionRule::Term", step.term),
-                         Spell("ReductionRule::Combiner", step.combiner), step.power, step.averages,
-                         index, power));
+    Line(absl::StrFormat(
+        "Totals<%s, %s, %s, %s, %d, %d> t%d(a%s)", Spell(spec_.steps[step.operands[0]].dtype),
+        Spell(step.dtype), Spell("ReductionRule::Term", step.term),
+        Spell("ReductionRule::Combiner", step.combiner), step.power, step.averages, index, power));
   }
 
   void FinishReductions(const std::vector<int>& reductions) {

@@ -51,8 +51,7 @@ ElementFormula FormulaIn(const ElementwiseParams& p, const Inputs<Tensor>& tenso
                          ErrorRecord* errors) {
   ExactElement (*compute)(const ElementwiseParams&, const Inputs<T>&, ErrorRecord*) = nullptr;
   VisitFormula<ElementwiseFormulas>(p.formula, [&]<typename Formula>(Formula /*formula*/) {
-    if constexpr (kComputesIn<Formula, T>)
-      compute = Compute<Formula, T>;
+    if constexpr (kComputesIn<Formula, T>) compute = Compute<Formula, T>;
   });
   return [=](const Dims& index) {
     Inputs<T> inputs = {};

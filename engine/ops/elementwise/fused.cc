@@ -82,9 +82,9 @@ void FusedElementwise::Simplify() {
     tensors.push_back(&(outs[i] = BroadcastTo(outs[i], sizes)));
   // Scattered writes cost more than scattered reads, but a reduction writes little.
   const auto first_out = tensors.begin() + std::ssize(inputs);
-  const Tensor& lead = **std::ranges::max_element(
-      reduced != 0 ? tensors.begin() : first_out, tensors.end(), {},
-      [](const Tensor* tensor) { return StoredElements(*tensor); });
+  const Tensor& lead =
+      **std::ranges::max_element(reduced != 0 ? tensors.begin() : first_out, tensors.end(), {},
+                                 [](const Tensor* tensor) { return StoredElements(*tensor); });
 
   Dims kept_dims;  // From the outermost, the innermost of each merged run.
   Dims merged;

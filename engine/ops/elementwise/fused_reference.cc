@@ -71,10 +71,9 @@ class Interpreter {
       axes.input_strides[axes.rank] = input.strides[dim];
       axes.out_strides[axes.rank++] = out.strides[dim];
     }
-    const ReductionRule rule{
-        step.term, step.combiner,
-        step.power != 0 ? step.power : NumberOf(step.operands[1]).As<double>(),
-        step.averages ? static_cast<double>(p.reduced.count) : 1};
+    const ReductionRule rule{step.term, step.combiner,
+                             step.power != 0 ? step.power : NumberOf(step.operands[1]).As<double>(),
+                             step.averages ? static_cast<double>(p.reduced.count) : 1};
     p.WithType([&]<typename T>(T /*type*/) {
       for (int64_t i = 0; i < p.kept.count; ++i)
         p.Store(rule, i, p.Fold<T>(rule, i, 0, p.reduced.count, 1));

@@ -65,7 +65,8 @@ class StepWriter {
 
 std::optional<FusedElementwise> StepsOf(const ElementwiseParams& p, Place place) {
   const StridedLoop& loop = p.loop;
-  if (p.arithmetic == Arithmetic::kComplex || std::ranges::max(loop.scale_shifts) != 0)
+  if (p.arithmetic == Arithmetic::kComplex || std::ranges::max(loop.scale_shifts) != 0 ||
+      loop.HasGroups())
     return std::nullopt;
   StepWriter writer(Dims(loop.shape.begin(), loop.shape.begin() + loop.rank), place);
   FusedStep step{Kind::kFormula, loop.out.dtype, p.formula, {}, p.arithmetic, p.common};

@@ -28,7 +28,7 @@ inline constexpr int kAttributesOf = Formula::kRow.attribute_count();
 template <typename Formula>
 concept DividesIntegers = requires { &Formula::DividesByZero; };
 
-// The conversions have no name.
+// Most conversions have no name.
 template <typename Formula>
 inline constexpr bool kInEveryKernel =
     Formula::kRow.name == nullptr || Formula::kRow.in_every_kernel;
@@ -117,6 +117,7 @@ KS_HOST_DEVICE void ComputeRun(const ElementwiseParams& p, int64_t run, ErrorRec
   const StridedLoop& loop = p.loop;
   const auto place = loop.Locate<kMostElementwiseInputs>(run);
   const int length = loop.Length(place);
+  const bool has_groups = !kHasThoseInEveryKernel && std::is_same_v<T, float> && loop.HasGroups();
   std::array<std::array<T, StridedLoop::kRun>, kMostElementwiseInputs> values;
   for (int input = 0; input < p.inputs; ++input) {
     const StridedView& view = loop.inputs[input];
@@ -126,7 +127,9 @@ KS_HOST_DEVICE void ComputeRun(const ElementwiseParams& p, int64_t run, ErrorRec
         values[input][i] = p.numbers[input].As<T>();
         continue;
       }
-      const T value = LoadAs<T>(view.dtype, view.data, loop.Offset(place, input, i));
+      const T value = LoadAs<T>(
+          view.dtype, view.data,
+          has_groups && input > 0 ? loop.GroupOffset(run, input, i) : loop.Offset(place, input, i));
       values[input][i] = narrows ? Narrowed(p.common, value) : value;
     }
   }

@@ -40,6 +40,10 @@ struct StridedLoop {
   std::array<int64_t, kMaxRank> shape = {};
   std::array<uint8_t, kMaxRank> scale_shifts = {};  // 7 where 128 elements share a scale.
 
+  // If not 0, so many elements share an entry of each input but the first. Only the formulas that
+  // are not in every kernel may have it.
+  std::array<int32_t, kMaxRank> group_sizes = {};
+
   KS_HOST_DEVICE int64_t Runs() const {
     int64_t runs = CeilDiv<int64_t>(shape[0], kRun);
     for (int dim = 1; dim < rank; ++dim) runs *= shape[dim];
@@ -69,6 +73,26 @@ struct StridedLoop {
       place.out += index * out.strides[dim];
     }
     return place;
+  }
+
+  // What Offset gives for an input that `group_sizes` applies to.
+  KS_HOST_DEVICE int64_t GroupOffset(int64_t run, int input, int element) const {
+    const int64_t row_runs = CeilDiv<int64_t>(shape[0], kRun);
+    int64_t index = run % row_runs * kRun + element, rest = run / row_runs, offset = 0;
+    for (int dim = 0; dim < rank; ++dim) {
+      if (dim > 0) {
+        index = rest % shape[dim];
+        rest /= shape[dim];
+      }
+      offset += index / (group_sizes[dim] != 0 ? group_sizes[dim] : 1) * inputs[input].strides[dim];
+    }
+    return offset;
+  }
+
+  KS_HOST_DEVICE bool HasGroups() const {
+    int32_t any = 0;
+    for (const int32_t size : group_sizes) any |= size;
+    return any != 0;
   }
 
   // Of the run's element `element` in an input.

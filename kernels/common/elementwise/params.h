@@ -21,6 +21,9 @@ enum FormulaId : uint8_t {
   kQuantizeFormula,
   kDequantizeFormula,
   kDequantizeBitFormula,
+  kQuantizeAffineFormula,
+  kDequantizeAffineFormula,
+  kFakeQuantizeFormula,
   kFirstTableFormula,
 };
 
@@ -42,10 +45,16 @@ struct ElementwiseParams {
 // out = cast(x / scale), where each scale is the largest size among its elements over `limit`.
 struct QuantizeParams {
   ElementwiseParams divide;
-  float limit = 0;  // 0 if the scales are given.
+  float limit = 0;  // 0 if the scales are given, or `range` finds them.
 
-  // Writes every scale once, where `divide` meets it for each element.
+  // Writes every scale once, where `divide` meets it for each element. Its input is the zero
+  // points, if those are found.
   StridedLoop scales;
+
+  // For the formulas that take zero points: the codes that found scales span. Unset if both are 0.
+  struct {
+    float least = 0, most = 0;
+  } range;
 
   // The bits of the largest size in a run. They order as integers, with NaN on top.
   KS_HOST_DEVICE uint32_t LargestIn(const StridedLoop::Place<2>& place) const {

@@ -1,4 +1,5 @@
 // Finds quantisation's scales, before the elementwise kernels divide by them.
+#include "kernels/common/elementwise/ranges.h"
 #include "kernels/cuda/elementwise/vector_runs.cuh"
 
 namespace kernelserve {
@@ -55,6 +56,27 @@ __global__ void __launch_bounds__(kThreadLoopThreads)
   }
 }
 
+enum class RangeStep : uint8_t { kClear, kWiden, kFinish };
+
+__global__ void FindRanges(const __grid_constant__ QuantizeParams p, int64_t runs, RangeStep step) {
+  TriggerAndSync();
+  ForEachThreadItem(runs, [&](int64_t run) {
+    step == RangeStep::kWiden
+        ? WidenRanges(p, run, [](uint32_t* word, uint32_t bits) { Raise(word, bits); })
+        : SetRanges(p, run, step == RangeStep::kClear);
+  });
+}
+
+cudaError_t LaunchFindRanges(const QuantizeParams& p, cudaStream_t stream) {
+  for (const RangeStep step : {RangeStep::kClear, RangeStep::kWiden, RangeStep::kFinish}) {
+    const int64_t runs = (step == RangeStep::kWiden ? p.divide.loop : p.scales).Runs();
+    if (const cudaError_t error = LaunchDependent(FindRanges, ThreadLoopGrid(runs),
+                                                  kThreadLoopThreads, stream, p, runs, step))
+      return error;
+  }
+  return cudaSuccess;
+}
+
 }  // namespace
 
 bool FitsVectors(const QuantizeParams& p) {
@@ -78,6 +100,9 @@ cudaError_t LaunchSmall(const QuantizeParams& p, const SmallLaunch& launch) {
       return error;
     }
     if (const cudaError_t error = set_scales(/*clear=*/false)) return error;
+  }
+  if (p.range.most != 0) {
+    if (const cudaError_t error = LaunchFindRanges(p, launch.stream)) return error;
   }
   return LaunchSmall(p.divide, launch);
 }

@@ -123,8 +123,8 @@ bool FitsVectors(const ElementwiseParams& p, int input) {
 }  // namespace
 
 bool FitsVectors(const ElementwiseParams& p) {
-  bool fits =
-      p.arithmetic == Arithmetic::kFloat && IsVectorDType(p.loop.out.dtype) && HasWholeRuns(p.loop);
+  bool fits = IsInEveryKernel(p.formula) && p.arithmetic == Arithmetic::kFloat &&
+              IsVectorDType(p.loop.out.dtype) && HasWholeRuns(p.loop);
   for (int input = 0; input < p.inputs; ++input) fits = fits && FitsVectors(p, input);
   return fits;
 }

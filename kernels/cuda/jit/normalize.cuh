@@ -22,32 +22,32 @@ class Row {
       const float largest = Reduce(-kInf, larger, larger);
       const float shift = largest == -kInf ? 0 : largest;
       Map([=](float x) { return expf(x - shift); });
-      const float total = Sum<float>([](float sum, float x) { return sum + x; });
+      const float total = Reduce(0, Plus(), Plus());
       const float factor = total == 0 ? 0 : 1 / total;
       Map([=](float x) { return x * factor; });
     } else {
-      Moments<float> fast = MomentsIn<float>(a);
-      const bool is_sound = IsSafeMeanSquare(fast.variance + eps) &&
-                            fast.mean * fast.mean <= kLargestSquaredMean * fast.variance;
-      float factor = 1 / sqrtf(fast.variance + eps);
+      const auto count = static_cast<float>(a.reduced_elements);
+      float mean = kCentres ? Reduce(0, Plus(), Plus()) / count : 0;
+      const auto add_square = [=](float sum, float x) { return fmaf(x - mean, x - mean, sum); };
+      const float variance = Reduce(0, add_square, Plus()) / count;
+      const bool is_sound =
+          IsSafeMeanSquare(variance + eps) && mean * mean <= kLargestSquaredMean * variance;
+      float factor = 1 / sqrtf(variance + eps);
       if (__any_sync(~0U, !is_sound)) {
-        const Moments<double> exact = MomentsIn<double>(a);
-        const double exact_factor = 1 / sqrt(exact.variance + eps);
-        if (!is_sound) {
-          Map([=](double x) { return static_cast<float>((x - exact.mean) * exact_factor); });
-          fast.mean = 0;
-          factor = 1;
-        }
+        NormalizeInDoubles(a.reduced_elements, eps, !is_sound);
+        mean = is_sound ? mean : 0;
+        factor = is_sound ? factor : 1;
       }
-      Map([=](float x) { return (kKind == RowKind::kLayerNorm ? x - fast.mean : x) * factor; });
+      Map([=](float x) { return (kCentres ? x - mean : x) * factor; });
     }
     return row_;
   }
 
  private:
-  template <typename Real>
-  struct Moments {
-    Real mean = 0, variance = 0;
+  static constexpr bool kCentres = kKind == RowKind::kLayerNorm;
+
+  struct Plus {
+    auto operator()(auto left, auto right) const { return left + right; }
   };
 
   template <typename Visit>
@@ -65,29 +65,39 @@ class Row {
     ForEach([&](float& x, int /*chunk*/, int /*element*/) { x = function(x); });
   }
 
-  template <typename Real, typename Add, typename Combine>
-  __forceinline__ Real Reduce(Real start, Add add, Combine combine) {
-    Real total[] = {start};
-    ForEach([&](float x, int chunk, int element) {
-      const Real more = add(total[0], x);
-      if (places_.at[chunk].Has(element)) total[0] = more;
+  template <typename Add, typename Combine>
+  __forceinline__ float Reduce(float start, Add add, Combine combine) {
+    float total[] = {start};
+    Fold(places_, total, [&](float so_far, int chunk, int element) {
+      return add(so_far, row_.values[chunk][element]);
     });
     AllReduce(total, combine);
     return total[0];
   }
 
-  template <typename Real, typename Add>
-  __forceinline__ Real Sum(Add add) {
-    return Reduce(Real{0}, add, [](Real left, Real right) { return left + right; });
-  }
-
-  template <typename Real>
-  __forceinline__ Moments<Real> MomentsIn(const Arguments& a) {
-    const auto count = static_cast<Real>(a.reduced_elements);
-    Real mean = 0;
-    if constexpr (kKind == RowKind::kLayerNorm)
-      mean = Sum<Real>([](Real sum, Real x) { return sum + x; }) / count;
-    return {mean, Sum<Real>([=](Real sum, Real x) { return fma(x - mean, x - mean, sum); }) / count};
+  // For the rare row. It loops over a copy in local memory, so that it costs the others no
+  // registers. Teams that share its warp come along, and keep what they have.
+  __forceinline__ void NormalizeInDoubles(double count, float eps, bool is_wanted) {
+    float copy[kChunks * kWidth];
+    uint32_t real = 0;  // A team holds at most 32 elements in each lane.
+    ForEach([&](float x, int chunk, int element) {
+      copy[chunk * kWidth + element] = x;
+      real |= unsigned{places_.at[chunk].Has(element)} << chunk * kWidth + element;
+    });
+    const auto mean_of = [&](auto term) {
+      double total[] = {0};
+#pragma unroll 1
+      for (int i = 0; i < kChunks * kWidth; ++i)
+        total[0] += (real >> i & 1) != 0 ? term(copy[i]) : 0;
+      AllReduce(total, Plus());
+      return total[0] / count;
+    };
+    const double mean = kCentres ? mean_of([](double x) { return x; }) : 0;
+    const double factor =
+        1 / sqrt(mean_of([=](double x) { return (x - mean) * (x - mean); }) + eps);
+#pragma unroll 1
+    for (int i = 0; is_wanted && i < kChunks * kWidth; ++i) copy[i] = (copy[i] - mean) * factor;
+    ForEach([&](float& x, int chunk, int element) { x = copy[chunk * kWidth + element]; });
   }
 
   const Places<kChunks>& places_;

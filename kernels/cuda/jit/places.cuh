@@ -16,7 +16,7 @@ inline constexpr unsigned kReduced = kTiling.reduced, kKept = (1U << kRank) - 1 
 inline constexpr bool kRagged = kTiling.ragged, kReducesLast = kTiling.reduces_last();
 
 // Those along which one thread's items differ.
-inline constexpr unsigned kChunkDims = kReduced != 0 ? kReduced
+inline constexpr unsigned kChunkDims = kReduced != 0  ? kReduced
                                        : kAcross >= 0 ? 1U << std::max(kAcross, 0)
                                                       : kKept;
 
@@ -42,10 +42,12 @@ __forceinline__ void Locate(const Arguments& a, Index item, Place& place) {
     const Extent& extent = a.extents[dim];
     Index rest = 0;
     if ((kDims & (1U << dim) - 1) != 0) {
-      rest = sizeof(Index) == 8 ? item / extent.size
-                                : __umulhi(item, extent.multiplier) + uint32_t(item) >> extent.shift;
+      rest = sizeof(Index) == 8
+                 ? item / extent.size
+                 : __umulhi(item, extent.multiplier) + uint32_t(item) >> extent.shift;
     }
-    place.index[dim] = (item - rest * static_cast<Index>(extent.size)) * (dim == kLast ? kWidth : 1);
+    place.index[dim] =
+        (item - rest * static_cast<Index>(extent.size)) * (dim == kLast ? kWidth : 1);
     item = rest;
   }
 }

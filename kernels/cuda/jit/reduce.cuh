@@ -6,6 +6,25 @@
 
 namespace kernelserve::jit {
 
+// Takes a thread's real elements into one total, or into one for each element of an item.
+template <typename T, int kCount, typename Add>
+__forceinline__ void Fold(const Places<kChunks>& places, T (&totals)[kCount], Add add) {
+#pragma unroll
+  for (int chunk = 0; chunk < kChunks; ++chunk) {
+    const Place& place = places.at[chunk];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      T more = totals[i];
+#pragma unroll
+      for (int element = i; element < kWidth; element += kCount) {
+        const T next = add(more, chunk, element);
+        if (!kRagged || place.Has(element)) more = next;
+      }
+      if (place.Has(0)) totals[i] = more;
+    }
+  }
+}
+
 // One for all of a kernel's reductions.
 template <int kWords>
 __forceinline__ void* SharedWords() {
@@ -69,19 +88,18 @@ class Totals {
   __forceinline__ void Add(const Places<kChunks>& places, const Values& values) {
     // A few flags are counted faster in 32 bits.
     using Recent = std::conditional_t<kTerm == ReductionRule::Term::kIsNonZero, int, Total>;
-    Recent recent[kCount];
-    Clear(recent);
+    const auto add = [&](Recent so_far, int chunk, int element) {
+      return rule_.Combine(so_far, TermOf<Recent>(values, chunk, element));
+    };
+    if constexpr (std::is_same_v<Recent, Total>) {
+      Fold(places, totals_, add);
+    } else {
+      Recent recent[kCount];
+      Clear(recent);
+      Fold(places, recent, add);
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-#pragma unroll
-      for (int element = 0; element < kWidth; ++element) {
-        Recent& total = recent[element % kCount];
-        const Recent more = rule_.Combine(total, TermOf<Recent>(values, chunk, element));
-        if (places.at[chunk].Has(element)) total = more;
-      }
+      for (int i = 0; i < kCount; ++i) totals_[i] = rule_.Combine<Total>(totals_[i], recent[i]);
     }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) totals_[i] = rule_.Combine<Total>(totals_[i], recent[i]);
   }
 
   __forceinline__ void Share() {
@@ -143,8 +161,8 @@ class Totals {
 
   __forceinline__ volatile Total* Slot(int number, int part, int i) const {
     const int block = (number * gridDim.x + blockIdx.x) * gridDim.y + part;
-    return reinterpret_cast<volatile Total*>(a_.partial_totals +
-                                             (block * kCount + i) * kTeams + Team::number());
+    return reinterpret_cast<volatile Total*>(a_.partial_totals + (block * kCount + i) * kTeams +
+                                             Team::number());
   }
 
   const Arguments& a_;

@@ -93,9 +93,7 @@ template <typename T>
 struct numeric_limits {
   static constexpr T infinity() { return __builtin_bit_cast(float, 0x7F800000); }
   static constexpr T quiet_NaN() { return NAN; }
-  static constexpr T lowest() {
-    return sizeof(T) == 4 ? -0x1.FFFFFEp127 : -0x1.FFFFFFFFFFFFFp1023;
-  }
+  static constexpr T lowest() { return sizeof(T) == 4 ? -0x1.FFFFFEp127 : -0x1.FFFFFFFFFFFFFp1023; }
 };
 
 // Only named: complex numbers are left to the generic kernel.

@@ -70,7 +70,7 @@ __forceinline__ uint32_t EncodePair(float low, float high) {
 
 // Neighbouring elements, as they lie in memory.
 template <DType kDType, int kCount>
-struct alignas(std::min(kCount * ElementBits(kDType) / 8, 16)) Vector {
+struct alignas(std::min(kCount* ElementBits(kDType) / 8, 16)) Vector {
   static constexpr int kBits = ElementBits(kDType);
   static constexpr int kPerWord = std::clamp(32 / kBits, 1, kCount);
   using Word = Unsigned<kPerWord * kBits / 8>;
@@ -137,8 +137,8 @@ __forceinline__ Bits<kDType>* AddressOf(const View& view, const Place& place, in
 #pragma unroll
   for (int dim = 0; dim < kRank; ++dim) {
     if ((kDims >> dim & 1) == 0) continue;
-    const bool is_unit = kAccess == Access::kVector ? dim == kLast
-                                                    : kAccess == Access::kAcross && dim == kAcross;
+    const bool is_unit =
+        kAccess == Access::kVector ? dim == kLast : kAccess == Access::kAcross && dim == kAcross;
     offset += (place.index[dim] + (dim == kLast ? element : 0)) *
               (is_unit ? 1 : static_cast<Index>(view.strides[dim]));
   }
@@ -203,12 +203,13 @@ __forceinline__ void Store(const View& view, const Places<kCount>& places, const
     const Place& place = places.at[chunk];
     bool writes = place.count > 0;  // Of the threads that have one value, the first.
 #pragma unroll
-    for (int dim = 0; dim < kRank; ++dim) writes &= (kDims >> dim & 1) != 0 || place.index[dim] == 0;
+    for (int dim = 0; dim < kRank; ++dim)
+      writes &= (kDims >> dim & 1) != 0 || place.index[dim] == 0;
     const auto vector = Encoded<kElements>(values, chunk);
     if (!writes) continue;
     if (kAccess != Access::kStrided && (!kRagged || place.count >= kElements)) {
-      *reinterpret_cast<Vector<kDType, kElements>*>(AddressOf<kDType, kDims, kAccess>(view, place)) =
-          vector;
+      *reinterpret_cast<Vector<kDType, kElements>*>(
+          AddressOf<kDType, kDims, kAccess>(view, place)) = vector;
       continue;
     }
 #pragma unroll
@@ -250,8 +251,7 @@ constexpr int Largest(Counts... counts) {
 template <int kFormula, typename T, DType kCommon, DType kDType, typename... Operands>
 __forceinline__ auto Apply(const Operands&... operands) {
   using Formula = decltype(FormulaIn<kFormula>(ElementwiseFormulas()));
-  using Result =
-      Computed<kDType, T, Largest(Operands::kItems...), Largest(Operands::kElements...)>;
+  using Result = Computed<kDType, T, Largest(Operands::kItems...), Largest(Operands::kElements...)>;
   Result result;
 #pragma unroll
   for (int chunk = 0; chunk < Result::kItems; ++chunk) {

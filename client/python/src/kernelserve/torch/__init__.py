@@ -9,12 +9,14 @@ from .._scalars import refusal
 from . import _clients
 from ._attention import attention
 from ._exported import SharedTensor, shared_tensor
+from ._fake_quantize import fake_quantize
 from ._flash import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from ._sdpa import scaled_dot_product_attention
 
 __all__ = [
     "SharedTensor",
     "attention",
+    "fake_quantize",
     "flash_attn_func",
     "flash_attn_varlen_func",
     "flash_attn_with_kvcache",
