@@ -7,6 +7,7 @@
 #include "kernels/common/elementwise/ranges.h"
 #include "kernels/common/params/gather_params.h"
 #include "kernels/cpu/for_each.h"
+#include "kernels/cpu/lines.h"
 
 namespace kernelserve {
 namespace {
@@ -45,6 +46,7 @@ void FindRanges(const QuantizeParams& p, ThreadPool& pool) {
 }  // namespace
 
 void RunOnCpu(const ElementwiseParams& p, ThreadPool& pool, ErrorRecord& errors) {
+  if (RunInLines(p, pool)) return;
   if (p.arithmetic == Arithmetic::kInt64) CheckDivisors(p, pool, errors);
   if (!errors.clear()) return;
   WithType(p.arithmetic, [&]<typename T>(T /*type*/) {
@@ -75,6 +77,7 @@ void RunOnCpu(const GatherParams& p, ThreadPool& pool, ErrorRecord& errors) {
 }
 
 void RunOnCpu(const ReductionParams& p, ThreadPool& pool, ErrorRecord& /*errors*/) {
+  if (RunInLines(p, pool)) return;
   // The parts depend on the shape alone, so that any number of threads gives the same bits.
   constexpr int64_t kPartLength = 1 << 16;
   const int64_t length = p.reduced.count;

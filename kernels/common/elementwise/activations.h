@@ -28,8 +28,9 @@ struct Sigmoid {
     if constexpr (kIsComplex<T>) {
       return 1.0 / (1.0 + exp(-x));
     } else {
-      const T small = exp(-fabs(x));  // exp(-x) would overflow while the result is still above 0.
-      return (x < 0 ? small : 1) / (1 + small);
+      // exp(-x) would overflow while the result is still above 0.
+      const T small = Exponential(-fabs(x));
+      return Quotient(x < 0 ? small : 1, 1 + small);
     }
   }
 };
@@ -87,6 +88,8 @@ constexpr ElementwiseRow GeluRow(const char* approximate = nullptr) {
 struct Gelu {
   static constexpr ElementwiseRow kRow = GeluRow();
 
+  KS_HOST_DEVICE static float Apply(float x) { return x * NormalCdf(x); }
+
   template <typename T>
   KS_HOST_DEVICE static T Apply(T x) {
     return x / 2 * erfc(x * static_cast<T>(-std::numbers::sqrt2 / 2));
@@ -95,6 +98,11 @@ struct Gelu {
 
 struct GeluTanh {
   static constexpr ElementwiseRow kRow = GeluRow("tanh");
+
+  KS_HOST_DEVICE static float Apply(float x) {
+    const float exponent = x * MultiplyAndAdd(x * x, -0.0713548163F, -1.59576912F);
+    return x * RoughReciprocal(1 + RoughExponential(exponent));
+  }
 
   template <typename T>
   KS_HOST_DEVICE static T Apply(T x) {

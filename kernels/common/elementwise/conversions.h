@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/common/elementwise/row.h"
+#include "kernels/common/elementwise/float32.h"
 #include "kernels/common/numeric/activation.h"
 
 // The formulas of FormulaId. Their ops have rules of their own, in engine/ops/elementwise, so these
@@ -50,7 +50,7 @@ struct SiluGate : InFloat32 {
   KS_HOST_DEVICE static float Apply(float gate, float up, float limit, float up_offset,
                                     float alpha) {
     const float x = Gate::AtMost(gate, limit);
-    return x / (1 + expf(-alpha * x)) * Gate::Up(up, limit, up_offset);
+    return x / (1 + Exponential(-alpha * x)) * Gate::Up(up, limit, up_offset);
   }
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/common/elementwise/row.h"
+#include "kernels/common/elementwise/float32.h"
 
 namespace kernelserve::formulas {
 
@@ -85,7 +85,7 @@ struct Exp {
                                        .summary = "e to the power of each element",
                                        .kinds = kFloats | kComplexes,
                                        .in_every_kernel = true};
-  KS_HOST_DEVICE static auto Apply(auto x) { return exp(x); }
+  KS_HOST_DEVICE static auto Apply(auto x) { return Exponential(x); }
 };
 
 struct Exp2 {
@@ -116,7 +116,7 @@ struct Expm1 {
 
 struct Log {
   static constexpr ElementwiseRow kRow = AnalyticRow("log", "The natural logarithm");
-  KS_HOST_DEVICE static auto Apply(auto x) { return log(x); }
+  KS_HOST_DEVICE static auto Apply(auto x) { return Logarithm(x); }
 };
 
 struct Log2 {
@@ -177,7 +177,7 @@ struct Cosh {
 
 struct Tanh {
   static constexpr ElementwiseRow kRow = AnalyticRow("tanh", "The hyperbolic tangent");
-  KS_HOST_DEVICE static auto Apply(auto x) { return tanh(x); }
+  KS_HOST_DEVICE static auto Apply(auto x) { return HyperbolicTangent(x); }
 };
 
 struct Asin {

@@ -75,15 +75,21 @@ class Row {
     return total[0];
   }
 
-  // For the rare row. It loops over a copy in local memory, so that it costs the others no
-  // registers. Teams that share its warp come along, and keep what they have.
+  // Teams that share the row's warp come along, and keep what they have.
   __forceinline__ void NormalizeInDoubles(double count, float eps, bool is_wanted) {
     float copy[kChunks * kWidth];
-    uint32_t real = 0;  // A team holds at most 32 elements in each lane.
+    uint32_t real = 0;  // A lane holds at most 32 elements.
     ForEach([&](float x, int chunk, int element) {
       copy[chunk * kWidth + element] = x;
-      real |= unsigned{places_.at[chunk].Has(element)} << chunk * kWidth + element;
+      real |= uint32_t{places_.at[chunk].Has(element)} << chunk * kWidth + element;
     });
+    NormalizeCopy(copy, real, count, eps, is_wanted);
+    ForEach([&](float& x, int chunk, int element) { x = copy[chunk * kWidth + element]; });
+  }
+
+  // A call, on local memory, so that the rare row costs the others no registers.
+  __noinline__ static void NormalizeCopy(float* copy, uint32_t real, double count, float eps,
+                                         bool is_wanted) {
     const auto mean_of = [&](auto term) {
       double total[] = {0};
 #pragma unroll 1
@@ -97,7 +103,6 @@ class Row {
         1 / sqrt(mean_of([=](double x) { return (x - mean) * (x - mean); }) + eps);
 #pragma unroll 1
     for (int i = 0; is_wanted && i < kChunks * kWidth; ++i) copy[i] = (copy[i] - mean) * factor;
-    ForEach([&](float& x, int chunk, int element) { x = copy[chunk * kWidth + element]; });
   }
 
   const Places<kChunks>& places_;
