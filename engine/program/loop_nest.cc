@@ -1,6 +1,7 @@
 #include "engine/program/loop_nest.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace kernelserve {
 namespace {
@@ -41,7 +42,11 @@ bool LoopNest::Map(int dim, int64_t size, Mapping& mapping, Next next) {
 }
 
 bool LoopNest::Align(const Tensor& view, Track track, Mapping& mapping) {
-  for (int dim = 0; dim < view.rank(); ++dim) {
+  // Each splits off the axis that the next one starts with.
+  std::vector<int> dims(view.rank());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::sort(dims, {}, [&](int dim) { return std::abs(view.strides[dim]); });
+  for (const int dim : dims) {
     if (view.strides[dim] == 0 || Has(mapping, dim)) continue;
     const auto next = [&](int64_t done) -> std::optional<size_t> {
       for (size_t axis = 0; axis < shape_.size(); ++axis) {

@@ -29,6 +29,16 @@ def shm_client(address):
 
 
 @pytest.fixture
+def own_client():
+    """For tests that count, or that break things."""
+    with (
+        running_server("--allow_fault_injection") as address,
+        kernelserve.connect(address) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
 def in_use(shm_client):
     """The client of `torch.compile` and of the stand-ins."""
     import torch

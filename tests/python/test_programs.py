@@ -15,20 +15,9 @@ from support import (
     integers,
     refused,
     resident_bytes,
-    running_server,
 )
 
 X, W = integers(4, 16), integers(16, 16)
-
-
-@pytest.fixture
-def own_client():
-    """For tests that count, or that break things."""
-    with (
-        running_server("--allow_fault_injection") as address,
-        kernelserve.connect(address) as client,
-    ):
-        yield client
 
 
 def two_layers(client):

@@ -62,7 +62,7 @@ std::vector<MetricFamily> StateCollector::Collect() const {
   using Count = std::atomic<uint64_t> DeviceCounts::*;
   std::vector<std::pair<MetricFamily, Count>> counts = {
       {Counter("kernelserve_plan_cache_misses_total",
-               "Plans that cuDNN, cuBLASLt or XLA had to build."),
+               "Plans that cuDNN, cuBLASLt, NVRTC or XLA had to build."),
        &DeviceCounts::plans_built},
       {Counter("kernelserve_merged_launches_total", "Launches that several calls shared."),
        &DeviceCounts::merged_launches},
