@@ -29,7 +29,7 @@ const float* AsFloats(const void* data, DType dtype, int64_t offset, int64_t str
     std::fill_n(buffer.begin(), count, LoadAny(dtype, data, offset));
   } else if (dtype == DType::kBool) {
     const uint8_t* const flags = static_cast<const uint8_t*>(data) + offset;
-    for (int i = 0; i < count; ++i) buffer[i] = flags[i * stride] != 0 ? 1 : 0;
+    for (int i = 0; i < count; ++i) buffer[i] = std::min<uint8_t>(flags[i * stride], 1);
   } else if (dtype == DType::kFloat32 && stride == 1) {
     return static_cast<const float*>(data) + offset;
   } else {

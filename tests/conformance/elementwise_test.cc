@@ -2,6 +2,7 @@
 // so a new op is tested here with no edit.
 #include <algorithm>
 
+#include "engine/ops/reference.h"
 #include "kernels/common/elementwise/row.h"
 #include "tests/conformance/conformance.h"
 #include "tests/conformance/drawn_tensors.h"
@@ -148,6 +149,46 @@ TEST_P(ElementwiseTest, SelfTest) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, ElementwiseTest, testing::ValuesIn(ElementwiseSubjects()),
+                         [](const auto& test) {
+                           return absl::StrCat(test.param.op, "_", test.param.device, "_",
+                                               test.param.backend);
+                         });
+
+// These have approximations of our own in float32.
+using ApproximationTest = Conformance;
+
+TEST_P(ApproximationTest, KeepsItsBoundAcrossFloat32) {
+  constexpr int64_t kCount = 1 << 16;
+  Cases cases;
+  const Elementwise prototype = Elementwise::Named(GetParam().op);
+  for (int mode = 0; mode <= (prototype.name() == "gelu" ? 1 : 0); ++mode) {
+    DrawnTensors t(0);
+    Elementwise op = prototype;
+    op.mode = mode;
+    const Tensor x = op.inputs[0].tensor = t.test.AddInput(DType::kFloat32, {2, kCount});
+    auto* const values = static_cast<float*>(x.data);
+    for (uint32_t i = 0; i < kCount; ++i) {
+      values[i] = std::bit_cast<float>(i << 16 | (i % 128 == 0 ? 0 : i * 40503 & 0xFFFF));
+      values[kCount + i] = (static_cast<float>(i) / kCount - 0.5F) * 220;
+    }
+    t.test.op = op;
+    t.test.AddOutputs({});
+    t.test.check = [](const Op& result) { return Verify(result); };
+    cases.push_back(std::move(t.test));
+  }
+  Expect(cases);
+}
+
+std::vector<Subject> ApproximatingSubjects() {
+  std::vector<Subject> subjects = ElementwiseSubjects();
+  std::erase_if(subjects, [](const Subject& subject) {
+    constexpr std::array kOps = {"exp", "log", "tanh", "sigmoid", "silu", "gelu"};
+    return subject.backend == "reference" || std::ranges::count(kOps, subject.op) == 0;
+  });
+  return subjects;
+}
+
+INSTANTIATE_TEST_SUITE_P(, ApproximationTest, testing::ValuesIn(ApproximatingSubjects()),
                          [](const auto& test) {
                            return absl::StrCat(test.param.op, "_", test.param.device, "_",
                                                test.param.backend);

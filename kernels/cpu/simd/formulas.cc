@@ -47,7 +47,11 @@ HWY_FLATTEN void ApplyToLine(const float* const* inputs, const float* attributes
 
 template <typename Formula>
 constexpr LineFormula LineFormulaOf() {
-  if constexpr (Common::kHas<Formula>) return ApplyToLine<Formula>;
+  // The others mostly call the C library, so one copy of each will do.
+  constexpr bool kIsPlain = kComputesIn<Formula, float> && !kTakesDType<Formula> &&
+                            !std::is_base_of_v<f::InFloat32, Formula>;
+  if constexpr (Common::kHas<Formula> || (kIsPlain && HWY_TARGET == HWY_STATIC_TARGET))
+    return ApplyToLine<Formula>;
   return nullptr;
 }
 
@@ -118,7 +122,10 @@ HWY_AFTER_NAMESPACE();
 namespace kernelserve {
 
 HWY_EXPORT(FormulaById);
-LineFormula FindLineFormula(int formula) { return HWY_DYNAMIC_DISPATCH(FormulaById)(formula); }
+LineFormula FindLineFormula(int formula) {
+  const LineFormula best = HWY_DYNAMIC_DISPATCH(FormulaById)(formula);
+  return best != nullptr ? best : HWY_STATIC_DISPATCH(FormulaById)(formula);
+}
 
 HWY_EXPORT(ReductionByRule);
 LineReduction FindLineReduction(const ReductionRule& rule) {
