@@ -57,6 +57,11 @@ bool HasOneKernel(const Op& op) {
   return elementwise != nullptr && !elementwise->row().in_every_kernel;
 }
 
+bool FitsElementwiseVectors(const Op& op) {
+  return op.definition().RunsOn<ElementwiseParams>() && !HasOneKernel(op) &&
+         FitsVectors(ParamsOf<ElementwiseParams>(op));
+}
+
 // Whether the vector kernel would be worth having. Below this size, a launch takes longer than
 // either.
 bool IsLargeAndFloat(const Op& op) {
@@ -114,10 +119,10 @@ template <typename Params>
 void AddChains(const CudaDevice& device, const JitBackendMaker& make_jit, BackendList& list) {
   for (const OpDefinition* op : AllOps()) {
     if (!op->RunsOn<Params>()) continue;
+    if (std::is_same_v<Params, ElementwiseParams> || std::is_same_v<Params, ReductionParams>)
+      list.push_back(make_jit(*op, FitsElementwiseVectors));
     if (HasVectorKernel<Params> && !HasOneKernel(op->Prototype()))
       list.push_back(std::make_unique<OneKernel<Params>>(device, *op, /*vectors=*/true));
-    if (std::is_same_v<Params, ElementwiseParams> || std::is_same_v<Params, ReductionParams>)
-      list.push_back(make_jit(*op));
     list.push_back(std::make_unique<OneKernel<Params>>(device, *op, /*vectors=*/false));
   }
 }
@@ -126,7 +131,7 @@ template <typename... Params>
 void AddAll(const CudaDevice& device, BackendList& list) {
   const JitBackendMaker make_jit = JitBackendsOn(device);
   (AddChains<Params>(device, make_jit, list), ...);
-  list.push_back(make_jit(*FindOp(FusedElementwise::kName)));
+  list.push_back(make_jit(*FindOp(FusedElementwise::kName), FitsElementwiseVectors));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/chain/shrink.h"
 #include "engine/core/status.h"
 
 namespace kernelserve {
@@ -18,6 +19,16 @@ Duration LongestCopy(std::span<const TensorCopy> copies) {
   double bytes = 0;
   for (const TensorCopy& copy : copies) bytes += static_cast<double>(copy.to.bytes());
   return RunNote::Longest(/*seconds_of_arithmetic=*/0, bytes);
+}
+
+// Otherwise it starts preparing, since a test that is not ready would count as failed.
+bool IsReadyForSelfTest(Engine& engine, AnyBackend& backend, const Op& like) {
+  const auto verdict = [&](const Op& op) { return engine.runner().Check(backend, op, true).kind; };
+  const absl::StatusOr<ScratchOp> small =
+      Shrink(like, [&](const Op& op) { return verdict(op) != Verdict::Kind::kDecline; });
+  if (!small.ok() || verdict(small->op()) != Verdict::Kind::kNotReady) return true;
+  Runner::Prepare(backend, small->op());
+  return false;
 }
 
 }  // namespace
@@ -155,6 +166,10 @@ void Program::RetryFusion(Engine::Link& link, const Op& fused) {
   // Half-open at this point, it was left so by a process that died in the test.
   if (breaker.state() == BreakerState::kHalfOpen)
     breaker.Trip("self-test: it killed the worker", Clock::now(), engine_.options().breaker);
+  if (Clock::now() >= breaker.retry_at() && !IsReadyForSelfTest(engine_, *link.backend, fused)) {
+    replan_at_ = std::min(replan_at_, Clock::now() + kPreparingInterval);
+    return;
+  }
   if (breaker.BeginSelfTest(Clock::now())) {
     const absl::Status verdict = engine_.SelfTest(fused, link.backend->name())
                                      .value_or(absl::UnavailableError("it was not ready"));

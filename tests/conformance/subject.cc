@@ -216,10 +216,10 @@ void AddIfSmall(const OpDefinition& op, std::vector<Subject>& subjects) {
   subjects.insert(subjects.end(), {{"cpu", op.name(), "cpu"}, {"cpu", op.name(), "reference"}});
   const bool has_one_kernel =
       op.HasState<Elementwise>() && !Get<Elementwise>(op.Prototype()).row().in_every_kernel;
-  if (has_vectors && !has_one_kernel && op.name() != "fake_quantize")
-    subjects.push_back({"cuda", op.name(), "fused", SuitsVectors});
   if (op.RunsOn<ElementwiseParams>() || op.RunsOn<ReductionParams>())
     subjects.push_back({"cuda", op.name(), "jit", SuitsJit, nullptr, /*slow_to_prepare=*/true});
+  if (has_vectors && !has_one_kernel && op.name() != "fake_quantize")
+    subjects.push_back({"cuda", op.name(), "fused", SuitsVectors});
   if (has_one_kernel) {
     subjects.push_back(
         {"cuda", op.name(), "generic", IsReal, [](const Op& any) { return !IsReal(any); }});

@@ -3,9 +3,10 @@
 import os
 import signal
 
+import kernelserve
 import numpy as np
 import pytest
-from support import ON_GPU, assert_same, eventually, integers
+from support import ON_GPU, assert_same, eventually, integers, running_server
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="only a GPU compiles kernels")
 
@@ -47,15 +48,19 @@ def test_a_program_is_answered_at_once_and_is_one_kernel_later(own_client):
     assert fused_runs(own_client) == 3
 
 
-def test_its_parts_answer_when_it_fails_and_a_self_test_brings_it_back(own_client):
-    backends = chain(own_client, warm_up=True)
-    assert backends() == {"jit"}
-    own_client.admin.inject_fault("jit", "fail", op="fused_elementwise")
-    own_client.admin.reset_stats()
-    backends()
-    assert fused_runs(own_client) == 0
-    own_client.admin.inject_fault("jit", "none", op="fused_elementwise")
-    eventually(lambda: backends() and fused_runs(own_client) > 0)
+def test_its_parts_answer_when_it_fails_and_a_self_test_brings_it_back():
+    with (
+        running_server("--allow_fault_injection", "--breaker_delay=200ms") as address,
+        kernelserve.connect(address) as client,
+    ):
+        backends = chain(client, warm_up=True)
+        assert backends() == {"jit"}
+        client.admin.inject_fault("jit", "fail", op="fused_elementwise")
+        client.admin.reset_stats()
+        backends()
+        assert fused_runs(client) == 0
+        client.admin.inject_fault("jit", "none", op="fused_elementwise")
+        eventually(lambda: backends() and fused_runs(client) > 0)
 
 
 def test_a_new_worker_compiles_it_again(own_client):

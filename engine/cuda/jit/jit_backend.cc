@@ -17,6 +17,7 @@ constexpr size_t kMostKernels = 1024;
 
 // Below this, a launch takes longer than the generic kernel does, so one op is not worth compiling.
 constexpr int64_t kFewestElements = 1 << 15;
+constexpr int64_t kFewestBesideVectors = 1 << 22;  // The same for the vector kernel.
 
 // The result points to the kernel, and owns its library.
 KernelCache::Kernel Build(const jit::KernelSpec& spec, int device, int sm) {
@@ -47,20 +48,25 @@ std::optional<Op> WithAddresses(const Op& op) {
 
 class JitBackend final : public AnyBackend {
  public:
-  JitBackend(const CudaDevice& device, const OpDefinition& op, std::shared_ptr<KernelCache> cache)
-      : device_(device), op_name_(op.name()), cache_(std::move(cache)) {}
+  JitBackend(const CudaDevice& device, const OpDefinition& op, std::shared_ptr<KernelCache> cache,
+             bool (*has_vector_kernel)(const Op&))
+      : device_(device),
+        op_name_(op.name()),
+        cache_(std::move(cache)),
+        has_vector_kernel_(has_vector_kernel) {}
 
   absl::string_view op_name() const override { return op_name_; }
   absl::string_view name() const override { return "jit"; }
   Place place() const override { return Place::kDevice; }
 
   Verdict Check(const Op& op, const CheckContext& context) const override {
-    const auto is_large = [](const Operand& operand) {
-      return operand.tensor->elements() >= kFewestElements;
-    };
-    if (!context.pinned && !Is<FusedElementwise>(op) &&
-        std::ranges::none_of(Operands(op), is_large))
-      return Unsuited("is for ", kFewestElements, " elements or more");
+    if (!context.pinned && !Is<FusedElementwise>(op)) {
+      int64_t elements = 0;
+      for (const Operand& operand : Operands(op))
+        elements = std::max(elements, operand.tensor->elements());
+      if (elements < kFewestElements || (elements < kFewestBesideVectors && has_vector_kernel_(op)))
+        return Unsuited("is for larger ops");
+    }
     const std::optional<jit::Launch> launch = Plan(op);
     if (!launch) {
       return Unsuited(
@@ -117,6 +123,7 @@ class JitBackend final : public AnyBackend {
   const CudaDevice& device_;
   absl::string_view op_name_;
   std::shared_ptr<KernelCache> cache_;
+  bool (*has_vector_kernel_)(const Op&);
 };
 
 }  // namespace
@@ -127,7 +134,9 @@ JitBackendMaker JitBackendsOn(const CudaDevice& device) {
   };
   const size_t threads = std::clamp(std::thread::hardware_concurrency() / 4, 1U, 4U);
   return [&device, cache = std::make_shared<KernelCache>(build, kMostKernels, threads)](
-             const OpDefinition& op) { return std::make_unique<JitBackend>(device, op, cache); };
+             const OpDefinition& op, bool (*has_vector_kernel)(const Op&)) {
+    return std::make_unique<JitBackend>(device, op, cache, has_vector_kernel);
+  };
 }
 
 }  // namespace kernelserve

@@ -182,7 +182,9 @@ template <int kElements, typename Values>
 __forceinline__ auto Encoded(const Values& values, int chunk) {
   constexpr DType kDType = Values::kDType;
   Vector<kDType, kElements> vector = {};
-  if constexpr (kElements > 1 && kEncodesPairs<kDType, decltype(values.Unrounded(0, 0))>) {
+  if constexpr (std::is_same_v<Values, Loaded<kDType, Values::kItems, kElements, false>>) {
+    vector = values.parts[chunk % Values::kItems];
+  } else if constexpr (kElements > 1 && kEncodesPairs<kDType, decltype(values.Unrounded(0, 0))>) {
 #pragma unroll
     for (int i = 0; i < kElements; i += 2)
       vector.words[i / 2] =
@@ -247,10 +249,59 @@ constexpr int Largest(Counts... counts) {
   return largest;
 }
 
-// As ComputeRun. The operands are the formula's inputs, and then its attributes.
-template <int kFormula, typename T, DType kCommon, DType kDType, typename... Operands>
-__forceinline__ auto Apply(const Operands&... operands) {
-  using Formula = decltype(FormulaIn<kFormula>(ElementwiseFormulas()));
+// Some formulas take two 16-bit floats in one instruction. float32 has so many more bits that
+// rounding a sum or a product to it first would change nothing.
+template <DType kDType>
+__forceinline__ uint32_t OfPairs(formulas::Add /*formula*/, uint32_t a, uint32_t b) {
+  if constexpr (kDType == DType::kFloat16) {
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(a) : "r"(b), "r"(0x3F803F80));  // a * 1 + b
+  }
+  return a;
+}
+template <DType kDType>
+__forceinline__ uint32_t OfPairs(formulas::Multiply /*formula*/, uint32_t a, uint32_t b) {
+  if constexpr (kDType == DType::kFloat16) {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));  // a * b - 0
+  }
+  return a;
+}
+template <DType kDType>
+__forceinline__ uint32_t OfPairs(formulas::Neg /*formula*/, uint32_t x) {
+  return x ^ 0x80008000;
+}
+template <DType kDType>
+__forceinline__ uint32_t OfPairs(formulas::Abs /*formula*/, uint32_t x) {
+  return x & 0x7FFF7FFF;
+}
+template <DType kDType>
+__forceinline__ uint32_t OfPairs(formulas::Subtract /*formula*/, uint32_t a, uint32_t b) {
+  return OfPairs<kDType>(formulas::Add(), a, OfPairs<kDType>(formulas::Neg(), b));
+}
+template <DType kDType>
+__forceinline__ uint32_t OfPairs(formulas::Square /*formula*/, uint32_t x) {
+  return OfPairs<kDType>(formulas::Multiply(), x, x);
+}
+
+template <typename Formula, DType kDType, typename... Operands>
+__forceinline__ auto ApplyToPairs(const Operands&... operands) {
+  Loaded<kDType, Largest(Operands::kItems...), kWidth, false> result;
+#pragma unroll
+  for (int chunk = 0; chunk < result.kItems; ++chunk) {
+#pragma unroll
+    for (int i = 0; i < kWidth / 2; ++i) {
+      result.parts[chunk].words[i] =
+          OfPairs<kDType>(Formula(), Encoded<kWidth>(operands, chunk).words[i]...);
+    }
+  }
+  return result;
+}
+
+template <typename Formula, typename T, DType kCommon, DType kDType, typename... Operands>
+__forceinline__ auto ApplyToEach(const Operands&... operands) {
   using Result = Computed<kDType, T, Largest(Operands::kItems...), Largest(Operands::kElements...)>;
   Result result;
 #pragma unroll
@@ -264,6 +315,19 @@ __forceinline__ auto Apply(const Operands&... operands) {
     }
   }
   return result;
+}
+
+// As ComputeRun. The operands are the formula's inputs, and then its attributes.
+template <int kFormula, typename T, DType kCommon, DType kDType, typename... Operands>
+__forceinline__ auto Apply(const Operands&... operands) {
+  using Formula = decltype(FormulaIn<kFormula>(ElementwiseFormulas()));
+  constexpr bool kHasPairs = kEncodesPairs<kDType, T> && Largest(Operands::kElements...) > 1 &&
+                             ((Operands::kDType == kDType) && ...);
+  if constexpr (kHasPairs && requires { OfPairs<kDType>(Formula(), Operands::kItems...); }) {
+    return ApplyToPairs<Formula, kDType>(operands...);
+  } else {
+    return ApplyToEach<Formula, T, kCommon, kDType>(operands...);
+  }
 }
 
 }  // namespace kernelserve::jit
