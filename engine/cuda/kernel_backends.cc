@@ -1,9 +1,12 @@
 // The chains of the ops that have one kernel for any input and, some of them, a faster one for
-// aligned floats.
+// aligned floats or one that is compiled at run time.
 #include <type_traits>
 
 #include "engine/cuda/backends.h"
+#include "engine/cuda/jit/jit_backend.h"
 #include "engine/ops/elementwise/elementwise.h"
+#include "engine/ops/elementwise/fused.h"
+#include "engine/ops/elementwise/quantize.h"
 #include "kernels/common/elementwise/row.h"
 #include "kernels/common/params/append_check.h"
 #include "kernels/common/params/gather_params.h"
@@ -47,16 +50,24 @@ cudaError_t Launch(const auto& p, const SmallLaunch& on) { return LaunchSmall(p,
 template <typename Params>
 concept HasVectorKernel = requires(const Params& p) { FitsVectors(p); };
 
-// Whether it is an elementwise op that only the generic kernel has, and only for real numbers.
+// Whether the op has no vector kernel. An elementwise one then takes only real numbers.
 bool HasOneKernel(const Op& op) {
+  if (const auto* quantize = GetIf<Quantize>(&op)) return quantize->is_fake;
   const auto* elementwise = GetIf<Elementwise>(&op);
   return elementwise != nullptr && !elementwise->row().in_every_kernel;
+}
+
+bool FitsElementwiseVectors(const Op& op) {
+  return op.definition().RunsOn<ElementwiseParams>() && !HasOneKernel(op) &&
+         FitsVectors(ParamsOf<ElementwiseParams>(op));
 }
 
 // Whether the vector kernel would be worth having. Below this size, a launch takes longer than
 // either.
 bool IsLargeAndFloat(const Op& op) {
   constexpr int64_t kFewestElements = 1 << 18;
+  if (const auto* quantize = GetIf<Quantize>(&op); quantize != nullptr && !quantize->IsPlain())
+    return false;
   bool is_large = false;
   for (const Operand& operand : Operands(op)) {
     const DType dtype = operand.tensor->dtype;
@@ -79,7 +90,7 @@ class OneKernel final : public KernelBackend<Params> {
   Speed speed() const override { return vectors_ ? Speed::kTuned : Speed::kGeneric; }
 
   Verdict Check(const Op& op, const CheckContext& /*context*/) const override {
-    if (HasOneKernel(op) && IsComplex(Get<Elementwise>(op).common_dtype()))
+    if (Is<Elementwise>(op) && HasOneKernel(op) && IsComplex(Get<Elementwise>(op).common_dtype()))
       return Unsuited("needs real numbers, got ", Name(Get<Elementwise>(op).common_dtype()));
     if constexpr (HasVectorKernel<Params>) {
       constexpr absl::string_view kNeed = "needs floats or quantised bytes, in aligned runs of 8";
@@ -105,9 +116,11 @@ class OneKernel final : public KernelBackend<Params> {
 };
 
 template <typename Params>
-void AddChains(const CudaDevice& device, BackendList& list) {
+void AddChains(const CudaDevice& device, const JitBackendMaker& make_jit, BackendList& list) {
   for (const OpDefinition* op : AllOps()) {
     if (!op->RunsOn<Params>()) continue;
+    if (std::is_same_v<Params, ElementwiseParams> || std::is_same_v<Params, ReductionParams>)
+      list.push_back(make_jit(*op, FitsElementwiseVectors));
     if (HasVectorKernel<Params> && !HasOneKernel(op->Prototype()))
       list.push_back(std::make_unique<OneKernel<Params>>(device, *op, /*vectors=*/true));
     list.push_back(std::make_unique<OneKernel<Params>>(device, *op, /*vectors=*/false));
@@ -116,7 +129,9 @@ void AddChains(const CudaDevice& device, BackendList& list) {
 
 template <typename... Params>
 void AddAll(const CudaDevice& device, BackendList& list) {
-  (AddChains<Params>(device, list), ...);
+  const JitBackendMaker make_jit = JitBackendsOn(device);
+  (AddChains<Params>(device, make_jit, list), ...);
+  list.push_back(make_jit(*FindOp(FusedElementwise::kName), FitsElementwiseVectors));
 }
 
 }  // namespace

@@ -4,8 +4,10 @@
 #include <vector>
 
 #include "kernels/common/elementwise/formulas.h"
+#include "kernels/common/elementwise/ranges.h"
 #include "kernels/common/params/gather_params.h"
 #include "kernels/cpu/for_each.h"
+#include "kernels/cpu/lines.h"
 
 namespace kernelserve {
 namespace {
@@ -28,9 +30,23 @@ void CheckDivisors(const ElementwiseParams& p, ThreadPool& pool, ErrorRecord& er
   });
 }
 
+void Raise(uint32_t* word, uint32_t bits) {
+  const std::atomic_ref so_far(*word);
+  for (uint32_t seen = so_far.load(); bits > seen && !so_far.compare_exchange_weak(seen, bits);) {
+  }
+}
+
+void FindRanges(const QuantizeParams& p, ThreadPool& pool) {
+  ForEach(pool, p.scales.Runs(), StridedLoop::kRun, [&](int64_t run) { SetRanges(p, run, true); });
+  ForEach(pool, p.divide.loop.Runs(), StridedLoop::kRun,
+          [&](int64_t run) { WidenRanges(p, run, Raise); });
+  ForEach(pool, p.scales.Runs(), StridedLoop::kRun, [&](int64_t run) { SetRanges(p, run, false); });
+}
+
 }  // namespace
 
 void RunOnCpu(const ElementwiseParams& p, ThreadPool& pool, ErrorRecord& errors) {
+  if (RunInLines(p, pool)) return;
   if (p.arithmetic == Arithmetic::kInt64) CheckDivisors(p, pool, errors);
   if (!errors.clear()) return;
   WithType(p.arithmetic, [&]<typename T>(T /*type*/) {
@@ -48,14 +64,11 @@ void RunOnCpu(const QuantizeParams& p, ThreadPool& pool, ErrorRecord& errors) {
     set_scales(/*clear=*/true);
     ForEach(pool, p.divide.loop.Runs(), StridedLoop::kRun, [&](int64_t run) {
       const auto place = p.divide.loop.Locate<2>(run);
-      const std::atomic_ref scale(*p.LargestSoFar(place));
-      const uint32_t largest = p.LargestIn(place);
-      for (uint32_t seen = scale.load();
-           largest > seen && !scale.compare_exchange_weak(seen, largest);) {
-      }
+      Raise(p.LargestSoFar(place), p.LargestIn(place));
     });
     set_scales(/*clear=*/false);
   }
+  if (p.range.most != 0) FindRanges(p, pool);
   RunOnCpu(p.divide, pool, errors);
 }
 
@@ -64,6 +77,7 @@ void RunOnCpu(const GatherParams& p, ThreadPool& pool, ErrorRecord& errors) {
 }
 
 void RunOnCpu(const ReductionParams& p, ThreadPool& pool, ErrorRecord& /*errors*/) {
+  if (RunInLines(p, pool)) return;
   // The parts depend on the shape alone, so that any number of threads gives the same bits.
   constexpr int64_t kPartLength = 1 << 16;
   const int64_t length = p.reduced.count;
