@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "engine/ops/host/call.h"
 #include "engine/ops/op.h"
 
 namespace kernelserve {
@@ -51,7 +50,6 @@ Json Table() {
     for (const Field& field : row.fields) fields.push_back(ToJson(field));
     table.push_back({{"name", std::string(row.name)},
                      {"summary", row.summary},
-                     {"is_host_op", op->HasState<host::Call>()},
                      {"example", row.example},
                      {"positional", Names(row.positional)},
                      {"fields", std::move(fields)}});

@@ -8,7 +8,7 @@ namespace kernelserve {
 Verdict ReferenceBackend::Check(const Op& op, const CheckContext& context) const {
   // Several seconds of work, during which the device serves nobody else.
   constexpr double kFlopBudget = 2e9;
-  // A host op has nothing faster on an accelerator.
+  // A host op's kernels leave it some dtypes and options, which nothing else takes.
   if (context.pinned || Is<host::Call>(op) || Flops(op) <= kFlopBudget) return Accept();
   return Decline("takes at most ", kFlopBudget, " FLOPs unless pinned, got ", Flops(op));
 }

@@ -5,6 +5,7 @@
 #include "engine/chain/reference_backend.h"
 #include "engine/core/status.h"
 #include "engine/cuda/backends.h"
+#include "engine/cuda/tensor/backends.h"
 
 namespace kernelserve {
 
@@ -42,6 +43,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeSkinnyFusedGemm(*device));
 
   AddKernelBackends(*device, list);
+  tensor_ops::AddBackends(*device, list);
   return Platform{std::move(device), WithReferences(std::move(list))};
 }
 

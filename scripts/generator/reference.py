@@ -36,7 +36,6 @@ def page(ops: list[Op]) -> str:
 def _section(op: Op) -> str:
     call = ", ".join(f.name + (f"={default}" if default else "") for f, default in op.parameters())
     lines = [f"## {op.name}", "", f"`{op.name}({call})`", "", _escaped(op.summary), ""]
-    lines += ["It has [no GPU kernel](tensor-ops.md#where-they-run).", ""] * op.is_host_op
     lines += ["| Field | Type | Meaning |", "|---|---|---|"]
     lines += [
         f"| `{field.name}` | {_type(field)} | {_escaped(field.help)} |" for field in op.fields

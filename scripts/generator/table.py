@@ -47,7 +47,6 @@ class Op:
     summary: str
     fields: tuple[Field, ...]
     positional: tuple[Field, ...]
-    is_host_op: bool
 
     def with_role(self, role: str) -> list[Field]:
         return [field for field in self.fields if field.role == role]
@@ -79,7 +78,7 @@ def _read_op(row: dict[str, Any], message: DescriptorProto) -> Op:
         if entry["name"] not in ROUTING
     }
     positional = tuple(fields[name] for name in row["positional"])
-    return Op(row["name"], row["summary"], tuple(fields.values()), positional, row["is_host_op"])
+    return Op(row["name"], row["summary"], tuple(fields.values()), positional)
 
 
 def _read_field(entry: dict[str, Any], declared: FieldDescriptorProto) -> Field:

@@ -43,7 +43,7 @@ def test_sparsemax(client):
 
 
 def philox(seed, offset, count):
-    """Philox-4x32-10's two 64-bit words for each element, as fractions of 53 bits."""
+    """Philox-4x32-10's first blocks, of four words each."""
     blocks = []
     for element in range(count):
         c, keys = [element, 0, offset % 2**32, offset >> 32], [seed % 2**32, seed >> 32]
@@ -51,23 +51,33 @@ def philox(seed, offset, count):
             low, high = 0xD2511F53 * c[0], 0xCD9E8D57 * c[2]
             c = [high >> 32 ^ c[1] ^ keys[0], high % 2**32, low >> 32 ^ c[3] ^ keys[1], low % 2**32]
             keys = [(keys[0] + 0x9E3779B9) % 2**32, (keys[1] + 0xBB67AE85) % 2**32]
-        blocks.append([(c[0] << 32 | c[1]) >> 11, (c[2] << 32 | c[3]) >> 11])
-    return np.array(blocks).T / 2**53
+        blocks.append(c)
+    return np.array(blocks, np.uint64)
 
 
 @pytest.mark.parametrize("backend", [None, "reference"])
 def test_draws_are_philoxs(shm_client, backend):
-    assert philox(0, 0, 1)[0, 0] == (0x6627E8D5E169C58D >> 11) / 2**53  # Its authors' known answer.
+    known = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Its authors' known answer.
+    assert philox(0, 0, 1).tolist() == [known]
     c, options = shm_client, {"seed": 2**63 + 5, "offset": 2**40 + 3, "backend": backend}
-    u, v = philox(options["seed"], options["offset"], 24).reshape(2, 4, 6)
-    x = np.linspace(0, 1, 24).reshape(4, 6)
+    blocks = philox(options["seed"], options["offset"], 24)
+
+    pairs = blocks[:, ::2] << np.uint64(32) | blocks[:, 1::2]
+    u, v = (pairs >> np.uint64(11)).T.reshape(2, 4, 6) / 2**53
     assert_same(c.rand((4, 6), "float64", **options).out, u)
-    assert_same(c.rand((4, 6), **options).out, np.float32(np.floor(u * 2**24) / 2**24))
-    assert_same(c.bernoulli(x, **options).out, np.float64(u < x))
-    assert_same(c.dropout(x, 0.75, **options).out, x * 4 * (u >= 0.75))
     normal = np.sqrt(-2 * np.log1p(-u)) * np.cos(2 * np.pi * v)
     np.testing.assert_allclose(c.randn((4, 6), "float64", **options).out, normal, rtol=1e-12)
-    powers = np.exp((x - np.log(-np.log(u))) / 0.5)
+
+    u, v = blocks.reshape(-1, 2).T / 2**32
+    normal = np.sqrt(-2 * np.log(u + 2**-33)) * np.exp(2j * np.pi * v)
+    np.testing.assert_allclose(c.randn(96, **options).out, normal.view(np.float64), atol=1e-6)
+
+    u, x = blocks[:6].reshape(4, 6) / 2**32, np.linspace(0, 1, 24).reshape(4, 6)
+    assert_same(c.rand((4, 6), **options).out, np.float32(np.floor(u * 2**24) / 2**24))
+    for values in (x, np.float32(x)):
+        assert_same(c.bernoulli(values, **options).out, (u < values).astype(values.dtype))
+        assert_same(c.dropout(values, 0.75, **options).out, values * 4 * (u >= 0.75))
+    powers = np.exp((x - np.log(-np.log(u + 2**-33))) / 0.5)
     for dim in (0, 1):
         soft = c.gumbel_softmax(x, 0.5, dim=dim, **options).out
         np.testing.assert_allclose(soft, powers / powers.sum(dim, keepdims=True), rtol=1e-12)

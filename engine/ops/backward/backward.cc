@@ -2,13 +2,11 @@
 // of the forward op's output, and gives that of its first input as `out`.
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <utility>
 #include <vector>
 
-#include "engine/ops/attention/rope.h"
-#include "engine/ops/elementwise/conversions.h"
-#include "engine/ops/host/call.h"
+#include "engine/ops/backward/backward.h"
+#include "kernels/common/numeric/slope.h"
 
 namespace kernelserve::host {
 namespace {
@@ -83,16 +81,6 @@ void RunSoftmax(const Call& call, ForEach for_each) {
   });
 }
 
-// The forward op with the same options, whose checks and defaults hold here too.
-Rope ForwardRope(const Call& call) {
-  Rope rope{
-      .x = call.first(), .positions = call["positions"], .cos = call["cos"], .sin = call["sin"]};
-  rope.positions.dtype = DType::kInt32;
-  if (call.has("rotary_dim")) rope.rotary_dim = call.integer("rotary_dim");
-  if (call.has("theta")) rope.theta = static_cast<float>(call.real("theta"));
-  return rope;
-}
-
 Described DescribeRope(const Call& call) {
   KS_RETURN_IF_ERROR(RequireFloat("dout", call.first()));
   if (call.first().rank() != 3 && call.first().rank() != 4)
@@ -132,20 +120,6 @@ void RunRope(const Call& call, ForEach for_each) {
   });
 }
 
-GatedActivation ForwardGate(const Call& call) {
-  using enum Activation;
-  constexpr std::array kByChoice = {kSilu, kRelu, kGelu, kGeluTanh, kSigmoid};
-  GatedActivation forward{.gate = call["gate"],
-                          .up = call["up"],
-                          .out = call["dout"],
-                          .activation = kByChoice.at(call.integer("activation")),
-                          .alpha = static_cast<float>(call.real("alpha")),
-                          .up_offset = static_cast<float>(call.real("up_offset")),
-                          .interleaved = call.flag("interleaved")};
-  if (call.has("limit")) forward.limit = static_cast<float>(call.real("limit"));
-  return forward;
-}
-
 Described DescribeGate(const Call& call) {
   const Tensor& gate = call["gate"];
   KS_RETURN_IF_ERROR(RequireShape(call, "up", gate.shape));
@@ -167,34 +141,11 @@ Described DescribeGate(const Call& call) {
   return specs;
 }
 
-double Slope(Activation activation, double x) {
-  const auto sigmoid = [](double z) { return 1 / (1 + std::exp(-z)); };
-  constexpr double kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  switch (activation) {
-    case Activation::kRelu:
-      return x <= 0 ? 0 : 1;
-    case Activation::kSigmoid:
-      return sigmoid(x) * sigmoid(-x);
-    case Activation::kGelu:
-      return (std::erfc(-x / std::numbers::sqrt2) + x * kRootOfTwoOverPi * std::exp(-x * x / 2)) /
-             2;
-    case Activation::kGeluTanh: {  // It is x * sigmoid(z).
-      const double z = 2 * kRootOfTwoOverPi * (x + 0.044715 * x * x * x);
-      return sigmoid(z) * (1 + x * sigmoid(-z) * 2 * kRootOfTwoOverPi * (1 + 3 * 0.044715 * x * x));
-    }
-    default:
-      return sigmoid(x) * (1 + x * sigmoid(-x));
-  }
-}
-
 // As in PyTorch, a clamp passes the gradient at its bounds.
 void RunGate(const Call& call, ForEach for_each) {
   const GatedActivation forward = ForwardGate(call);
-  GatedActivation gradients = forward;
-  gradients.gate = call["out"];
-  gradients.up = call["dup"];
   const Line gates(forward.Halves()[0]), ups(forward.Halves()[1]), dout(call["dout"]);
-  const Line dgate(gradients.Halves()[0]), dup(gradients.Halves()[1]);
+  const Line dgate(GateGradients(call)[0]), dup(GateGradients(call)[1]);
   const double limit = forward.limit.value_or(kInf), alpha = call.real("alpha");
   const double up_offset = call.real("up_offset");
   for_each(dout.size(), 1, [&](int64_t i) {
@@ -299,6 +250,36 @@ constexpr Spec kSpecs[] = {
 };
 
 }  // namespace
+
+Rope ForwardRope(const Call& call) {
+  Rope rope{
+      .x = call.first(), .positions = call["positions"], .cos = call["cos"], .sin = call["sin"]};
+  rope.positions.dtype = DType::kInt32;
+  if (call.has("rotary_dim")) rope.rotary_dim = call.integer("rotary_dim");
+  if (call.has("theta")) rope.theta = static_cast<float>(call.real("theta"));
+  return rope;
+}
+
+GatedActivation ForwardGate(const Call& call) {
+  using enum Activation;
+  constexpr std::array kByChoice = {kSilu, kRelu, kGelu, kGeluTanh, kSigmoid};
+  GatedActivation forward{.gate = call["gate"],
+                          .up = call["up"],
+                          .out = call["dout"],
+                          .activation = kByChoice.at(call.integer("activation")),
+                          .alpha = static_cast<float>(call.real("alpha")),
+                          .up_offset = static_cast<float>(call.real("up_offset")),
+                          .interleaved = call.flag("interleaved")};
+  if (call.has("limit")) forward.limit = static_cast<float>(call.real("limit"));
+  return forward;
+}
+
+std::array<Tensor, 2> GateGradients(const Call& call) {
+  GatedActivation gradients = ForwardGate(call);
+  gradients.gate = call["out"];
+  gradients.up = call["dup"];
+  return gradients.Halves();
+}
 
 std::span<const Spec> BackwardSpecs() { return kSpecs; }
 

@@ -41,9 +41,10 @@ absl::Status Compare(const char* name, const Line& got, const Line& want, double
     const double size = std::hypot(value.real, value.imaginary);
     if (std::isfinite(size)) largest = std::max(largest, size);
   }
+  const double spacing = want.dtype() == DType::kFloat16 ? 0x1p-24 : 0;  // Of its smallest values.
   const auto close = [&](double a, double b) {
     if (!std::isfinite(b)) return a == b || (std::isnan(a) && std::isnan(b));
-    return std::abs(a - b) <= epsilon * largest;
+    return std::abs(a - b) <= epsilon * largest + spacing;
   };
   const auto matches = [&](int64_t i) {
     if (is_exact) return got.Integer(i) == want.Integer(i);

@@ -4,22 +4,10 @@
 #include "engine/core/host_tensor.h"
 #include "engine/ops/elementwise/broadcast.h"
 #include "engine/ops/host/call.h"
+#include "engine/ops/indexing/scatter.h"
 
 namespace kernelserve::host {
 namespace {
-
-// A tensor with no dimensions counts as a row of one.
-Tensor WithADimension(const Tensor& tensor) {
-  return tensor.rank() == 0 ? BroadcastTo(tensor, {1}) : tensor;
-}
-
-// The view of the first entries of each dimension, but all of `whole_axis`.
-Tensor Corner(Tensor tensor, const Dims& shape, int whole_axis = -1) {
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (axis != whole_axis) tensor.shape[axis] = shape[axis];
-  }
-  return tensor;
-}
 
 bool FitsInside(const Dims& inner, const Dims& outer, int free_axis = -1) {
   bool fits = inner.size() == outer.size();
@@ -89,10 +77,6 @@ void Accumulate(const Tensor& out, int axis, const Tensor& index, const Tensor& 
     });
   });
 }
-
-const char* SourceName(const Call& call) { return call.has("value") ? "value" : "src"; }
-
-bool HasOneValue(const Call& call) { return call.has("value") || call.number("src").present(); }
 
 Described DescribeScatter(const Call& call) {
   if (call.has("src") == call.has("value"))
@@ -232,6 +216,21 @@ constexpr Spec kSpecs[] = {
 };
 
 }  // namespace
+
+Tensor WithADimension(const Tensor& tensor) {
+  return tensor.rank() == 0 ? BroadcastTo(tensor, {1}) : tensor;
+}
+
+Tensor Corner(Tensor tensor, const Dims& shape, int whole_axis) {
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (axis != whole_axis) tensor.shape[axis] = shape[axis];
+  }
+  return tensor;
+}
+
+const char* SourceName(const Call& call) { return call.has("value") ? "value" : "src"; }
+
+bool HasOneValue(const Call& call) { return call.has("value") || call.number("src").present(); }
 
 std::span<const Spec> ScatterSpecs() { return kSpecs; }
 

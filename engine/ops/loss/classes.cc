@@ -1,15 +1,15 @@
 // Losses of each sample's scores for some classes.
+#include <optional>
 #include <vector>
 
 #include "engine/ops/host/maths.h"
+#include "engine/ops/loss/classes.h"
 #include "engine/ops/loss/loss.h"
 
 namespace kernelserve::host {
 namespace {
 
 constexpr int64_t kUsualIgnoredClass = -100;
-
-int ClassAxis(const Tensor& scores) { return scores.rank() == 1 ? 0 : 1; }
 
 // The layout of the scores, which linear_cross_entropy never stores.
 Tensor ScoresOf(const Call& call) {
@@ -22,10 +22,6 @@ Tensor ScoresOf(const Call& call) {
 }
 
 bool HasClassNumbers(const Call& call) { return IsInteger(call["target"].dtype); }
-
-int64_t IgnoredClass(const Call& call) {
-  return call.has("ignore_index") ? call.integer("ignore_index") : kUsualIgnoredClass;
-}
 
 Described DescribeClasses(const Call& call) {
   const Tensor scores = ScoresOf(call);
@@ -86,15 +82,27 @@ class ClassLoss {
     return target < 0 ? 0 : term + (1 - smoothing_) * cost(target);
   }
 
-  void Write(ForEach for_each, int64_t elements_in_term, Term term) const {
-    const double divisor = SumOfTerms(for_each, layout_.count(), 1, [&](int64_t sample) {
+  // What a class of a sample that counts costs, for each unit of minus its log-probability.
+  double CostOf(int64_t sample, int64_t c) const {
+    const double share = !has_class_numbers_ ? targets_[sample][c] : ClassOf(sample) == c ? 1 : 0;
+    return weight_.Or(c, 1) *
+           (share * (1 - smoothing_) + smoothing_ / static_cast<double>(classes()));
+  }
+
+  // Of the sum of the terms.
+  double Divisor(ForEach for_each) const {
+    if (ReductionOf(call_) != "mean") return 1;
+    return SumOfTerms(for_each, layout_.count(), 1, [&](int64_t sample) {
       if (!has_class_numbers_) return 1.0;
       const int64_t target = ClassOf(sample);
       return target < 0 ? 0 : weight_.Or(target, 1);
     });
+  }
+
+  void Write(ForEach for_each, int64_t elements_in_term, Term term) const {
     WriteLoss(
         call_, for_each, layout_.count(), elements_in_term,
-        [&](int64_t sample) { return Counts(sample) ? term(sample) : 0; }, divisor);
+        [&](int64_t sample) { return Counts(sample) ? term(sample) : 0; }, Divisor(for_each));
   }
 
  private:
@@ -134,6 +142,54 @@ void RunCrossEntropy(const Call& call, ForEach for_each) {
              [&](int64_t sample) { return TermOfLogits(loss, sample, scores[sample]); });
 }
 
+// The gradient of the loss, by the logits of one sample that counts.
+class LogitGradient {
+ public:
+  template <typename Row>
+  LogitGradient(const ClassLoss& loss, int64_t sample, const Row& logits, double scale)
+      : loss_(&loss), sample_(sample), log_softmax_(logits, loss.classes()), scale_(scale) {
+    for (int64_t c = 0; c < loss.classes(); ++c) total_cost_ += loss.CostOf(sample, c);
+  }
+
+  double operator()(int64_t c, double logit) const {
+    return (std::exp(log_softmax_(logit)) * total_cost_ - loss_->CostOf(sample_, c)) * scale_;
+  }
+
+ private:
+  const ClassLoss* loss_;
+  int64_t sample_;
+  LogSoftmax log_softmax_;
+  double scale_, total_cost_ = 0;
+};
+
+// With dout, there is one for all samples or one for each.
+double DoutOf(const Line& dout, int64_t sample) {
+  return dout.Or(dout.size() == 1 ? 0 : sample, 1);
+}
+
+// The loss becomes `loss`, and the input's gradient is `out`.
+Described WithGradient(const Call& call, Described forward) {
+  KS_ASSIGN_OR_RETURN(const OutputSpecs specs, std::move(forward));
+  KS_RETURN_IF_ERROR(RequireShape(call, "dout", specs[0].shape));
+  return OutputSpecs{{"out", call.first().dtype, call.first().shape},
+                     {"loss", specs[0].dtype, specs[0].shape}};
+}
+
+void RunCrossEntropyBackward(const Call& call, ForEach for_each) {
+  RunCrossEntropy(call, for_each);
+  const ClassLoss loss(call);
+  const int axis = ClassAxis(call.first());
+  const Lines scores = Lines::Along(call.first(), axis), outputs = Lines::Along(call["out"], axis);
+  const Line dout(call["dout"]);
+  const double divisor = loss.Divisor(for_each);
+  for_each(scores.count(), scores.length(), [&](int64_t sample) {
+    const Line logits = scores[sample], out = outputs[sample];
+    if (!loss.Counts(sample)) return out.Fill(Number::Integer(0));
+    const LogitGradient gradient(loss, sample, logits, DoutOf(dout, sample) / divisor);
+    for (int64_t c = 0; c < out.size(); ++c) out.Set(c, gradient(c, logits[c]));
+  });
+}
+
 Described DescribeLinear(const Call& call) {
   const Tensor& x = call.first();
   const Tensor& weight = call["linear_weight"];
@@ -147,24 +203,96 @@ Described DescribeLinear(const Call& call) {
   return DescribeClasses(call);
 }
 
+std::vector<double> ValuesOf(const Line& line) {
+  std::vector<double> values(line.size());
+  for (int64_t i = 0; i < line.size(); ++i) values[i] = line[i];
+  return values;
+}
+
 // Each thread holds the logits of one sample at a time.
+struct LinearLayer {
+  explicit LinearLayer(const Call& call)
+      : inputs(Lines::Along(call.first(), call.first().rank() - 1)),
+        weights(Lines::Along(call["linear_weight"], call["linear_weight"].rank() - 1)),
+        bias(call["linear_bias"]),
+        places(Walk(ScoresOf(call), ~3U).size()) {}
+
+  double Logit(const std::vector<double>& values, const Line& others, int64_t row) const {
+    double logit = bias.Or(row, 0);
+    for (int64_t d = 0; d < others.size(); ++d) logit += values[d] * others[d];
+    return logit;
+  }
+
+  std::vector<double> Logits(int64_t sample) const {
+    const std::vector<double> x = ValuesOf(inputs[sample / places]);
+    std::vector<double> logits;
+    for (int64_t row = sample % places; row < weights.count(); row += places)
+      logits.push_back(Logit(x, weights[row], row));
+    return logits;
+  }
+
+  Lines inputs, weights;
+  Line bias;
+  int64_t places;
+};
+
 void RunLinear(const Call& call, ForEach for_each) {
   const ClassLoss loss(call);
-  const Lines inputs = Lines::Along(call.first(), call.first().rank() - 1);
-  const Lines weights = Lines::Along(call["linear_weight"], call["linear_weight"].rank() - 1);
-  const Line bias(call["linear_bias"]);
-  const int64_t places = Walk(ScoresOf(call), ~3U).size();
-  loss.Write(for_each, loss.classes() * inputs.length(), [&](int64_t sample) {
-    const Line input = inputs[sample / places];
-    std::vector<double> x(input.size());
-    for (int64_t d = 0; d < input.size(); ++d) x[d] = input[d];
-    std::vector<double> logits(loss.classes());
-    for (int64_t c = 0, row = sample % places; c < loss.classes(); ++c, row += places) {
-      const Line weight = weights[row];
-      logits[c] = bias.Or(row, 0);
-      for (int64_t d = 0; d < input.size(); ++d) logits[c] += x[d] * weight[d];
+  const LinearLayer layer(call);
+  loss.Write(for_each, loss.classes() * layer.inputs.length(),
+             [&](int64_t sample) { return TermOfLogits(loss, sample, layer.Logits(sample)); });
+}
+
+Described DescribeLinearBackward(const Call& call) {
+  const Tensor& weight = call["linear_weight"];
+  KS_RETURN_IF_ERROR(RequireRank("linear_weight", weight, 2));
+  KS_ASSIGN_OR_RETURN(OutputSpecs specs, WithGradient(call, DescribeLinear(call)));
+  specs.insert(specs.end() - 1, {"dweight", weight.dtype, weight.shape});
+  if (call.has("linear_bias"))
+    specs.insert(specs.end() - 1, {"dbias", weight.dtype, {weight.shape[0]}});
+  return specs;
+}
+
+// The weight's gradient works each logit out again, so that none need be kept.
+void RunLinearBackward(const Call& call, ForEach for_each) {
+  RunLinear(call, for_each);
+  const ClassLoss loss(call);
+  const LinearLayer layer(call);
+  const int64_t samples = layer.inputs.count(), width = layer.inputs.length();
+  const Lines dinputs = Lines::Along(call["out"], call["out"].rank() - 1);
+  const Lines dweights = Lines::Along(call["dweight"], 1);
+  const Line dout(call["dout"]), dbias(call["dbias"]);
+  const double divisor = loss.Divisor(for_each);
+  const auto add = [&](std::vector<double>& sums, double factor, const Line& row) {
+    for (int64_t d = 0; d < width; ++d) sums[d] += factor * row[d];
+  };
+  const auto write = [&](const std::vector<double>& sums, const Line& row) {
+    for (int64_t d = 0; d < width; ++d) row.Set(d, sums[d]);
+  };
+  std::vector<std::optional<LogitGradient>> gradients(samples);
+  for_each(samples, loss.classes() * width, [&](int64_t sample) {
+    std::vector<double> sums(width);
+    if (loss.Counts(sample)) {
+      const std::vector<double> logits = layer.Logits(sample);
+      const LogitGradient& gradient =
+          gradients[sample].emplace(loss, sample, logits, DoutOf(dout, sample) / divisor);
+      for (int64_t c = 0; c < loss.classes(); ++c)
+        add(sums, gradient(c, logits[c]), layer.weights[c]);
     }
-    return TermOfLogits(loss, sample, logits);
+    write(sums, dinputs[sample]);
+  });
+  for_each(loss.classes(), samples * width, [&](int64_t c) {
+    const std::vector<double> weight = ValuesOf(layer.weights[c]);
+    std::vector<double> sums(width);
+    double total = 0;
+    for (int64_t sample = 0; sample < samples; ++sample) {
+      if (!gradients[sample]) continue;
+      const double gradient = (*gradients[sample])(c, layer.Logit(weight, layer.inputs[sample], c));
+      add(sums, gradient, layer.inputs[sample]);
+      total += gradient;
+    }
+    write(sums, dweights[c]);
+    dbias.Set(c, total);
   });
 }
 
@@ -184,6 +312,15 @@ constexpr Argument kTarget =
         .Of(kReals)
         .Required("int64:4");
 
+constexpr Argument kLogits =
+    FloatTensor("input", "Logits: [C] or [N, C, ...]").Required("float32:4x256");
+constexpr Argument kFeatures = FloatTensor("input", "[D] or [N, D]").Required("float32:4x64");
+constexpr Argument kLinearIgnoreIndex =
+    Integer("ignore_index", "A target that is left out; default -100");
+constexpr Argument kDout = FloatTensor("dout", "The gradient of the loss, in its shape; default 1");
+constexpr Argument kDinput = Result("out", "The gradient of input");
+constexpr Argument kForwardLoss = Result("loss", "The forward op's result");
+
 constexpr Spec kSpecs[] = {
     {"nll_loss",
      "Minus the log-probability of each sample's class. The mean divides by the classes' weights.",
@@ -195,25 +332,46 @@ constexpr Spec kSpecs[] = {
      ClassRules},
     {"cross_entropy",
      "nll_loss of log_softmax(input)",
-     {FloatTensor("input", "Logits: [C] or [N, C, ...]").Required("float32:4x256"), kTarget,
-      kClassWeight, kSizeAverage, kIgnoreIndex.Default(kUsualIgnoredClass), kReduce, kReduction,
-      kSmoothing, kLoss},
+     {kLogits, kTarget, kClassWeight, kSizeAverage, kIgnoreIndex.Default(kUsualIgnoredClass),
+      kReduce, kReduction, kSmoothing, kLoss},
      DescribeClasses,
      RunCrossEntropy,
      ClassRules},
     {"linear_cross_entropy",
      "cross_entropy of a linear layer's logits, which are never stored whole",
-     {FloatTensor("input", "[D] or [N, D]").Required("float32:4x64"),
-      FloatTensor("linear_weight", "[C, ..., D]").LikeFirst().Required("float32:256x64"), kTarget,
-      FloatTensor("linear_bias", "[C, ...]").LikeFirst(), kClassWeight, kReduction,
-      Integer("ignore_index", "A target that is left out; default -100"), kSmoothing, kLoss},
+     {kFeatures, FloatTensor("linear_weight", "[C, ..., D]").LikeFirst().Required("float32:256x64"),
+      kTarget, FloatTensor("linear_bias", "[C, ...]").LikeFirst(), kClassWeight, kReduction,
+      kLinearIgnoreIndex, kSmoothing, kLoss},
      DescribeLinear,
      RunLinear,
      ClassRules,
      LinearFlops},
+    {"cross_entropy_backward",
+     "The gradient of cross_entropy, and the loss itself",
+     {kLogits, kTarget, kClassWeight, kIgnoreIndex.Default(kUsualIgnoredClass), kReduction,
+      kSmoothing, kDout, kDinput, kForwardLoss},
+     [](const Call& call) { return WithGradient(call, DescribeClasses(call)); },
+     RunCrossEntropyBackward,
+     ClassRules},
+    {"linear_cross_entropy_backward",
+     "The gradients of linear_cross_entropy, and the loss itself",
+     {kFeatures, FloatTensor("linear_weight", "[C, D]").LikeFirst().Required("float32:256x64"),
+      kTarget, FloatTensor("linear_bias", "[C]").LikeFirst(), kClassWeight, kReduction,
+      kLinearIgnoreIndex, kSmoothing, kDout, kDinput, Result("dweight", "That of linear_weight"),
+      Result("dbias", "That of linear_bias, if it is given"), kForwardLoss},
+     DescribeLinearBackward,
+     RunLinearBackward,
+     ClassRules,
+     [](const Call& call) { return 5 * LinearFlops(call); }},
 };
 
 }  // namespace
+
+int ClassAxis(const Tensor& scores) { return scores.rank() == 1 ? 0 : 1; }
+
+int64_t IgnoredClass(const Call& call) {
+  return call.has("ignore_index") ? call.integer("ignore_index") : kUsualIgnoredClass;
+}
 
 std::span<const Spec> ClassLossSpecs() { return kSpecs; }
 

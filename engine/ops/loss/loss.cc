@@ -48,7 +48,7 @@ double SumOfTerms(ForEach for_each, int64_t count, int64_t elements_in_term, Ter
 
 void WriteLoss(const Call& call, ForEach for_each, int64_t count, int64_t elements_in_term,
                Term term, std::optional<double> divisor) {
-  const Line out(call["out"]);
+  const Line out(LossOf(call));
   const absl::string_view reduction = ReductionOf(call);
   if (reduction == "none")
     return for_each(count, elements_in_term, [&](int64_t i) { out.Set(i, term(i)); });

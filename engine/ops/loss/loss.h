@@ -17,6 +17,9 @@ inline constexpr Argument kLoss = Result("out", "One value or, with no reduction
 
 absl::string_view ReductionOf(const Call& call);
 
+// The output that holds the loss. A backward op has another as `out`.
+inline const Tensor& LossOf(const Call& call) { return call[call.has("loss") ? "loss" : "out"]; }
+
 // The shape that those of the named tensors which are present broadcast to.
 absl::StatusOr<Dims> BroadcastShape(const Call& call, std::initializer_list<const char*> names);
 

@@ -1,9 +1,6 @@
 // Losses with a term for each element.
-#include <algorithm>
-#include <cmath>
-#include <numbers>
+#include "engine/ops/loss/pointwise.h"
 
-#include "engine/ops/host/maths.h"
 #include "engine/ops/loss/loss.h"
 
 namespace kernelserve::host {
@@ -13,28 +10,6 @@ namespace {
 constexpr std::initializer_list<const char*> kMain = {"input", "input1", "input2", "target"};
 
 Dims ShapeOfTerms(const Call& call) { return BroadcastShape(call, kMain).value(); }
-
-// The operands, each with an element for each term.
-class Terms {
- public:
-  explicit Terms(const Call& call) : call_(call), shape_(ShapeOfTerms(call)) {}
-
-  Line operator[](const char* name) const { return Of(call_[name]); }
-  Line Of(const Tensor& tensor) const { return Line(Expanded(tensor, shape_)); }
-
-  // `loss` takes the input, the target and the term's place. Any weight then multiplies it.
-  void Write(ForEach for_each, absl::FunctionRef<double(double, double, int64_t)> loss,
-             std::optional<double> divisor = std::nullopt) const {
-    const Line x = Of(call_.first()), target = (*this)["target"], weight = (*this)["weight"];
-    WriteLoss(
-        call_, for_each, x.size(), 1,
-        [&](int64_t i) { return loss(x[i], target[i], i) * weight.Or(i, 1); }, divisor);
-  }
-
- private:
-  const Call& call_;
-  Dims shape_;
-};
 
 double TermFlops(const Call& call) {
   return 32 * static_cast<double>(Tensor{.shape = ShapeOfTerms(call)}.elements());
@@ -52,32 +27,6 @@ Described DescribeDistance(const Call& call) {
   return DescribeBroadcast(call);
 }
 
-// The mean of mse_loss and of l1_loss divides by the sum of the weights.
-void RunMseOrL1(const Call& call, ForEach for_each) {
-  const Line weight(call["weight"]);
-  std::optional<double> divisor;
-  if (weight.present())
-    divisor = SumOfTerms(for_each, weight.size(), 1, [&](int64_t i) { return weight[i]; });
-  const bool squares = call.name() == "mse_loss";
-  Terms(call).Write(
-      for_each,
-      [&](double x, double y, int64_t /*i*/) {
-        return squares ? (x - y) * (x - y) : std::abs(x - y);
-      },
-      divisor);
-}
-
-// huber_loss is delta times smooth_l1_loss.
-void RunSmoothL1(const Call& call, ForEach for_each) {
-  const bool is_huber = call.name() == "huber_loss";
-  const double width = call.real(is_huber ? "delta" : "beta");
-  Terms(call).Write(for_each, [&](double x, double y, int64_t /*i*/) {
-    const double distance = std::abs(x - y);
-    if (distance < width) return distance * distance / (is_huber ? 2 : 2 * width);
-    return (distance - width / 2) * (is_huber ? width : 1);
-  });
-}
-
 Described DescribeBinary(const Call& call) {
   KS_RETURN_IF_ERROR(RequireShape(call, "target", call.first().shape));
   for (const char* name : {"weight", "pos_weight"}) {
@@ -85,46 +34,6 @@ Described DescribeBinary(const Call& call) {
       return BadShape(call, name, "it must broadcast to " + ToString(call.first().shape));
   }
   return DescribeBroadcast(call);
-}
-
-void RunBinary(const Call& call, ForEach for_each) {
-  constexpr double kLeastLog = -100;
-  Terms(call).Write(for_each, [&](double x, double y, int64_t /*i*/) {
-    return (y - 1) * std::max(std::log1p(-x), kLeastLog) - y * std::max(std::log(x), kLeastLog);
-  });
-}
-
-void RunBinaryWithLogits(const Call& call, ForEach for_each) {
-  const Terms terms(call);
-  const Line positive = terms["pos_weight"];
-  terms.Write(for_each, [&](double x, double y, int64_t i) {
-    const double factor = 1 + (positive.Or(i, 1) - 1) * y;
-    // The same, but the first form does not cancel, and the second has PyTorch's infinities.
-    return std::isfinite(x) ? (1 - y) * Softplus(x) + positive.Or(i, 1) * y * Softplus(-x)
-                            : (1 - y) * x + factor * Softplus(-x);
-  });
-}
-
-void RunKlDiv(const Call& call, ForEach for_each) {
-  const bool log_target = call.flag("log_target");
-  std::optional<double> divisor;
-  if (ReductionOf(call) == "batchmean") divisor = SizeOf(call.first(), 0);
-  Terms(call).Write(
-      for_each,
-      [&](double x, double y, int64_t /*i*/) {
-        return log_target ? std::exp(y) * (y - x) : (y == 0 ? 0 : y * std::log(y)) - y * x;
-      },
-      divisor);
-}
-
-void RunPoisson(const Call& call, ForEach for_each) {
-  const bool log_input = call.flag("log_input"), full = call.flag("full");
-  const double eps = call.real("eps");
-  Terms(call).Write(for_each, [&](double x, double y, int64_t /*i*/) {
-    const double loss = log_input ? std::exp(x) - y * x : x - y * std::log(x + eps);
-    if (!full || y <= 1) return loss;
-    return loss + y * std::log(y) - y + std::log(2 * std::numbers::pi * y) / 2;
-  });
 }
 
 // One that lacks the input's last dimension gets it back.
@@ -151,37 +60,40 @@ Described DescribeGaussian(const Call& call) {
   return DescribeBroadcast(call);
 }
 
-void RunGaussian(const Call& call, ForEach for_each) {
-  const Terms terms(call);
-  const Line variances = terms.Of(VarianceOf(call));
-  const double fixed = call.number("var").As<double>(), eps = call.real("eps");
-  const double constant = call.flag("full") ? std::log(2 * std::numbers::pi) : 0;
-  terms.Write(for_each, [&](double x, double y, int64_t i) {
-    const double variance = Larger(variances.Or(i, fixed), eps);
-    return (std::log(variance) + (x - y) * (x - y) / variance + constant) / 2;
-  });
-}
-
 Described DescribeRanking(const Call& call) {
   for (const char* name : {"input2", "target"})
     KS_RETURN_IF_ERROR(RequireRank(name, call[name], call.first().rank()));
   return DescribeBroadcast(call);
 }
 
-void RunRanking(const Call& call, ForEach for_each) {
-  const Terms terms(call);
-  const Line second = terms["input2"];
-  const double margin = call.real("margin");
-  terms.Write(for_each, [&](double x, double y, int64_t i) {
-    return Larger(margin - y * (x - second[i]), 0);
-  });
+PointwiseLoss LossNamed(const Call& call) {
+  const absl::string_view name = call.name();
+  const bool is_full = call.flag("full");
+  if (name == "mse_loss") return {PointwiseLoss::kSquared};
+  if (name == "l1_loss") return {PointwiseLoss::kAbsolute};
+  if (name == "smooth_l1_loss") return {PointwiseLoss::kSmoothL1, call.real("beta")};
+  if (name == "huber_loss") return {PointwiseLoss::kHuber, call.real("delta")};
+  if (name == "binary_cross_entropy") return {PointwiseLoss::kBinary};
+  if (name == "binary_cross_entropy_with_logits") return {PointwiseLoss::kBinaryWithLogits};
+  if (name == "kl_div") return {.kind = PointwiseLoss::kKlDiv, .has_logs = call.flag("log_target")};
+  if (name == "poisson_nll_loss")
+    return {PointwiseLoss::kPoisson, call.real("eps"), call.flag("log_input"), is_full};
+  if (name == "gaussian_nll_loss")
+    return {.kind = PointwiseLoss::kGaussian, .setting = call.real("eps"), .is_full = is_full};
+  return {name == "margin_ranking_loss" ? PointwiseLoss::kRanking : PointwiseLoss::kHinge,
+          call.real("margin")};
 }
 
-void RunHinge(const Call& call, ForEach for_each) {
-  const double margin = call.real("margin");
-  Terms(call).Write(for_each, [&](double x, double y, int64_t /*i*/) {
-    return (y != 1 ? Larger(margin - x, 0) : 0) + (y != -1 ? x : 0);
-  });
+void Run(const Call& call, ForEach for_each) {
+  const PointwiseTerms terms = TermsOf(call);
+  const Line x(terms.x), y(terms.y), z(terms.z), weight(terms.weight);
+  const double divisor = terms.divides_by_weights ? SumOfTerms(for_each, x.size(), 1,
+                                                               [&](int64_t i) { return weight[i]; })
+                                                  : terms.divisor;
+  const auto term = [&](int64_t i) {
+    return terms.loss.Term(terms.loss.kind, x[i], y[i], z.Or(i, terms.fixed_z)) * weight.Or(i, 1);
+  };
+  WriteLoss(call, for_each, x.size(), 1, term, divisor);
 }
 
 constexpr Argument kPrediction = kInput.Of(kFloats);
@@ -198,23 +110,22 @@ constexpr std::initializer_list<Argument> kDistanceArguments = {
     kPrediction, kTarget, kSizeAverage, kReduce, kReduction, kWeight, kLoss};
 
 constexpr Spec kSpecs[] = {
-    {"mse_loss", "(input - target)^2", kDistanceArguments, DescribeDistance, RunMseOrL1, nullptr,
+    {"mse_loss", "(input - target)^2", kDistanceArguments, DescribeDistance, Run, nullptr,
      TermFlops},
-    {"l1_loss", "|input - target|", kDistanceArguments, DescribeDistance, RunMseOrL1, nullptr,
-     TermFlops},
+    {"l1_loss", "|input - target|", kDistanceArguments, DescribeDistance, Run, nullptr, TermFlops},
     {"smooth_l1_loss",
      "For d = |input - target|: d^2 / (2 * beta) below beta, and otherwise d - beta / 2",
      {kPrediction, kTarget, kSizeAverage, kReduce, kReduction,
       Real("beta", "0 or more").Default(1).Within(0), kLoss},
      DescribeDistance,
-     RunSmoothL1,
+     Run,
      nullptr,
      TermFlops},
     {"huber_loss",
      "For d = |input - target|: d^2 / 2 below delta, and otherwise delta * (d - delta / 2)",
      {kPrediction, kTarget, kReduction, Real("delta", "Above 0").Default(1), kWeight, kLoss},
      DescribeDistance,
-     RunSmoothL1,
+     Run,
      nullptr,
      TermFlops},
     {"binary_cross_entropy",
@@ -222,14 +133,14 @@ constexpr Spec kSpecs[] = {
      {FloatTensor("input", "From 0 to 1").Required("float32:4x256"), kProbabilities.LikeFirst(),
       kBroadcastWeight, kSizeAverage, kReduce, kReduction, kLoss},
      DescribeBinary,
-     RunBinary,
+     Run,
      [](const Call& /*call*/) { return ValueRules{{"input", 0, 1}, {"target", 0, 1}}; }},
     {"binary_cross_entropy_with_logits",
      "binary_cross_entropy of sigmoid(input), with no early overflow",
      {kPrediction, kProbabilities, kBroadcastWeight, kSizeAverage, kReduce, kReduction,
       FloatTensor("pos_weight", "A factor for the positive part; it broadcasts"), kLoss},
      DescribeBinary,
-     RunBinaryWithLogits},
+     Run},
     {"kl_div",
      "target * (log(target) - input), for an input of log-probabilities",
      {kPrediction, kTarget.Of(kFloats), kSizeAverage, kReduce,
@@ -237,7 +148,7 @@ constexpr Spec kSpecs[] = {
             "Default mean; batchmean divides the sum by input's first size"),
       Flag("log_target", "The target holds logarithms too").Example("true"), kLoss},
      DescribeBroadcast,
-     RunKlDiv,
+     Run,
      nullptr,
      TermFlops},
     {"poisson_nll_loss",
@@ -247,7 +158,7 @@ constexpr Spec kSpecs[] = {
       Real("eps", "Added to a rate before its logarithm").Default(1e-8), kReduce, kReduction,
       kLoss},
      DescribeBroadcast,
-     RunPoisson,
+     Run,
      nullptr,
      TermFlops},
     {"gaussian_nll_loss",
@@ -259,7 +170,7 @@ constexpr Spec kSpecs[] = {
       Flag("full", "Add the constant log(2 pi) / 2"),
       Real("eps", "The least variance that is used").Default(1e-6), kReduction, kLoss},
      DescribeGaussian,
-     RunGaussian,
+     Run,
      [](const Call& /*call*/) { return ValueRules{{"var", 0, kInfinity}}; },
      TermFlops},
     {"margin_ranking_loss",
@@ -269,7 +180,7 @@ constexpr Spec kSpecs[] = {
       Real("margin", "How far apart they should be").Default(0), kSizeAverage, kReduce, kReduction,
       kLoss},
      DescribeRanking,
-     RunRanking,
+     Run,
      nullptr,
      TermFlops},
     {"hinge_embedding_loss",
@@ -277,12 +188,28 @@ constexpr Spec kSpecs[] = {
      {kPrediction, kSigns, Real("margin", "How far unlike pairs should be").Default(1),
       kSizeAverage, kReduce, kReduction, kLoss},
      DescribeBroadcast,
-     RunHinge,
+     Run,
      nullptr,
      TermFlops},
 };
 
 }  // namespace
+
+PointwiseTerms TermsOf(const Call& call) {
+  const Dims shape = ShapeOfTerms(call);
+  const Tensor third =
+      call.has("var") ? VarianceOf(call) : call[call.has("input2") ? "input2" : "pos_weight"];
+  PointwiseTerms terms{LossNamed(call), Expanded(call.first(), shape),
+                       Expanded(call["target"], shape), Expanded(third, shape),
+                       Expanded(call["weight"], shape)};
+  if (call.number("var").present()) terms.fixed_z = call.number("var").As<double>();
+  const absl::string_view reduction = ReductionOf(call);
+  if (reduction == "batchmean") terms.divisor = static_cast<double>(SizeOf(call.first(), 0));
+  if (reduction != "mean") return terms;
+  terms.divisor = static_cast<double>(terms.x.elements());
+  terms.divides_by_weights = call.has("weight") && terms.loss.kind <= PointwiseLoss::kAbsolute;
+  return terms;
+}
 
 std::span<const Spec> PointwiseLossSpecs() { return kSpecs; }
 

@@ -5,6 +5,7 @@
 
 #include "engine/ops/host/call.h"
 #include "engine/ops/host/maths.h"
+#include "engine/ops/norm/row_ops.h"
 
 namespace kernelserve::host {
 namespace {
@@ -31,9 +32,7 @@ Described DescribeLogSoftmax(const Call& call) {
 }
 
 void RunLogSoftmax(const Call& call, ForEach for_each) {
-  const int rank = call.first().rank();
-  const int axis = call.has("dim") ? call.axis() : rank <= 1 || rank == 3 ? 0 : 1;
-  MapRows(call, axis, for_each, [](std::vector<double>& row) {
+  MapRows(call, SoftmaxAxis(call), for_each, [](std::vector<double>& row) {
     const LogSoftmax log_softmax(row, std::ssize(row));
     for (double& x : row) x = log_softmax(x);
   });
@@ -101,6 +100,11 @@ constexpr Spec kSpecs[] = {
 };
 
 }  // namespace
+
+int SoftmaxAxis(const Call& call) {
+  const int rank = call.first().rank();
+  return call.has("dim") ? call.axis() : rank <= 1 || rank == 3 ? 0 : 1;
+}
 
 std::span<const Spec> RowSpecs() { return kSpecs; }
 

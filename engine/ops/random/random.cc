@@ -1,5 +1,4 @@
-// Ops that draw random numbers. Element i, in row-major order, takes the Philox block whose key is
-// the seed and whose counter is i and then the offset, so no draw depends on another.
+// Ops that draw random numbers. Elements are counted in row-major order.
 #include <cmath>
 #include <numbers>
 #include <vector>
@@ -7,79 +6,82 @@
 #include "engine/ops/elementwise/promotion.h"
 #include "engine/ops/host/call.h"
 #include "engine/ops/host/maths.h"
-#include "kernels/common/numeric/philox.h"
+#include "kernels/common/numeric/draws.h"
 
 namespace kernelserve::host {
 namespace {
 
-class Draws {
- public:
-  explicit Draws(const Call& call) : seed_(call.integer("seed")), offset_(call.integer("offset")) {}
-
-  // Two multiples of 2^-bits, from 0 and below 1.
-  std::array<double, 2> Uniform(uint64_t element, int bits = 53) const {
-    const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
-    const PhiloxWords words =
-        Philox(seed_, {low(element), low(element >> 32), low(offset_), low(offset_ >> 32)});
-    const auto fraction = [&](uint64_t high, uint64_t rest) {
-      return std::ldexp(static_cast<double>((high << 32 | rest) >> (64 - bits)), -bits);
-    };
-    return {fraction(words[0], words[1]), fraction(words[2], words[3])};
-  }
-
- private:
-  uint64_t seed_, offset_;
-};
+Draws DrawsOf(const Call& call) {
+  return {static_cast<uint64_t>(call.integer("seed")),
+          static_cast<uint64_t>(call.integer("offset"))};
+}
 
 Described DescribeDraws(const Call& call) {
   return Out(call.dtype_or(DType::kFloat32), call.integers("size"));
 }
 
+uint32_t WordOf(const Draws& draws, int64_t element) {
+  return draws.Block(element / 4)[element % 4];
+}
+
+// For float64 and complex numbers: two multiples of 2^-bits, from 0 and below 1.
+Complex FractionsOf(const Draws& draws, int64_t element, int bits = 53) {
+  const PhiloxWords words = draws.Block(element);
+  const auto fraction = [&](uint64_t high, uint64_t rest) {
+    return std::ldexp(static_cast<double>((high << 32 | rest) >> (64 - bits)), -bits);
+  };
+  return {fraction(words[0], words[1]), fraction(words[2], words[3])};
+}
+
 void RunRand(const Call& call, ForEach for_each) {
-  const Draws draws(call);
+  const Draws draws = DrawsOf(call);
   const Line out(call["out"]);
-  // No more bits than the dtype holds, or rounding could give 1.
-  const DType part = RealPartOf(out.dtype());
-  const int bits = part == DType::kFloat64   ? 53
-                   : part == DType::kFloat32 ? 24
-                   : part == DType::kFloat16 ? 11
-                                             : 8;
+  const DType dtype = out.dtype();
   for_each(out.size(), 1, [&](int64_t i) {
-    const auto [real, imaginary] = draws.Uniform(i, bits);
-    out.Set(i, Complex{real, imaginary});
+    out.Set(i, IsFloat(dtype) ? Complex{Draws::Uniform(WordOf(draws, i), dtype)}
+                              : FractionsOf(draws, i, dtype == DType::kComplex64 ? 24 : 53));
   });
 }
 
 // The Box-Muller transform. Each part of a complex number has half of the variance.
 void RunRandn(const Call& call, ForEach for_each) {
-  const Draws draws(call);
+  const Draws draws = DrawsOf(call);
   const Line out(call["out"]);
   const double twice_variance = IsComplex(out.dtype()) ? 1 : 2;
   for_each(out.size(), 1, [&](int64_t i) {
-    const auto [first, second] = draws.Uniform(i);
+    if (IsFloat(out.dtype())) {
+      const PhiloxWords words = draws.Block(i / 4);
+      return out.Set(i, double{Draws::Normals(words[i & 2], words[(i & 2) + 1])[i % 2]});
+    }
+    const auto [first, second] = FractionsOf(draws, i);
     const double radius = std::sqrt(-twice_variance * std::log1p(-first));
     out.Set(i, FromStd(std::polar(radius, 2 * std::numbers::pi * second)));
   });
 }
 
 void RunBernoulli(const Call& call, ForEach for_each) {
-  const Draws draws(call);
+  const Draws draws = DrawsOf(call);
   const Line chances(call.first()), out(call["out"]);
   for_each(out.size(), 1,
-           [&](int64_t i) { out.Set(i, draws.Uniform(i)[0] < chances[i] ? 1.0 : 0.0); });
+           [&](int64_t i) { out.Set(i, WordOf(draws, i) * 0x1p-32 < chances[i] ? 1.0 : 0.0); });
 }
 
+// Narrower floats are multiplied in float32, as a GPU does.
 void RunDropout(const Call& call, ForEach for_each) {
   const double p = call.flag("training") ? call.real("p") : 0;
   if (p == 0) return CopyOnHost(call.first(), call["out"]);
-  const Draws draws(call);
+  const Draws draws = DrawsOf(call);
   const Line x(call.first()), out(call["out"]);
-  for_each(out.size(), 1,
-           [&](int64_t i) { out.Set(i, x[i] * (draws.Uniform(i)[0] < p ? 0 : 1 / (1 - p))); });
+  const DType arithmetic = IsFloat(x.dtype()) ? DType::kFloat32 : DType::kFloat64;
+  const double factor = Narrowed(arithmetic, 1 / (1 - p));
+  const uint64_t threshold = Draws::Threshold(p);
+  for_each(out.size(), 1, [&](int64_t i) {
+    out.Set(i, Narrowed(arithmetic, x[i] * (WordOf(draws, i) < threshold ? 0 : factor)));
+  });
 }
 
 void RunGumbelSoftmax(const Call& call, ForEach for_each) {
-  const Draws draws(call);
+  const Draws draws = DrawsOf(call);
   const Lines logits = Lines::Along(call.first(), call.axis());
   const Lines outputs = Lines::Along(call["out"], call.axis());
   const int64_t step = Walk(call.first(), kEveryAxis << (call.axis() + 1)).size();
@@ -91,8 +93,7 @@ void RunGumbelSoftmax(const Call& call, ForEach for_each) {
     int64_t best = 0;
     for (int64_t i = 0; i < x.size(); ++i) {
       const int64_t element = (r / step * x.size() + i) * step + r % step;
-      const double uniform = draws.Uniform(element, 52)[0] + 0x1p-53;  // Neither 0 nor 1.
-      row[i] = (x[i] - std::log(-std::log(uniform))) / tau;
+      row[i] = (x[i] + Draws::Gumbel(WordOf(draws, element))) / tau;
       if (row[i] > row[best]) best = i;
     }
     const LogSoftmax log_softmax(row, x.size());

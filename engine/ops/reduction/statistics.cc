@@ -5,13 +5,10 @@
 #include "engine/ops/host/call.h"
 #include "engine/ops/host/maths.h"
 #include "engine/ops/reduction/dimensions.h"
+#include "engine/ops/reduction/statistics.h"
 
 namespace kernelserve::host {
 namespace {
-
-unsigned ReducedAxes(const Call& call) {
-  return call.has("dim") ? MaskOf(call.integers("dim"), call.first().rank()) : kEveryAxis;
-}
 
 Described Reduced(const Call& call, DType dtype) {
   return Out(dtype, ReducedShape(call.first().shape, ReducedAxes(call), call.flag("keepdim")));
@@ -60,9 +57,7 @@ Described DescribeVariance(const Call& call) {
 }
 
 void RunVariance(const Call& call, ForEach for_each) {
-  const double correction = call.has("correction") ? call.real("correction")
-                            : call.has("unbiased") && !call.flag("unbiased") ? 0
-                                                                             : 1;
+  const double correction = CorrectionOf(call);
   const bool takes_root = call.name() == "std";
   ForEachLine(call, for_each, [&](const Line& x, const Line& out, int64_t at) {
     const auto count = static_cast<double>(x.size());
@@ -127,6 +122,15 @@ constexpr Spec kSpecs[] = {
 };
 
 }  // namespace
+
+unsigned ReducedAxes(const Call& call) {
+  return call.has("dim") ? MaskOf(call.integers("dim"), call.first().rank()) : kEveryAxis;
+}
+
+double CorrectionOf(const Call& call) {
+  if (call.has("correction")) return call.real("correction");
+  return call.has("unbiased") && !call.flag("unbiased") ? 0 : 1;
+}
 
 std::span<const Spec> StatisticSpecs() { return kSpecs; }
 

@@ -3,6 +3,7 @@
 
 #include "engine/ops/elementwise/promotion.h"
 #include "engine/ops/host/call.h"
+#include "engine/ops/shape/shapes.h"
 
 namespace kernelserve::host {
 namespace {
@@ -19,22 +20,6 @@ void RunFull(const Call& call, ForEach for_each) {
   const Line out(call["out"]);
   const Number value = call.scalar("fill_value", out.dtype());
   for_each(out.size(), 1, [&](int64_t i) { out.Set(i, value); });
-}
-
-struct Range {
-  Number start = Number::Integer(0), end, step = Number::Integer(1);
-};
-
-// As in Python, one number alone is the end.
-Range RangeOf(const Call& call) {
-  Range range{.end = call.number(call.has("end") ? "end" : "start")};
-  if (call.has("end") && call.has("start")) range.start = call.number("start");
-  if (call.has("step")) range.step = call.number("step");
-  // PyTorch counts the steps between the truncated numbers for int64, and for no other dtype.
-  if (call.dtype_or(DType::kNone) != DType::kInt64 || !range.end.present()) return range;
-  for (Number* number : {&range.start, &range.end, &range.step})
-    *number = CastNumber(*number, DType::kInt64);
-  return range;
 }
 
 // long double holds any int64, and the difference of two.
@@ -97,6 +82,18 @@ constexpr Spec kSpecs[] = {
 };
 
 }  // namespace
+
+// As in Python, one number alone is the end.
+Range RangeOf(const Call& call) {
+  Range range{.end = call.number(call.has("end") ? "end" : "start")};
+  if (call.has("end") && call.has("start")) range.start = call.number("start");
+  if (call.has("step")) range.step = call.number("step");
+  // PyTorch counts the steps between the truncated numbers for int64, and for no other dtype.
+  if (call.dtype_or(DType::kNone) != DType::kInt64 || !range.end.present()) return range;
+  for (Number* number : {&range.start, &range.end, &range.step})
+    *number = CastNumber(*number, DType::kInt64);
+  return range;
+}
 
 std::span<const Spec> FactorySpecs() { return kSpecs; }
 

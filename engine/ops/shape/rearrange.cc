@@ -6,11 +6,10 @@
 #include "engine/ops/host/call.h"
 #include "engine/ops/op.h"
 #include "engine/ops/reduction/dimensions.h"
+#include "engine/ops/shape/shapes.h"
 
 namespace kernelserve::host {
 namespace {
-
-int64_t Modulo(int64_t value, int64_t size) { return (value % size + size) % size; }
 
 // Gives the input's index for the output's along one axis, or -1 where there is none.
 using IndexMap = absl::FunctionRef<int64_t(int axis, int64_t index)>;
@@ -71,12 +70,7 @@ Described DescribeCat(const Call& call) {
 }
 
 void RunCat(const Call& call, ForEach for_each) {
-  const auto axis = static_cast<int>(Modulo(call.integer("dim"), call["out"].rank()));
-  int64_t first = 0;
-  for (const Tensor& part : call.list()) {
-    if (IsSkipped(part)) continue;
-    const Tensor place = Slice(call["out"], axis, first, part.shape[axis]);
-    first += part.shape[axis];
+  for (const auto& [part, place] : PartsAndPlaces(call)) {
     if (part.dtype == place.dtype) {
       CopyOnHost(part, place);
       continue;
@@ -84,15 +78,6 @@ void RunCat(const Call& call, ForEach for_each) {
     const Line from(part), to(place);
     for_each(to.size(), 1, [&](int64_t i) { to.Copy(i, from, i); });
   }
-}
-
-struct Padding {
-  int64_t before = 0, after = 0;
-};
-
-Padding PaddingOf(const Dims& pad, int rank, int axis) {
-  const size_t pair = rank - 1 - axis;
-  return 2 * pair < pad.size() ? Padding{pad[2 * pair], pad[2 * pair + 1]} : Padding();
 }
 
 // Whether the mode can take that much from a dimension of `size`.
@@ -192,13 +177,6 @@ void RunRoll(const Call& call, ForEach for_each) {
         [&](int axis, int64_t index) { return Modulo(index - by[axis], x.shape[axis]); });
 }
 
-// With dimensions of size 1 in front, up to `rank`.
-Tensor WithRank(const Tensor& x, size_t rank) {
-  Dims shape = x.shape;
-  shape.insert(shape.begin(), rank - shape.size(), 1);
-  return BroadcastTo(x, shape);
-}
-
 Described DescribeRepeat(const Call& call) {
   const Dims& repeats = call.integers("repeats");
   if (std::ssize(repeats) < call.first().rank())
@@ -285,6 +263,29 @@ constexpr Spec kSpecs[] = {
 static_assert(kLongestTensorList - 1 == 128, "correct cat's help");
 
 }  // namespace
+
+Padding PaddingOf(const Dims& pad, int rank, int axis) {
+  const size_t pair = rank - 1 - axis;
+  return 2 * pair < pad.size() ? Padding{pad[2 * pair], pad[2 * pair + 1]} : Padding();
+}
+
+Tensor WithRank(const Tensor& x, size_t rank) {
+  Dims shape = x.shape;
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return BroadcastTo(x, shape);
+}
+
+std::vector<std::pair<Tensor, Tensor>> PartsAndPlaces(const Call& call) {
+  const auto axis = static_cast<int>(Modulo(call.integer("dim"), call["out"].rank()));
+  std::vector<std::pair<Tensor, Tensor>> pairs;
+  int64_t first = 0;
+  for (const Tensor& part : call.list()) {
+    if (IsSkipped(part)) continue;
+    pairs.emplace_back(part, Slice(call["out"], axis, first, part.shape[axis]));
+    first += part.shape[axis];
+  }
+  return pairs;
+}
 
 std::span<const Spec> RearrangingSpecs() { return kSpecs; }
 

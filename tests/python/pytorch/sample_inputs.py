@@ -15,6 +15,7 @@ NAMES = [
     kind.name
     for kind in _wire.message_class("Op").DESCRIPTOR.fields
     if kind.message_type.name.removesuffix("Op") in _FAMILIES
+    and not kind.name.endswith("_backward")
 ]
 
 # These differ from another entry only in how PyTorch computes them, or in a keyword that we lack.

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import refused
+from support import ON_GPU, refused
 from torch.nn import functional
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -98,6 +98,55 @@ def test_embedding(shm_client, dtype):
     torch.testing.assert_close([shm_client.embedding_backward(dout, ids, 7).out], want)
 
 
+LOSS_OPTIONS = [
+    {},
+    {"reduction": "sum", "label_smoothing": 0.2},
+    {"reduction": "none", "ignore_index": 2},
+    {"weight": torch.linspace(0.5, 2, 7), "ignore_index": 2, "label_smoothing": 0.1},
+]
+
+
+def class_loss(logits, target, options):
+    wide = {key: x.double() if key == "weight" else x for key, x in options.items()}
+    return functional.cross_entropy(
+        logits, target.double() if target.ndim == logits.ndim else target, **wide
+    )
+
+
+@pytest.mark.parametrize("options", LOSS_OPTIONS)
+@pytest.mark.parametrize("shape", [(5, 7), (3, 7, 2)], ids=str)
+def test_cross_entropy(shm_client, dtype, shape, options):
+    x = normal(dtype, *shape)
+    targets = [torch.arange(x.numel() // 7).reshape(x[:, 0].shape)]
+    targets += [normal(dtype, *shape, seed=1).softmax(1)] * ("ignore_index" not in options)
+    for target in targets:
+        forward = shm_client.cross_entropy(x, target, **options).out
+        dout, want = gradients(lambda x, t=target: class_loss(x, t, options), forward, x)
+        got = shm_client.cross_entropy_backward(x, target, dout=dout, **options)
+        torch.testing.assert_close([got.out, got.loss], [*want, forward])
+
+
+@pytest.mark.parametrize("options", LOSS_OPTIONS)
+def test_linear_cross_entropy(shm_client, dtype, options):
+    # Small whole numbers, whose logits are exact in either dtype.
+    shapes, target = ((5, 4), (7, 4), (7,)), torch.arange(5)
+    x, weight, bias = (normal(dtype, *shape, seed=len(shape)).round() for shape in shapes)
+    forward = shm_client.linear_cross_entropy(x, weight, target, bias, **options).out
+    dout, want = gradients(
+        lambda *inputs: class_loss(functional.linear(*inputs), target, options),
+        forward,
+        x,
+        weight,
+        bias,
+    )
+    got = shm_client.linear_cross_entropy_backward(x, weight, target, bias, dout=dout, **options)
+    # A GPU rounds the logits' gradients to their dtype, as PyTorch does.
+    rounded = {"rtol": 1.6e-2, "atol": 1e-2} if ON_GPU and dtype == torch.bfloat16 else {}
+    torch.testing.assert_close(
+        [got.out, got.dweight, got.dbias, got.loss], [*want, forward], **rounded
+    )
+
+
 def test_errors_name_the_field(shm_client, dtype):
     x, table, c = normal(dtype, 2, 3, 4), torch.ones(5, 2), shm_client
     for text, call in {
@@ -108,6 +157,8 @@ def test_errors_name_the_field(shm_client, dtype):
         "positions holds 5": lambda: c.rope_backward(x, [0, 5], table, table),
         "gate.shape": lambda: c.gated_activation_backward(x, x[..., :3]),
         "ids holds 7": lambda: c.embedding_backward(x[0], [0, 7, 1], 7),
+        "target holds 4": lambda: c.cross_entropy_backward(x[0], [0, 4, 1]),
+        "dout.shape is [4]": lambda: c.cross_entropy_backward(x[0], [0, 3, 1], dout=x[0, 0]),
     }.items():
         with refused("INVALID_ARGUMENT", text):
             call()

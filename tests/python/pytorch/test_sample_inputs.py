@@ -1,6 +1,7 @@
 """Each tensor op against PyTorch, on PyTorch's own sample inputs. A new op is found by its name.
 
 They run in float32 and int64. On a GPU, or with KERNELSERVE_EVERY_DTYPE=1, they run in each dtype.
+KERNELSERVE_TEST_DTYPES names others, with commas between.
 """
 
 import itertools
@@ -8,17 +9,21 @@ import math
 import os
 
 import kernelserve
+import numpy as np
 import pytest
 import torch
 from comparison import COMPLEX, DTYPES
 from sample_inputs import ENTRIES, NAMES, Call, assert_agrees, errors, samples
 from support import ON_GPU
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+from torch.utils._pytree import tree_leaves
 
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.filterwarnings("ignore")]
 
 EVERY_DTYPE = ON_GPU or os.environ.get("KERNELSERVE_EVERY_DTYPE") == "1"
 TESTED_DTYPES = DTYPES if EVERY_DTYPE else [torch.float32, torch.int64]
+if CHOSEN := os.environ.get("KERNELSERVE_TEST_DTYPES"):
+    TESTED_DTYPES = [getattr(torch, name) for name in CHOSEN.split(",")]
 
 # test_tensor_ops.py has known answers for those that PyTorch's table lacks, and for random draws.
 LACKING = {"cube", "cbrt", "fma", "sparsemax", "rand", "gumbel_softmax"}
@@ -56,6 +61,20 @@ def a_few(name):
     return [*calls[:: len(calls) // 3 + 1], calls[-1]]
 
 
+def lacks_gpu_kernel(call, result):
+    """The manual lists these, under "Where they run"."""
+    leaves = tree_leaves((call.args, call.options, vars(result)))
+    tensors = [torch.as_tensor(x) for x in leaves if isinstance(x, torch.Tensor | np.ndarray)]
+    if any(x.numel() == 0 or x.dtype in (torch.float64, *COMPLEX) for x in tensors):
+        return True
+    option = {"unique": "dim", "embedding_bag": "max_norm", "triplet_margin_loss": "p"}.get(
+        call.name
+    )
+    if call.name == "linear_cross_entropy":
+        return call.args[1].ndim > 2
+    return call.options.get(option) is not None
+
+
 def test_no_op_is_left_out():
     assert set(NAMES) - ENTRIES.keys() == LACKING
 
@@ -63,10 +82,11 @@ def test_no_op_is_left_out():
 @pytest.mark.parametrize("name", COMPARED)
 def test_samples(client, name):
     calls = [call for dtype in TESTED_DTYPES for call in calls_of(name, dtype)]
-    assert calls
+    assert calls or CHOSEN
     for call in calls:
         result = call.on(client)
         assert result.fallbacks == ()
+        assert result.backend != "reference" or lacks_gpu_kernel(call, result), call
         assert_agrees(call, vars(result))
 
 
@@ -133,15 +153,16 @@ def scattered(client, x):
     return client.upload(spread.contiguous())[..., 1].T
 
 
+@pytest.mark.parametrize("backend", ["reference", None] if ON_GPU else ["reference"])
 @pytest.mark.parametrize("name", COMPARED)
-def test_strides_on_the_reference(client, name):
-    """On a GPU, that is the backend which answers an op with no kernel."""
+def test_strides(client, name, backend):
+    """On a GPU, the reference answers what no kernel takes."""
     for call in a_few(name):
         expected = call.expected()
         outputs = {} if name in COUNTED else expected
         outputs = {key: scattered(client, torch.ones_like(x)) for key, x in outputs.items()}
         resident = call.with_tensors(lambda x: scattered(client, x))
-        result = resident.on(client, backend="reference", **outputs, **sizes_of(call, expected))
+        result = resident.on(client, backend=backend, **outputs, **sizes_of(call, expected))
         assert_agrees(call, vars(result) | {key: x.torch() for key, x in outputs.items()})
 
 

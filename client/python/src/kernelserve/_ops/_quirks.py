@@ -74,6 +74,8 @@ def _as_classes_or_probabilities(name: str, value: object) -> Array:
 CONVERTERS: dict[tuple[str, str], Callable[[str, object], Array]] = {
     ("cross_entropy", "target"): _as_classes_or_probabilities,
     ("linear_cross_entropy", "target"): _as_classes_or_probabilities,
+    ("cross_entropy_backward", "target"): _as_classes_or_probabilities,
+    ("linear_cross_entropy_backward", "target"): _as_classes_or_probabilities,
     ("gemm", "a"): _arrays.as_factor,
     ("gemm", "b"): _arrays.as_factor,
     ("dequantize", "x"): _arrays.as_factor,
