@@ -5,6 +5,7 @@
 #include "engine/chain/reference_backend.h"
 #include "engine/core/status.h"
 #include "engine/cuda/backends.h"
+#include "engine/cuda/sequence_backends.h"
 
 namespace kernelserve {
 
@@ -41,6 +42,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   // Its parts are what it falls back to.
   list.push_back(MakeSkinnyFusedGemm(*device));
 
+  AddSequenceBackends(*device, list);
   AddKernelBackends(*device, list);
   return Platform{std::move(device), WithReferences(std::move(list))};
 }

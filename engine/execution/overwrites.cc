@@ -5,12 +5,20 @@
 #include "engine/execution/staging.h"
 #include "engine/ops/attention/rope.h"
 #include "engine/ops/indexing/copy_pages.h"
+#include "engine/ops/sequence/sequence.h"
 #include "kernels/common/params/slot_backup.h"
 
 namespace kernelserve {
 namespace {
 
+// The sequence op, if it is one that advances a state.
+const host::Call* FindAdvance(const Op& op) {
+  const auto* call = GetIf<host::Call>(&op);
+  return call != nullptr && call->has("state") ? call : nullptr;
+}
+
 bool ReadsWhatItUpdates(const Op& op) {
+  if (FindAdvance(op) != nullptr) return true;
   const auto* copy = GetIf<CopyPages>(&op);
   return copy != nullptr && !copy->source.present();
 }
@@ -80,7 +88,16 @@ std::optional<size_t> OverwriteTracer::Trace(const Op& op) {
       outputs_.Add(tensor);
     }
   }
-  return saves_slots ? std::optional(overwrites_.AddUpdate(op)) : std::nullopt;
+  if (!saves_slots) return std::nullopt;
+  const host::Call* advance = FindAdvance(op);
+  if (advance == nullptr) return overwrites_.AddUpdate(op);
+  const Tensor& state = (*advance)["state"];
+  const Tensor& rows = (*advance)["state_indices"];
+  // The rows of a pool of states are saved as the pages of a cache are.
+  if (rows.present() && rows.elements() > 0)
+    return overwrites_.AddUpdate(CopyPages{state, rows, rows});
+  overwrites_.Add(host::Slice(state, 0, 0, host::SequencesOf(*advance).count));
+  return std::nullopt;
 }
 
 Overwrites OverwriteTracer::OverwritesWith(std::span<const TensorCopy> inputs,

@@ -50,6 +50,25 @@ int64_t BytesOf(const Overwrites& overwrites) {
   return bytes;
 }
 
+// Marks every slot and page as not saved. Large runs of pages are passed over, since only the
+// places in front of them say what is saved.
+absl::Status ClearPlaces(Device& device, const Overwrites& overwrites, std::byte* log) {
+  constexpr int64_t kWorthSkipping = int64_t{4} << 20;
+  int64_t from = 0;
+  for (const Overwrites::Update& update : overwrites.updates) {
+    const auto* copy = GetIf<CopyPages>(&update.op);
+    if (copy == nullptr) continue;
+    const PageBackupParams backup{copy->Params()};
+    const int64_t pages = backup.copy.pairs * backup.copy.shape.bytes();
+    if (pages < kWorthSkipping) continue;
+    const int64_t end = update.offset + backup.bytes();
+    KS_RETURN_IF_ERROR(device.Zero(log + from, end - pages - from));
+    from = end;
+  }
+  if (from == overwrites.slot_bytes) return absl::OkStatus();
+  return device.Zero(log + from, overwrites.slot_bytes - from);
+}
+
 absl::Status CopyAndWait(Device& device, const std::vector<Tensor>& from,
                          const std::vector<Tensor>& to) {
   std::vector<TensorCopy> copies;
@@ -116,8 +135,7 @@ absl::StatusOr<std::vector<Tensor>> UndoLog::Begin(const Overwrites& overwrites)
   note.logged_op_id.store(0);
   note.ExpectWork(/*seconds_of_arithmetic=*/0, static_cast<double>(BytesOf(overwrites)));
   KS_RETURN_IF_ERROR(Reserve(overwrites));
-  if (overwrites.slot_bytes > 0)
-    KS_RETURN_IF_ERROR(device.Zero(memory_.get(), overwrites.slot_bytes));
+  KS_RETURN_IF_ERROR(ClearPlaces(device, overwrites, memory_.get()));
   std::vector<Tensor> copies = CopiesOf(overwrites);
   KS_RETURN_IF_ERROR(CopyAndWait(device, overwrites.tensors, copies));
   note.logged_op_id.store(note.op_id.load());

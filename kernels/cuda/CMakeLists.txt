@@ -2,7 +2,7 @@ set(compression -Xfatbin=-compress-all --compress-mode=size)
 
 # One shared library, so that the worker, the benchmark and the tests hold one copy of the kernels.
 kernelserve_sources(sources cu
-  . attention attention/flash attention/generic elementwise gemm indexing reduction sample
+  . attention attention/flash attention/generic elementwise gemm indexing reduction sample sequence
   tensor)
 add_library(kernelserve_cuda_kernels SHARED ${sources})
 target_compile_options(kernelserve_cuda_kernels PRIVATE ${compression})
@@ -12,7 +12,8 @@ target_link_libraries(kernelserve_cuda_kernels PUBLIC CUDA::cudart)
 list(REMOVE_ITEM sources attention/flash/backward.cu attention/flash/forward.cu
   attention/flash/tf32x3.cu
   elementwise/generic.cu elementwise/rope.cu elementwise/rows.cu
-  gemm/generic.cu gemm/streaming.cu reduction/generic.cu sample/fused.cu)
+  gemm/generic.cu gemm/streaming.cu reduction/generic.cu sample/fused.cu
+  sequence/chunked_backward.cu)
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Xptxas=-warn-spills)
 
 # Hopper gets sm_90a code, for a cache hint that must not reach newer cards through the PTX.

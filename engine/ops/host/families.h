@@ -9,6 +9,9 @@ namespace kernelserve::host {
 
 std::span<const Spec> StatisticSpecs();
 std::span<const Spec> ScanSpecs();
+std::span<const Spec> CausalConvolutionSpecs();
+std::span<const Spec> RecurrenceSpecs();
+std::span<const Spec> StreamSpecs();
 std::span<const Spec> RowSpecs();
 std::span<const Spec> ChannelNormSpecs();
 std::span<const Spec> RearrangingSpecs();

@@ -76,7 +76,9 @@ Field Call::AttributeField(const Argument& argument) {
 }
 
 OpRow Call::MakeRow() {
-  OpRow row{.name = spec_->name, .summary = spec_->summary, .reads_int64 = true};
+  // The sequence ops' kernels read int32, as does the undo log that saves their states.
+  const bool reads_int64 = Find("cu_seqlens", /*is_attribute=*/false) < 0;
+  OpRow row{.name = spec_->name, .summary = spec_->summary, .reads_int64 = reads_int64};
   for (const Argument& argument : spec_->arguments) {
     Field& field = row.fields.emplace_back(argument.is_attribute() ? AttributeField(argument)
                                                                    : TensorField(argument));
@@ -98,6 +100,9 @@ void AddHostOps(OpTable& table) {
   constexpr std::array kFamilies = {
       host::StatisticSpecs,
       host::ScanSpecs,
+      host::CausalConvolutionSpecs,
+      host::RecurrenceSpecs,
+      host::StreamSpecs,
       host::RowSpecs,
       host::ChannelNormSpecs,
       host::RearrangingSpecs,

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -117,7 +118,37 @@ class MemoryService final : public Handler {
     if (!request.destination().has_resident_id()) {
       return Invalid("destination.resident_id is required");
     }
-    return Copy(call, request).status();
+    if (!CrossesDevices(call, request)) return Copy(call, request).status();
+
+    // Each worker sees only its own device, so the values pass through a buffer that both map.
+    const Dims shape(request.source().shape().begin(), request.source().shape().end());
+    KS_RETURN_IF_ERROR(CheckShape("source", shape));
+    const Tensor dense = Tensor::Dense(FromWire(request.source().dtype()), shape);
+    if (!dense.present()) return Invalid("source.dtype is not set, or is that of a packed weight");
+    KS_RETURN_IF_ERROR(CheckTensorLimits("source", dense, parts_.config.limits));
+    KS_ASSIGN_OR_RETURN(BlockRef buffer,
+                        parts_.buffers.Create(std::max<int64_t>(dense.bytes(), 1)));
+    KS_ASSIGN_OR_RETURN(const std::string id, parts_.leases.Add(call.lease, std::move(buffer)));
+    v1::ReadTensorRequest read;
+    read.mutable_source()->Swap(request.mutable_source());
+    DescribeDense(dense, *read.mutable_destination());
+    read.mutable_destination()->set_buffer_id(id);
+    *request.mutable_source() = read.destination();
+    absl::Status status = Copy(call, read).status();
+    if (status.ok()) status = Copy(call, request).status();
+    parts_.leases.Remove(call.lease, BlockKind::kBuffer, "buffer_id", id).IgnoreError();
+    return status;
+  }
+
+  bool CrossesDevices(const Call& call, const v1::WriteTensorRequest& request) {
+    if (!request.source().has_resident_id()) return false;
+    const auto find = [&](const v1::Tensor& tensor) {
+      return parts_.leases.Find(call.lease, BlockKind::kResident, "resident_id",
+                                tensor.resident_id());
+    };
+    const absl::StatusOr<BlockRef> from = find(request.source());
+    const absl::StatusOr<BlockRef> to = find(request.destination());
+    return from.ok() && to.ok() && (*from)->device != (*to)->device;
   }
 
   absl::Status ReadTensor(const Call& call, v1::ReadTensorRequest& request,
