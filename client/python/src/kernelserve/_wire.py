@@ -14,15 +14,17 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 Message = Any
 
 
-def _load() -> Any:
+def _load() -> tuple[Any, dict[str, Any]]:
     pool = descriptor_pool.DescriptorPool()
     serialised = resources.files(__package__).joinpath("descriptors.binpb").read_bytes()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(serialised).file:
+    files = descriptor_pb2.FileDescriptorSet.FromString(serialised).file
+    for file in files:
         pool.AddSerializedFile(file.SerializeToString())
-    return pool
+    # All at once, since two threads that make the same class at its first use can spoil it.
+    return pool, message_factory.GetMessageClassesForFiles([file.name for file in files], pool)
 
 
-_POOL = _load()
+_POOL, _CLASSES = _load()
 
 
 @functools.cache
