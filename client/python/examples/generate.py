@@ -19,12 +19,13 @@ from llm.step import Step, pages_for
 
 
 def share_out(model: Model, lengths: list[int]) -> tuple[Any, Any]:
-    """A cache with room for sequences of these lengths, and the table of each one's pages."""
+    """Memory with room for sequences of these lengths, and the table of each one's pages."""
     if max(lengths) > model.max_positions:
         raise ValueError(f"that takes {max(lengths)} positions of {model.max_positions}")
     pages = np.array([pages_for(length) for length in lengths])
     table = (pages.cumsum() - pages)[:, None] + np.arange(pages.max())  # Its tails go unread.
-    return model.new_cache(int(pages.sum())), model.client.upload(table.astype(np.int32))
+    memory = model.new_memory(int(pages.sum()), len(lengths))
+    return memory, model.client.upload(table.astype(np.int32))
 
 
 def prompt_inputs(prompts: list[list[int]]) -> dict[str, Any]:

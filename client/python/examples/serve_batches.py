@@ -2,9 +2,10 @@
 """Serves requests that come and go with continuous batching, on a kernelserve server.
 
 Each step is one call. It packs the next token of every running request, and as much of the waiting
-prompts as fits, over one paged cache. Requests share the pages of a common prefix. When pages run
-out, the newest request gives up its own and is computed again later. A step is sent before the
-last one has ended, and takes that one's tokens on the device, so the device never waits for Python.
+prompts as fits, over one paged cache. Requests share the pages of a common prefix, unless the
+model also keeps a state for each. When pages run out, the newest request gives up its own and is
+computed again later. A step is sent before the last one has ended, and takes that one's tokens on
+the device, so the device never waits for Python.
 
 It needs `pip install tokenizers huggingface_hub`, `gguf` for a .gguf file, and no PyTorch.
 """
@@ -60,6 +61,7 @@ class Request:
         self.row = 0  # In the last step that drew one.
         self.held = 0  # How many tokens are in the cache, once those steps have ended.
         self.pages: list[int] = []
+        self.state_row = 0  # Its own while it runs.
         self.digests: list[bytes] = []  # For each full page, of all the tokens up to its end.
         self.times: list[float] = []  # When it was given each token.
         self.finish: str | None = None  # "end", "length", "cancelled" or "error".
@@ -182,6 +184,8 @@ class Steps:
         inputs["offsets"] = np.zeros(rows, np.uint64)
         inputs["last"] = np.zeros(rows, np.int32)
         inputs["table"] = np.zeros((rows, pages_for(self.limits.length)), np.int32)
+        if self.model.has_states:
+            inputs["state_rows"] = np.full(rows, -1, np.int32)
         if self.limits.penalties:
             inputs["history"] = np.zeros((rows, self.limits.length), np.int32)
         if self.rules.biases:
@@ -195,7 +199,9 @@ class Steps:
             name: p.input(name, (rows, *x.shape[1:]), x.dtype)
             for name, x in self._row_inputs(1).items()
         }
-        step = Step(p, self.model.new_cache(limits.pages), given.pop("table"), packed=tokens)
+        memory = self.model.new_memory(limits.pages, limits.rows)
+        step = Step(p, memory, given.pop("table"), packed=tokens)
+        step.state_rows = given.pop("state_rows", None)
         # An id of -1 stands for what the step before drew in a row. A bad row drew -1 itself.
         last_drawn = self.model.client.zeros(limits.rows, "int32")
         carried = p.gather(last_drawn, p.input("from_rows", tokens, "int32"))
@@ -221,6 +227,8 @@ class Steps:
             inputs["offsets"][row] = made
             for option, (name, _) in self.options.items():
                 inputs[name][row] = getattr(r, option)
+            if "state_rows" in inputs:
+                inputs["state_rows"][row] = r.state_row
             if "history" in inputs:
                 inputs["history"][row, : len(r.tokens)] = r.tokens
             if "logit_bias" in inputs:
@@ -329,10 +337,11 @@ class Engine:
         if not self.waiting:
             return False
         request = self.waiting[0]
-        shared = self.pages.find_prefix(request)
+        shared = [] if self.model.has_states else self.pages.find_prefix(request)
         if not self.pages.grow(request, shared):
             return False
         request.held = len(shared) * PAGE
+        request.state_row = min(set(range(self.limits.rows)) - {r.state_row for r in self.running})
         self.counts["cached"] += request.held
         self.running.append(self.waiting.popleft())
         return True

@@ -1,9 +1,14 @@
 """Each family of the examples against transformers, from folders that transformers saved."""
 
+import os
+import signal
+
+import kernelserve
 import numpy as np
 import pytest
 import torch
 import transformers
+from support import running_server
 from tiny_models import (
     MODELS,
     PROMPTS,
@@ -11,13 +16,18 @@ from tiny_models import (
     check_agreement,
     config_of,
     edit,
+    generate,
+    greedy,
     load,
     our_logits,
+    rows,
     seeded_model,
     their_logits,
 )
 
 pytestmark = pytest.mark.usefixtures("one_thread")
+
+WITH_STATES = ["mamba", "mamba2", "qwen3_next"]
 
 
 def saved(name, folder, **options):
@@ -32,7 +42,29 @@ def test_a_family_agrees_with_transformers(shm_client, tmp_path, name):
     check_agreement(load(shm_client, tmp_path), reference)
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gemma3", "mixtral", "gpt_oss", "deepseek_v3"])
+@pytest.mark.parametrize("name", WITH_STATES)
+def test_killing_the_worker_advances_no_state_twice(tmp_path, name):
+    reference = saved(name, tmp_path)
+    with (
+        running_server("--allow_fault_injection") as address,
+        kernelserve.connect(address) as client,
+    ):
+        steps = []
+        for tokens in generate.generate(load(client, tmp_path), PROMPTS, 12, temperature=0):
+            steps.append(tokens)
+            (device,) = client.admin.info().devices
+            if len(steps) == 3:
+                os.kill(device.worker_pid, signal.SIGKILL)
+            if len(steps) == 6:  # At the end of a step, when it has advanced every state.
+                first = next(b.backend for b in device.backends if b.op == "sample")
+                client.admin.inject_fault(first, "crash", count=1, op="sample")
+        assert device.worker_restarts == 2
+    assert rows(steps) == [greedy(reference, prompt, 12) for prompt in PROMPTS]
+
+
+@pytest.mark.parametrize(
+    "name", ["qwen3", "gemma3", "mixtral", "gpt_oss", "deepseek_v3", *WITH_STATES]
+)
 def test_a_typical_row_of_bf16_logits_is_at_most_twice_as_far_off(shm_client, tmp_path, name):
     """Not the worst row, since rounding may send a token to another expert."""
     reference = saved(name, tmp_path)
@@ -100,6 +132,7 @@ def test_an_older_config_is_read_as_transformers_reads_it(shm_client, tmp_path, 
         ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gpt_oss", {"swiglu_limit": 5.0}, "swiglu_limit"),
+        ("mamba2", {"time_step_limit": [0, 0.1]}, "time_step_limit"),
         ("deepseek_v3", {"scoring_func": "softmax"}, "scoring_func"),
     ],
 )

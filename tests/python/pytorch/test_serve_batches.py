@@ -66,6 +66,16 @@ def test_chunks_shared_pages_and_eviction_change_no_token(shm_client, tmp_path, 
     assert engine.counts["cached"] > 0
 
 
+@pytest.mark.parametrize("name", ["mamba", "mamba2", "qwen3_next"])
+def test_requests_take_over_rows_of_state_and_share_no_prefix(shm_client, tmp_path, name):
+    reference = saved(name, tmp_path)
+    engine = Engine(load(shm_client, tmp_path), Rules({}), CRAMPED)
+    outputs = run_staggered(engine, [Request(prompt, 14) for prompt in SHARING])
+    assert outputs == [greedy(reference, prompt, 14) for prompt in SHARING]
+    assert engine.counts["evictions"] > 0
+    assert engine.counts["cached"] == 0
+
+
 def test_a_sampled_request_is_the_same_alone_and_among_others(shm_client, tmp_path):
     saved("llama", tmp_path)
     limits = Limits(tokens=16, rows=4, length=80, pages=8, penalties=True)

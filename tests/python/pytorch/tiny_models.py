@@ -42,6 +42,9 @@ DEEPSEEK = EXPERTS | {"n_routed_experts": 12, "n_group": 4, "topk_group": 2, "kv
 DEEPSEEK |= {"qk_nope_head_dim": 32, "qk_rope_head_dim": 16, "v_head_dim": 24, "q_lora_rank": 96}
 DEEPSEEK |= {"num_key_value_heads": 4, "first_k_dense_replace": 1}
 WINDOW = {"use_sliding_window": True, "sliding_window": 8}
+MAMBA2 = {"num_heads": 8, "head_dim": 32, "state_size": 16, "n_groups": 2, "chunk_size": 16}
+LINEAR = {"linear_num_key_heads": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 16}
+LINEAR |= {"linear_num_value_heads": 4, "head_dim": 64, "full_attention_interval": 2}
 
 # By name: the model_type, and the settings beyond SIZES.
 MODELS = {
@@ -58,6 +61,12 @@ MODELS = {
     "qwen3_moe, partly dense": (
         "qwen3_moe",
         EXPERTS | WINDOW | {"num_experts": 8, "mlp_only_layers": [1], "attention_bias": True},
+    ),
+    "mamba": ("mamba", {"use_bias": True, "tie_word_embeddings": False}),
+    "mamba2": ("mamba2", MAMBA2),
+    "qwen3_next": (
+        "qwen3_next",
+        EXPERTS | LINEAR | {"num_experts": 8, "shared_expert_intermediate_size": 64},
     ),
     "gpt_oss": (
         "gpt_oss",

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from kernelserve import ProgramBuilder, Value
 
 from .model import Model
 from .rope import rope_options, rope_settings
 from .settings import Settings
+from .source import Source
 from .step import Step
 
 FULL, SLIDING = "full_attention", "sliding_attention"
@@ -100,6 +102,15 @@ class Decoder(Model):
 
     def norm(self, p: ProgramBuilder, x: Value, name: str) -> Any:
         return p.rms_norm(x, self.weights.array(f"{name}.weight"), eps=self.config["rms_norm_eps"])
+
+    def offset_norm(self, p: ProgramBuilder, x: Value, name: str, offset: float) -> Any:
+        """For a norm whose weight is saved less `offset`."""
+
+        def read(source: Source) -> Any:
+            return source.array(f"{name}.weight").astype(np.float32) + offset
+
+        weight = self.weights.get(name, read, "float32")
+        return p.rms_norm(x, weight, eps=self.config["rms_norm_eps"])
 
     def final_norm(self, p: ProgramBuilder, x: Value) -> Any:
         return self.norm(p, x, "norm")

@@ -10,7 +10,7 @@ from kernelserve.checkpoints import Checkpoint
 from .settings import Settings, read_json, refuse_unusual
 from .source import Source
 
-ROOTS = re.compile(r"^(model\.|language_model\.|transformer\.)+")
+ROOTS = re.compile(r"^(model\.|backbone\.|language_model\.|transformer\.)+")
 MIXTRAL_NAMES = {"block_sparse_moe": "mlp", "w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
 # GPT-2's layers and gpt-oss's experts are saved [inputs, outputs].
 TRANSPOSED = {"gpt2": r"\.c_\w+$", "gpt_oss": r"\.experts\.\w+$"}

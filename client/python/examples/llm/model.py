@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from kernelserve import ProgramBuilder, Value
 
 from .settings import Settings, refuse_unusual
-from .step import PAGE, Step
+from .step import PAGE, Memory, Step
 from .weights import Weights
 
 ACTIVATIONS = {
@@ -23,6 +23,8 @@ class Model(abc.ABC):
     defaults: ClassVar[Settings]  # What transformers takes where config.json is silent.
     usual: ClassVar[Settings] = {}  # Settings that the family runs at only this value, or null.
     embedding: ClassVar[str]
+    has_states = False  # Whether any layer sums up a sequence in a state, which cannot be shared.
+    turns_part_of_a_head = False  # Whether it follows the config's partial_rotary_factor.
     layers: int
     kv_heads: int
     head_dim: int
@@ -30,7 +32,8 @@ class Model(abc.ABC):
 
     def __init__(self, config: Settings, weights: Weights) -> None:
         self.config, self.weights, self.client = self.defaults | config, weights, weights.client
-        usual = {"is_causal": True, "attention_chunk_size": None, "partial_rotary_factor": 1}
+        usual: Settings = {"is_causal": True, "attention_chunk_size": None}
+        usual |= {} if self.turns_part_of_a_head else {"partial_rotary_factor": 1}
         refuse_unusual("the config", self.config, usual | self.usual)
         tied = self.config["tie_word_embeddings"]
         self.table = "lm_head" if tied and not weights.has(self.embedding) else self.embedding
@@ -60,6 +63,12 @@ class Model(abc.ABC):
     def logits(self, p: ProgramBuilder, x: Value) -> Any:
         return self.linear(p, self.final_norm(p, x), self.head, out_dtype="float32")
 
+    def new_memory(self, pages: int, sequences: int) -> Memory:
+        return Memory(self.new_cache(pages), self.new_states(sequences))
+
+    def new_states(self, sequences: int) -> Any:
+        return None
+
     def new_cache(self, pages: int) -> Any:
         """`cache[layer]` holds a pool of keys and a pool of values."""
         shape = self.layers, 2, pages, PAGE, self.kv_heads, self.head_dim
@@ -83,7 +92,7 @@ class Model(abc.ABC):
         It gives the number of logits.
         """
         p = self.client.program()
-        step = Step(p, self.new_cache(1), p.input("table", (1, 1), "int32"))
+        step = Step(p, self.new_memory(1, 1), p.input("table", (1, 1), "int32"))
         x = self.embed(p, step)
         for i in range(self.layers):
             self._report(i / self.layers)

@@ -8,7 +8,6 @@ from kernelserve import ProgramBuilder, Value
 from ..decoder import FULL, Decoder
 from ..rope import rope_options
 from ..settings import Settings
-from ..source import Source
 from ..step import Step
 
 
@@ -56,9 +55,4 @@ class Gemma3(Decoder):
         return x + self.norm(p, h, f"{name}.post_feedforward_layernorm")
 
     def norm(self, p: ProgramBuilder, x: Value, name: str) -> Any:
-        def read(source: Source) -> Any:
-            return source.array(f"{name}.weight").astype(np.float32) + self.config["norm_offset"]
-
-        return p.rms_norm(
-            x, self.weights.get(name, read, "float32"), eps=self.config["rms_norm_eps"]
-        )
+        return self.offset_norm(p, x, name, self.config["norm_offset"])

@@ -18,9 +18,13 @@ class Qwen3Moe(Qwen3):
     def slides(self, i: int) -> bool:
         return self.window is not None
 
+    def has_experts(self, i: int) -> bool:
+        c = self.config
+        return i not in (c["mlp_only_layers"] or []) and (i + 1) % c["decoder_sparse_step"] == 0
+
     def feed_forward(self, p: ProgramBuilder, h: Value, x: Value, i: int) -> Any:
         c = self.config
-        if i in (c["mlp_only_layers"] or []) or (i + 1) % c["decoder_sparse_step"]:
+        if not self.has_experts(i):
             return super().feed_forward(p, h, x, i)
         logits = self.linear(p, h, f"layers.{i}.mlp.gate")
         route = p.moe_route(logits, c["num_experts_per_tok"], renormalize=c["norm_topk_prob"])
