@@ -14,6 +14,8 @@ from ._program._program import Program
 from ._program._run import ProgramResult
 from ._program._stream import PendingRun, ProgramStream
 from ._program._value import Value, Values
+from ._ring_attention import ring_attention, ring_attention_backward
+from ._shared_prefix import shared_prefix_attention
 from ._tensors._size import Size
 
 __all__ = [
@@ -40,4 +42,7 @@ __all__ = [
     "checkpoints",
     "connect",
     "ops",
+    "ring_attention",
+    "ring_attention_backward",
+    "shared_prefix_attention",
 ]
