@@ -46,6 +46,7 @@ BLOCKS = {
     ("docs/python-client.md", "python"): (8, "tests/python/examples.py::run_examples"),
     ("docs/pytorch.md", "python"): (5, "tests/python/examples.py::run_examples"),
     ("docs/sampling.md", "python"): (2, DOCS + "test_the_examples_of_sampling_run"),
+    ("docs/sequence-ops.md", "python"): (5, "tests/python/examples.py::run_examples"),
 }
 
 # Blocks with no language: diagrams and formulas.
