@@ -7,6 +7,7 @@
 #include "engine/cuda/backends.h"
 #include "engine/cuda/fused_quantize.h"
 #include "engine/cuda/gemm/hopper_gemm.h"
+#include "engine/cuda/sequence_backends.h"
 #include "engine/cuda/tensor/backends.h"
 
 namespace kernelserve {
@@ -51,6 +52,7 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeHopperFusedGroupedGemm(*device));
   list.push_back(MakeFusedQuantize(*device));
 
+  AddSequenceBackends(*device, list);
   AddKernelBackends(*device, list);
   tensor_ops::AddBackends(*device, list);
   return Platform{std::move(device), WithReferences(std::move(list))};
