@@ -3,6 +3,8 @@
 #include <atomic>
 #include <new>
 
+#include "engine/ops/convolution/convolution.h"
+#include "kernels/cpu/convolution.h"
 #include "kernels/cpu/for_each.h"
 
 namespace kernelserve::host {
@@ -24,7 +26,10 @@ void RunOnCpu(const CallParams& params, ThreadPool& pool, ErrorRecord& errors) {
     });
     if (out_of_memory) throw std::bad_alloc();
   };
-  Compute(call, for_each, errors);
+  if (!IsConvolution(call) || ArithmeticOf(call.first().dtype) != Arithmetic::kFloat)
+    return Compute(call, for_each, errors);
+  for (const image::Convolution& pass : PassesOf(call)) kernelserve::RunOnCpu(pass, pool);
+  SumBiasGradient(call, for_each);
 }
 
 }  // namespace kernelserve::host

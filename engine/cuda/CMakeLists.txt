@@ -17,4 +17,5 @@ set_source_files_properties(library/cudnn_graph.cc PROPERTIES
   COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_link_libraries(kernelserve_cuda
   PUBLIC kernelserve_chain
-  PRIVATE kernelserve_cuda_kernels absl::cleanup CUDA::cublasLt CUDA::nvrtc "${CUDNN_LIBRARY}")
+  PRIVATE kernelserve_cuda_kernels absl::cleanup CUDA::cublasLt CUDA::nvrtc "${CUDNN_LIBRARY}"
+          ${CMAKE_DL_LIBS})

@@ -5,6 +5,7 @@
 #include "engine/chain/reference_backend.h"
 #include "engine/core/status.h"
 #include "engine/cuda/backends.h"
+#include "engine/cuda/library/backends.h"
 
 namespace kernelserve {
 
@@ -37,6 +38,11 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
 
   list.push_back(MakeGroupedGemm(*device));
   list.push_back(MakeGenericGroupedGemm(*device));
+
+  AddCudnnConvolutions(*device, list);
+  AddImageKernels(*device, list);
+  AddFftBackends(*device, list);
+  AddCusolverBackends(*device, list);
 
   // Its parts are what it falls back to.
   list.push_back(MakeSkinnyFusedGemm(*device));

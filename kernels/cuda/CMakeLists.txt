@@ -1,7 +1,7 @@
 set(compression -Xfatbin=-compress-all --compress-mode=size)
 
 # One shared library, so that the worker, the benchmark and the tests hold one copy of the kernels.
-kernelserve_sources(sources cu
+kernelserve_sources(sources cu image library
   . attention attention/flash attention/generic elementwise gemm indexing reduction sample
   tensor)
 add_library(kernelserve_cuda_kernels SHARED ${sources})

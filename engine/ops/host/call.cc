@@ -153,7 +153,8 @@ int Call::axis() const {
 
 bool Call::needs_seed() const {
   const bool drops_nothing = name() == "dropout" && (!flag("training") || real("p") == 0);
-  return Find("seed", /*is_attribute=*/true) >= 0 && !has("seed") && !drops_nothing;
+  return Find("seed", /*is_attribute=*/true) >= 0 && !has("seed") && !drops_nothing &&
+         !has("_random_samples");
 }
 
 void Call::set_seed(uint64_t seed) {
