@@ -65,7 +65,8 @@ def _optional(annotation: str) -> str:
 def _parameters(op: Op) -> str:
     parts = []
     for field, default in op.parameters():
-        annotation = _optional(field.annotation) if default == "None" else field.annotation
+        annotation = field.annotation + quirks.other_forms(op, field)
+        annotation = _optional(annotation) if default == "None" else annotation
         parts.append(f"{field.name}: {annotation}" + (f" = {default}" if default else ""))
     return "".join(f"{part}, " for part in parts)
 

@@ -1,6 +1,6 @@
 """Where an op's keywords in Python are not its fields. The client's _quirks.py acts on them."""
 
-from .table import Op
+from .table import Field, Op
 
 # Client.pack_weight is written by hand, and takes only its keywords from the row.
 HAND_WRITTEN = ("pack_weight",)
@@ -20,6 +20,15 @@ def keywords(op: Op, ops: list[Op]) -> dict[str, str]:
             del types["unseeded_rows"]  # They are the seeds that are None.
             return types | {"out": "Tensor", "seed": "int | Sequence[int | None] | Tensor"}
     return types
+
+
+def other_forms(op: Op, field: Field) -> str:
+    """What a positional argument may be beside its field's type. The client's _images.py acts."""
+    if field.name == "padding" and any(other.name == "padding_rule" for other in op.fields):
+        return " | Literal['valid', 'same']"
+    if field.name == "output_size" and op.name.startswith("adaptive"):
+        return " | Sequence[int | None]"
+    return " | Literal['nearest-exact']" if "nearest_exact" in field.choices else ""
 
 
 def forward_options(ops: list[Op]) -> dict[str, str]:

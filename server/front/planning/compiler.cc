@@ -107,6 +107,21 @@ class Compiler {
     return operand.role == Role::kOutput && tensor.dtype() == v1::DTYPE_UNSPECIFIED;
   }
 
+  // A new intermediate whose dimensions lie in another order, as channels-last images do. The
+  // planner refuses strides that leave its memory or overlap, so the op writes all of it.
+  absl::Status DefineLaidOut(int index, const Operand& operand, const v1::Tensor& tensor) {
+    if (tensor.strides().empty() || tensor.strides_size() != tensor.shape_size())
+      return Invalid(operand.name, " is a new intermediate, so set only its name");
+    KS_RETURN_IF_ERROR(CheckNewName(tensor.name()));
+    const Dims shape(tensor.shape().begin(), tensor.shape().end());
+    KS_RETURN_IF_ERROR(CheckShape(operand.name, shape));
+    const Tensor dense = Tensor::Dense(FromWire(tensor.dtype()), shape);
+    if (!dense.present()) return Invalid(operand.name, " is a new intermediate, so it cannot be packed");
+    KS_RETURN_IF_ERROR(CheckTensorLimits(operand.name, dense, planner_.limits()));
+    Define(tensor.name(), dense, index, index);
+    return absl::OkStatus();
+  }
+
   absl::Status Resolve(int index, const Operand& operand, v1::Tensor& tensor) {
     if (operand.role == Role::kUpdate)
       return Invalid(operand.name,
@@ -118,8 +133,7 @@ class Compiler {
     }
     const auto found = values_.find(tensor.name());
     if (found == values_.end() || !IsName(tensor.name())) {
-      if (operand.role == Role::kOutput)
-        return Invalid(operand.name, " is a new intermediate, so set only its name");
+      if (operand.role == Role::kOutput) return DefineLaidOut(index, operand, tensor);
       return Invalid(operand.name, ".name is ", Quoted(tensor.name()),
                      ", which is no input and which no earlier op makes");
     }

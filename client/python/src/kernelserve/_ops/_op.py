@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._generated._rows import ROWS
+from ._images import IMAGE_REWRITES
 from ._quirks import REWRITES
 
 
@@ -44,6 +45,9 @@ def make_op(
     others = positional | known_options(name, options, declared)
     if name in REWRITES:
         REWRITES[name](others)
+    if name in IMAGE_REWRITES:
+        operands = dict(operands)
+        IMAGE_REWRITES[name](operands, others)
     return Op(name, operands, others)
 
 
