@@ -24,6 +24,7 @@ from .._tensors._size import Extent, Size, Sizes
 from .._transport._connection import Deadline
 from .._transport._creating import create_or_drop
 from ._captures import Captures, Carried
+from ._channels_last import channels_last_strides
 from ._program import Program
 from ._run import ProgramResult, Run, Signature
 from ._shapes import Shapes, Specs
@@ -218,6 +219,9 @@ class ProgramBuilder(BuilderOpMethods):
             output = op._written.get(field)
             if output is None:
                 output = self._value(f"{prefix}.{field}", dtype, shape)
+                if strides := channels_last_strides(op, field, shape):
+                    output = Value(output.allocation, dtype, shape, strides)
+                    output.describe(field, getattr(message, field))
                 getattr(message, field).name = output.allocation.name
             outputs[RESULT_NAMES.get(field, field)] = output
         return outputs, fetched
