@@ -12,7 +12,6 @@ import safetensors.torch
 import torch
 from kernelserve._memory import _resident
 from kernelserve._program._builder import ProgramBuilder
-from kernelserve._tensors import _arrays
 from support import DEVICE, ON_GPU, eventually, refused, resident_bytes, running_server
 from torch.nn import functional
 from torch.testing import assert_close
@@ -136,9 +135,8 @@ def test_ops_and_their_gradients(function):
     check(function, compiled(function), *CASES[function])
 
 
-@pytest.mark.parametrize("staged", [False, True])
-def test_inputs_of_any_layout_and_outputs_that_alias_them(monkeypatch, staged):
-    monkeypatch.setattr(_arrays, "STAGED_DEVICES", {"cpu", "cuda"} if staged else {"cuda"})
+def test_inputs_of_any_layout_and_outputs_that_alias_them(client):
+    kernelserve.torch.use(client)
 
     def function(column, repeated, turned):
         turned.mul_(2)
@@ -158,12 +156,29 @@ def test_shapes_that_change_share_a_program(counted):
         y = y + torch.arange(x.shape[1])[:, None] * x.shape[1] ** -0.5
         return torch.cat([y, y[:, :1]], 1).mean((0, 1))
 
-    run, builds = compiled(function, dynamic=True), counted(ProgramBuilder, "build")
+    run, builds = compiled(function, dynamic=True), counted(ProgramBuilder, "_signature")
     for batch, length in ((4, 15), (3, 9), (2, 16)):
         check(function, run, normal(batch, length, 8), normal(8, 5))
     assert len(builds) == 2
     check(function, run, normal(3, 17, 8), normal(8, 5))
     assert len(builds) == 4
+
+
+def test_steady_training_stores_nothing_and_names_no_tensor(in_use, counted, monkeypatch):
+    model, x = torch.nn.Linear(4, 3, device=DEVICE), normal(2, 4).to(DEVICE)
+    run = compiled(lambda x: model(x).sin().sum())
+    for _ in range(2):
+        run(x).backward()
+    stored, given = counted(ProgramBuilder, "_create"), []
+    run_program = kernelserve.Program.run
+    monkeypatch.setattr(
+        kernelserve.Program, "run", lambda *call: given.append(call[1]) or run_program(*call)
+    )
+    model.weight.data.add_(1)
+    model.zero_grad()
+    run(x).backward()
+    assert (stored, given) == ([], [{}, {}])
+    assert_close(model.weight.grad, torch.autograd.grad(model(x).sin().sum(), model.weight)[0])
 
 
 def test_an_op_that_the_server_lacks_runs_here_with_one_warning():

@@ -25,6 +25,7 @@ from .._transport._connection import Deadline
 from .._transport._creating import create_or_drop
 from ._captures import Captures, Carried
 from ._channels_last import channels_last_strides
+from ._placement import Placements, place
 from ._program import Program
 from ._run import ProgramResult, Run, Signature
 from ._shapes import Shapes, Specs
@@ -119,7 +120,7 @@ class ProgramBuilder(BuilderOpMethods):
         """Has the server check the ops so far and keep them. Each run returns `outputs`."""
         signature = self._signature(outputs)
         deadline = self._memory.connection.deadline(timeout)
-        return self._create(self._messages, self._constants, signature, deadline)
+        return self._create(signature, deadline)
 
     def run_once(
         self,
@@ -135,7 +136,7 @@ class ProgramBuilder(BuilderOpMethods):
         deadline = self._memory.connection.deadline(timeout)
         # With no names the server would see a plain list, which it does not check whole.
         if signature.sizes or not (signature.names() or signature.all_inputs() or self._constants):
-            program = self._create(self._messages, self._constants, signature, deadline)
+            program = self._create(signature, deadline)
             try:
                 return program._run(Transfer(self._memory, deadline), inputs, out, explain=True)
             finally:
@@ -246,11 +247,7 @@ class ProgramBuilder(BuilderOpMethods):
         return Signature(dict(self._inputs), wholes, self._captures.snapshot(), seeds, sizes)
 
     def _create(
-        self,
-        messages: list[_wire.Message],
-        constants: list[tuple[_wire.Message, Array]],
-        signature: Signature,
-        deadline: Deadline,
+        self, signature: Signature, deadline: Deadline, placed: Placements | None = None
     ) -> Program:
         memory = self._memory
         inputs = {}
@@ -265,13 +262,14 @@ class ProgramBuilder(BuilderOpMethods):
                 return Program(memory, lease, made, signature)
 
             with contextlib.ExitStack() as uploads:  # Once the program exists, it holds them.
-                for tensor, array in constants:
+                for tensor, array in self._constants:
                     view = _resident.upload(memory, array, None, self._device, deadline)._view
                     uploads.enter_context(view.allocation)
                     tensor.resident_id = view.allocation.id
                 request = _wire.new(
-                    "CreateProgramRequest", ops=messages, inputs=inputs, outputs=names
+                    "CreateProgramRequest", ops=self._messages, inputs=inputs, outputs=names
                 )
+                place(request.ops, placed or {})
                 request.sizes.update(self._sizes.limits)
                 request.requirements.extend(self._sizes.requirements)
                 lease.flush()

@@ -1,6 +1,7 @@
 """Blocks of a server's device memory, each of which holds many of PyTorch's tensors."""
 
 import dataclasses
+import math
 import threading
 import time
 import weakref
@@ -24,7 +25,7 @@ from ._exported import export
 
 _BYTE: DType = np.dtype(np.uint8)
 _ALIGNMENT = 256  # Enough for any kernel's widest load.
-_UNNEEDED_SECONDS = 5.0
+_UNNEEDED_SECONDS = 60.0  # A compiled graph must be stored again once its arena has gone.
 
 
 def lay_out(sizes: Iterable[int]) -> tuple[list[int], int]:
@@ -43,12 +44,28 @@ class Arena:
     last_read: Any = None  # A CUDA event, after this process's last use.
     idle_since: float = 0
 
+    def view(self, start: int, dtype: DType, shape: Shape, strides: Shape) -> View:
+        """`start` is in bytes."""
+        return View(self.allocation, dtype, shape, strides, start // dtype.itemsize)
+
     def resident(
         self, memory: Memory, start: int, dtype: DType, shape: Shape, strides: Shape
     ) -> ResidentTensor:
-        """`start` is in bytes."""
-        view = View(self.allocation, dtype, shape, strides, start // dtype.itemsize)
+        view = self.view(start, dtype, shape, strides)
         return ResidentTensor(memory, view, None, Tracker(is_float=False, elements=0))
+
+    def local_view(self, start: int, dtype: DType, shape: Shape) -> Any:
+        end = start + math.prod(shape) * dtype.itemsize
+        return self.local[start:end].view(getattr(torch, dtype.name)).view(shape)
+
+    def wait_until_unread(self) -> None:
+        """Has the current stream wait for this process's last use."""
+        if self.last_read is not None:
+            torch.cuda.current_stream(self.local.device).wait_event(self.last_read)
+
+    def note_read(self) -> None:
+        if self.local.is_cuda:
+            self.last_read = torch.cuda.current_stream(self.local.device).record_event()
 
 
 def create(memory: Memory, device: str, size: int, mapped: bool, deadline: Deadline) -> Arena:
@@ -97,7 +114,14 @@ class Arenas:
             if alike:  # The new one takes its place.
                 self._idle.remove(max(alike, key=lambda arena: arena.size))
             del alike
-        return create(memory, device, size + size // 8, mapped, end)
+        try:
+            return create(memory, device, size + size // 8, mapped, end)
+        except Error as error:
+            if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED:
+                raise
+        with self._lock:
+            self._idle = []
+        return create(memory, device, size, mapped, end)
 
     def give_back(self, arena: Arena) -> None:
         """Only for one that the server is known to have finished with."""

@@ -120,9 +120,8 @@ class _Stage:
             self._stream.synchronize()
         result = call({name: place for name, (place, _) in places.items()})
         tensors = {name: local.clone() for name, (_, local) in places.items()}
-        event = None if self._stream is None else self._stream.record_event()
         for arena in self._taken:
-            arena.last_read = event
+            arena.note_read()
             _arenas.of(self._memory).give_back(arena)
         return result, tensors
 
@@ -133,16 +132,13 @@ class _Stage:
         with _needing_room():
             arena = _arenas.of(memory).take(memory, self.device, size, True, self._deadline)
         self._taken.append(arena)
-        if self._stream is not None and arena.last_read is not None:
-            self._stream.wait_event(arena.last_read)
+        arena.wait_until_unread()
         return {
             name: (
                 arena.resident(memory, start, dtype, shape, dense_strides(shape)),
-                arena.local[start : start + size].view(getattr(torch, dtype.name)).view(shape),
+                arena.local_view(start, dtype, shape),
             )
-            for (name, (dtype, shape)), start, size in zip(
-                specs.items(), starts, sizes, strict=True
-            )
+            for (name, (dtype, shape)), start in zip(specs.items(), starts, strict=True)
         }
 
 

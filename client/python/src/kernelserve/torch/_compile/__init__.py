@@ -11,7 +11,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.nn import functional
 
 from .. import _sdpa
-from . import _parameters
+from . import _parameters, _rewrites
 from ._decompositions import decompositions
 from ._graph import Graph
 
@@ -20,9 +20,10 @@ def backend(module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., An
     whole = _is_fullgraph()
     results: list[int] = []  # How many of the forward graph's outputs are not for the backward one.
 
-    def partition(*arguments: Any, **options: Any) -> Any:
+    def partition(joint: torch.fx.GraphModule, *arguments: Any, **options: Any) -> Any:
         results.append(options["num_fwd_outputs"])
-        return min_cut_rematerialization_partition(*arguments, **options)
+        _rewrites.rewrite(joint)
+        return min_cut_rematerialization_partition(joint, *arguments, **options)
 
     _take_over_attention(module)
     compiled = aot_autograd(

@@ -8,6 +8,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 
 from . import _indexing, _layers, _pointwise, _reductions, _shapes, _windows  # noqa: F401
 from ._lowering import LOWERINGS
+from ._rewrites import KEPT_WHOLE
 
 aten = torch.ops.aten
 
@@ -24,7 +25,8 @@ _MORE = """
 def decompositions() -> dict[Any, Any]:
     table = dict(core_aten_decompositions())
     table |= get_decompositions([getattr(aten, name) for name in _MORE.split()])
-    table = {op: rule for op, rule in table.items() if op not in LOWERINGS and not op.is_view}
+    whole = {*LOWERINGS, *KEPT_WHOLE}
+    table = {op: rule for op, rule in table.items() if op not in whole and not op.is_view}
     return table | {aten.native_dropout.default: _dropout, aten.take.default: _take}
 
 

@@ -16,7 +16,8 @@ from .. import _clients, _custom_ops
 from . import _kept
 from ._layouts import Symbols, UnsupportedError, evaluate
 from ._lowering import LOWERINGS, Lowering, arguments_of, is_size, is_view
-from ._segment import Segment, declare_input
+from ._segment import Segment
+from ._text import Part, declare_input
 
 aten = torch.ops.aten
 
@@ -214,7 +215,7 @@ class _Writer:
         if not outputs:
             return
         limits = {symbol: _limit(symbol, node) for symbol, (node, _) in self._sources.items()}
-        segment = Segment(limits, inputs, nodes, outputs, kept)
+        segment = Segment(Part(limits, inputs, nodes, outputs), kept)
         call = self._call(segment, *self._symbols.values(), *map(self._local, inputs))
         for i, node in enumerate(outputs):
             self._copies[node] = self._graph.call_function(operator.getitem, (call, i))

@@ -5,43 +5,30 @@ PyTorch holds a meta tensor in the place of each, which has its layout and no va
 
 import dataclasses
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ..._memory._memory import Memory
-from ..._memory._resident import ResidentTensor
-from ..._tensors._arrays import Shape
 from .. import _arenas
-from ._layouts import DTYPES, Layout
+from ._layouts import Layout
 
 
 @dataclasses.dataclass(eq=False)
 class Room:
-    """For one run's kept outputs."""
+    """One run's kept outputs. Its arena is used again once all their stand-ins have gone."""
 
     memory: Memory
     arena: _arenas.Arena
-    starts: list[int]
 
-    @classmethod
-    def take(cls, memory: Memory, device: str, layouts: Sequence[Layout]) -> "Room":
-        starts, size = _arenas.lay_out(layout.span * layout.dtype.itemsize for layout in layouts)
-        deadline = memory.connection.deadline(None)
-        return cls(memory, _arenas.of(memory).take(memory, device, size, False, deadline), starts)
-
-    def stand_ins(self, layouts: Sequence[Layout]) -> list[Any]:
-        """Once the run has ended. The arena is used again after the last of them has gone."""
+    def __post_init__(self) -> None:
         weakref.finalize(self, _arenas.of(self.memory).give_back, self.arena)
-        tensors = []
-        for layout, start in zip(layouts, self.starts, strict=True):
-            dtype = getattr(torch, layout.dtype.name)
-            tensors.append(
-                torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
-            )
-            _PLACES[tensors[-1].untyped_storage()] = self, start
-        return tensors
+
+    def stand_in(self, start: int, layout: Layout) -> Any:
+        dtype = layout.torch_dtype
+        tensor = torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
+        _PLACES[tensor.untyped_storage()] = self, start
+        return tensor
 
 
 _PLACES: weakref.WeakKeyDictionary[Any, tuple[Room, int]] = weakref.WeakKeyDictionary()
@@ -52,21 +39,17 @@ def may_keep() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is None
 
 
-def is_kept(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_meta and value.untyped_storage() in _PLACES
-
-
-def resident(tensor: Any, shape: Shape, strides: Shape) -> ResidentTensor:
-    """A view that starts at the tensor's first element."""
-    (room, start), dtype = _PLACES[tensor.untyped_storage()], DTYPES[tensor.dtype]
-    start += tensor.storage_offset() * dtype.itemsize
-    return room.arena.resident(room.memory, start, dtype, shape, strides)
+def find(value: Any) -> tuple[Room, int] | None:
+    """If it is kept: where, and the byte at which its storage starts."""
+    is_meta = isinstance(value, torch.Tensor) and value.is_meta
+    return _PLACES.get(value.untyped_storage()) if is_meta else None
 
 
 def fetched(value: Any, device: torch.device) -> Any:
     """With its values, for an op that runs here."""
-    if not is_kept(value):
+    if (found := find(value)) is None:
         return value
-    span = Layout.of(value, {}).span
-    values = resident(value, (span,), (1,)).torch().to(device)
-    return values.as_strided_(value.shape, value.stride())
+    (room, start), layout = found, Layout.of(value, {})
+    start += value.storage_offset() * value.element_size()
+    span = room.arena.resident(room.memory, start, layout.dtype, (layout.span,), (1,))
+    return span.torch().to(device).as_strided_(value.shape, value.stride())

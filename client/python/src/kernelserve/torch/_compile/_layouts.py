@@ -93,6 +93,10 @@ class Layout:
         return cls(DTYPES[traced.dtype], shape, strides)
 
     @functools.cached_property
+    def torch_dtype(self) -> Any:
+        return getattr(torch, self.dtype.name)
+
+    @functools.cached_property
     def count(self) -> Any:
         return math.prod(self.shape)
 

@@ -10,7 +10,6 @@ import torch
 from torch.fx import Node
 
 from ..._errors import Error
-from ..._memory._resident import ResidentTensor
 from ..._memory._view import dense_strides
 from ..._program._builder import ProgramBuilder
 from ..._program._value import Value
@@ -69,18 +68,16 @@ def arguments_of(node: Node) -> list[Any]:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, Value | ResidentTensor)
+    return isinstance(value, Value)
 
 
 def strides_of(x: Any) -> Shape:
-    return tuple(x.strides if isinstance(x, Value) else x._view.strides)
+    return tuple(x.strides)
 
 
 def restrided(x: Any, shape: Sequence[Any], strides: Sequence[Any], offset: Any = 0) -> Any:
     """A view of x's memory, `offset` elements on from x's first."""
-    if isinstance(x, Value):
-        return x._viewed(shape, strides, x.offset + offset)
-    return x._viewed(x._view._viewed(shape, strides, x._view.offset + offset))
+    return x._viewed(shape, strides, x.offset + offset)
 
 
 def inverse(order: Sequence[int]) -> list[int]:

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any
 
+from . import _rewrites  # noqa: F401
 from ._layouts import UnsupportedError
 from ._lowering import Lowering, inverse, lowers
 from ._pointwise import converted
@@ -77,18 +78,34 @@ def _variance(g: Lowering, *arguments: Any) -> Any:
     return _variance_and_mean(g, *arguments)[0]
 
 
+def _as_rows(g: Lowering, x: Any, shape: Any) -> Any:
+    """Dense, with its last dimensions, which are `shape`, as one."""
+    return g.dense(g.reshape(x, *x.shape[: len(x.shape) - len(shape)], math.prod(shape)))
+
+
 @lowers("native_layer_norm")
 def _layer_norm(g: Lowering, x: Any, shape: Any, weight: Any, bias: Any, eps: float) -> Any:
     out, means, scales = g.outs
     first = len(x.shape) - len(shape)
-    factors = (None if y is None else g.dense(g.reshape(y, -1)) for y in (weight, bias))
-    rows = g.reshape(x, *x.shape[:first], math.prod(shape))
-    normed = g.p.layer_norm(g.dense(rows), *factors, eps=eps, out_dtype=out.dtype)
+    factors = (None if y is None else _as_rows(g, y, shape) for y in (weight, bias))
+    normed = g.p.layer_norm(_as_rows(g, x, shape), *factors, eps=eps, out_dtype=out.dtype)
     moments = functools.cache(lambda: _moments(g, x, list(range(first, len(x.shape)))))
     return (
         normed.reshape(x.shape),
         lambda: g.cast(moments()[0], means.dtype),
         lambda: g.cast(g.p.rsqrt(moments()[1] + eps), scales.dtype),
+    )
+
+
+@lowers("layer_norm_backward", "kernelserve")
+def _layer_norm_backward(
+    g: Lowering, dout: Any, x: Any, shape: Any, weight: Any, _: Any, eps: float, __: Any
+) -> Any:
+    factor = None if weight is None else _as_rows(g, weight, shape)
+    made = g.p.layer_norm_backward(_as_rows(g, dout, shape), _as_rows(g, x, shape), factor, eps)
+    return tuple(
+        out and g.cast(gradient, out.dtype).reshape(out.shape)
+        for gradient, out in zip(made, g.outs, strict=True)
     )
 
 
@@ -110,8 +127,15 @@ def _softmax(g: Lowering, x: Any, dim: int, _: Any) -> Any:
 
 @lowers("_log_softmax")
 def _log_softmax(g: Lowering, x: Any, dim: int, _: bool) -> Any:
-    shifted = g.widened(x) - _reduce("amax", g, x, dim, True)
-    return g.cast(shifted - g.p.log(_reduce("sum", g, g.p.exp(shifted), dim, True)), g.out.dtype)
+    return g.p.log_softmax(g.cast(x, g.out.dtype), dim)
+
+
+def _softmax_backward(name: str, g: Lowering, dout: Any, y: Any, dim: int, _: Any) -> Any:
+    return g.cast(getattr(g.p, name)(dout, y, dim), g.out.dtype)
+
+
+for _name in ("softmax_backward", "log_softmax_backward"):
+    lowers(f"_{_name}_data")(functools.partial(_softmax_backward, _name))
 
 
 @lowers("cumsum")

@@ -1,11 +1,13 @@
-"""Runs a part of a graph as a stored program."""
+"""Runs a part of a graph as a stored program.
+
+A step of training has hundreds of inputs and outputs, so a run names none that it need not. The
+program itself says where its parameters and saved tensors are. If the server has the caller's
+device, the caller's other tensors have fixed places too, in an arena that both map.
+"""
 
 import collections
-import dataclasses
-import math
 import threading
-import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import grpc
@@ -15,30 +17,13 @@ from torch.fx import Node
 
 from ..._client import Client
 from ..._errors import Error
-from ..._memory._view import dense_strides
-from ..._program._builder import ProgramBuilder
-from ..._program._program import Program
-from ..._program._value import Value
-from ..._tensors import _arrays, _size
-from ..._tensors._arrays import DType, Shape
+from ..._memory._memory import Memory
+from ..._tensors import _arrays
+from ..._tensors._arrays import Shape
 from .. import _arenas, _clients
 from . import _kept, _parameters
-from ._layouts import Layout, Symbols, UnsupportedError
-from ._lowering import Lowering, Number, restrided
-from ._parameters import Home
-
-# One graph may serve each layer of a model, with its own parameters, or each of many shapes.
-_MOST_PROGRAMS = 256
-
-_NUMBERS: dict[type, DType] = {
-    kind: np.dtype(name)
-    for name, kinds in {
-        "bool": (bool, torch.SymBool),
-        "int64": (int, torch.SymInt),
-        "float64": (float, torch.SymFloat),
-    }.items()
-    for kind in kinds
-}
+from ._layouts import Layout, UnsupportedError
+from ._text import MOST_REMEMBERED, Part, Place, Text
 
 # What a program of varying size may get, where one for the run's own sizes would not.
 _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
@@ -46,57 +31,33 @@ _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTE
 _AFTER_A_RESTART = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAVAILABLE)
 
 
-def declare_input(p: ProgramBuilder, name: str, node: Node, symbols: Symbols) -> Any:
-    """A tensor travels as it lies in memory, unless it is scattered."""
-    traced = node.meta.get("val")
-    if type(traced) in _NUMBERS:
-        return Number(p.input(name, (), _NUMBERS[type(traced)]))
-    layout = Layout.of(traced, symbols)
-    if layout.is_scattered or layout.count == 0:
-        return p.input(name, layout.shape, layout.dtype)
-    return restrided(p.input(name, layout.span, layout.dtype), layout.shape, layout.strides)
-
-
-@dataclasses.dataclass(eq=False)
-class _Built:
-    program: Program
-    limits: tuple[int, ...]  # The symbols' largest values, or their only ones.
-    size_inputs: dict[str, _size.Size]
-    negatives: list[tuple[_size.Size, bool]]
-    watches: list[object] = dataclasses.field(default_factory=list)
-    # By the symbols' values: the shapes of the program's inputs and outputs, and other inputs.
-    runs: dict[Hashable, tuple[dict[str, Shape], dict[str, Any]]] = dataclasses.field(
-        default_factory=dict
-    )
-
-
 class Segment:
-    """Takes the values of `symbols` and then of `inputs`, and gives those of `outputs`.
+    """Takes the values of the part's symbols and then of its inputs, and gives its outputs'.
 
-    `symbols` has the most that each can be. The `kept` outputs need not leave the server.
+    The `kept` outputs need not leave the server.
     """
 
-    def __init__(
-        self,
-        symbols: dict[Any, float],
-        inputs: list[Node],
-        nodes: list[Node],
-        outputs: list[Node],
-        kept: set[Node],
-    ) -> None:
-        self._symbols, self._inputs, self._nodes, self._outputs = symbols, inputs, nodes, outputs
-        self._kept = [i for i, node in enumerate(outputs) if node in kept]
-        traced = [node.meta.get("val") for node in (*inputs, *outputs)]
-        devices = [value.device for value in traced if isinstance(value, torch.Tensor)]
+    def __init__(self, part: Part, kept: set[Node]) -> None:
+        self._part = part
+        self._inputs = [f"x{i}" for i in range(len(part.inputs))]
+        self._outputs = [f"y{i}" for i in range(len(part.outputs))]
+        self._kept = [f"y{i}" for i, node in enumerate(part.outputs) if node in kept]
+        traced = (node.meta.get("val") for node in (*part.inputs, *part.outputs))
+        self._devices = {
+            name: value.device
+            for name, value in zip(self._inputs + self._outputs, traced, strict=True)
+            if isinstance(value, torch.Tensor)
+        }
+        devices = list(self._devices.values())
         self._here = next((device for device in devices if device.type != "cpu"), devices[0])
-        self._varies = bool(symbols)
+        self._local = [name for name, device in self._devices.items() if device == self._here]
+        self._varies = bool(part.symbols)
         self._lock = threading.RLock()
-        self._built: collections.OrderedDict[Hashable, _Built] = collections.OrderedDict()
-        self._layouts: dict[Hashable, tuple[list[Any], list[Layout]]] = {}
+        self._texts: collections.OrderedDict[Hashable, Text] = collections.OrderedDict()
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        sizes, values = arguments[: len(self._symbols)], arguments[len(self._symbols) :]
-        client = _clients.find()
+        count = len(self._part.symbols)
+        sizes, values, client = arguments[:count], arguments[count:], _clients.find()
         try:
             return self._run_either(client, sizes, values)
         except Error as error:
@@ -121,176 +82,114 @@ class Segment:
     def _run(
         self, client: Client, sizes: tuple[int, ...], values: Sequence[Any], varies: bool
     ) -> list[Any]:
-        memory = client._memory
+        memory, arenas = client._memory, _arenas.of(client._memory)
         deadline = memory.connection.deadline(None)
-        device, is_here = _arenas.of(memory).place_for(memory, self._here, deadline)
+        device, is_here = arenas.place_for(memory, self._here, deadline)
         homes = _parameters.homes(memory, device, self._here if is_here else None, values)
-        places = tuple(
-            home and (home.arena.allocation.id, home.start, value.storage_offset())
-            for home, value in zip(homes, values, strict=True)
-        )
-        key = (
-            client._number,
-            memory.under_lease(lambda lease: lease.id, deadline),
-            places,
-            varies or sizes,
-        )
-        built = self._find(
-            key,
-            sizes,
-            varies,
-            homes,
-            lambda limits: self._build(client, device, limits, varies, homes, values),
-        )
-        shapes, inputs = self._shapes_at(built, sizes, varies)
-        given, made = self._layouts_at(sizes)
-        inputs = inputs | {
-            name: _as_input(value, given[i], shapes[name])
-            for i, value in enumerate(values)
-            if (name := f"x{i}") in shapes
+        found = list(map(_place_of, values, homes))
+        text = self._text(client, device, sizes, varies, tuple(map(bool, found)))
+        sized = text.at(sizes)
+        places = {
+            n: at for n, at in zip(self._inputs, found, strict=True) if at and n in text.values
         }
-        kept = self._kept if self._kept and _kept.may_keep() else []
-        out, stand_ins = {}, {}
-        if kept:
-            layouts = [made[i] for i in kept]
-            room = _kept.Room.take(memory, device, layouts)
-            stand_ins = dict(zip(kept, room.stand_ins(layouts), strict=True))
-            for i, start in zip(kept, room.starts, strict=True):
-                shape = shapes[f"y{i}"]
-                out[f"y{i}"] = room.arena.resident(
-                    memory, start, made[i].dtype, shape, dense_strides(shape)
-                )
-        if is_here and self._here.type == "cuda":  # Shared parameters may be being written.
-            torch.cuda.current_stream(self._here).synchronize()
+
+        kept, size = text.lay_out(self._kept if self._kept and _kept.may_keep() else ())
+        room = arenas.take(memory, device, size, False, deadline) if kept else None
+        places |= {name: (room, start) for name, start in kept.items() if room}
+        staged, size = text.lay_out(n for n in self._local if is_here and n not in places)
+        stage = _stage_for(memory, device, size) if staged else None
+        places |= {name: (stage, start) for name, start in staged.items() if stage}
+
+        def local(name: str) -> Any:
+            arena, start = places[name]
+            return arena.local_view(start, text.values[name][1], sized.shapes[name])
+
+        inputs = dict(sized.extra_inputs)
         with torch.no_grad():
-            result = built.program.run(inputs, out=out)
-        return [
-            stand_ins[i] if i in stand_ins else _as_output(result[f"y{i}"], made[i], node)
-            for i, node in enumerate(self._outputs)
-        ]
+            for name, value, layout, at in zip(
+                self._inputs, values, sized.given, found, strict=True
+            ):
+                if at is None and name in sized.shapes:
+                    inputs[name] = _as_input(value, layout, sized.shapes[name])
+                    if name in places:
+                        local(name).copy_(inputs.pop(name))
+            program = text.program(places, memory.under_lease(lambda lease: lease.id, deadline))
+            if is_here and self._here.type == "cuda":
+                torch.cuda.current_stream(self._here).synchronize()
+            # If this raises, the arenas are dropped, since the server may yet write them.
+            result = program.run(inputs)
 
-    def _find(
-        self,
-        key: Hashable,
-        sizes: tuple[int, ...],
-        varies: bool,
-        homes: list[Home | None],
-        build: Callable[[tuple[int, ...]], _Built],
-    ) -> _Built:
-        with self._lock:
-            built = self._built.get(key)
-            if built is not None and all(map(int.__le__, sizes, built.limits)):
-                self._built.move_to_end(key)
-                return built
-            if varies:
-                wanted = map(max, sizes, built.limits) if built else sizes
-                rounded = (1 << max(size - 1, 1).bit_length() for size in wanted)
-                sizes = tuple(map(int, map(min, rounded, self._symbols.values())))
-            built = self._built[key] = build(sizes)
-            # The program holds its parameters on the server, so it goes with the first of them.
-            programs = self._built
-            built.watches += [weakref.ref(h, lambda _: programs.pop(key, None)) for h in homes if h]
-            if len(programs) > _MOST_PROGRAMS:
-                programs.popitem(last=False)
-            return built
+        outputs, holder = [], _kept.Room(memory, room) if room else None
+        for name, layout in zip(self._outputs, sized.made, strict=True):
+            if holder and name in kept:
+                outputs.append(holder.stand_in(kept[name], layout))
+            else:
+                value = local(name).clone() if name in places else result[name]
+                outputs.append(_as_output(value, layout, self._devices[name]))
+        if stage:
+            stage.note_read()
+            arenas.give_back(stage)
+        return outputs
 
-    def _build(
+    def _text(
         self,
         client: Client,
         device: str,
-        limits: tuple[int, ...],
+        sizes: tuple[int, ...],
         varies: bool,
-        homes: list[Home | None],
-        values: Sequence[Any],
-    ) -> _Built:
-        p = client.program(device=device)
-        symbols: dict[Any, Any] = dict(zip(self._symbols, limits, strict=True))
-        if varies:
-            for i, (symbol, limit) in enumerate(symbols.items()):
-                symbols[symbol] = p.size(f"s{i}", at_most=limit)
-                p.input(f"s{i}", (symbols[symbol], 0), "uint8")  # It only tells a run its size.
-        places = {node: i for i, node in enumerate(self._inputs)}
-
-        def source(node: Node) -> Any:
-            if (i := places.get(node)) is None:
-                return None
-            if (home := homes[i]) is None:
-                return declare_input(p, f"x{i}", node, symbols)
-            layout = Layout.of(node.meta["val"], symbols)
-            start = home.start + values[i].storage_offset() * layout.dtype.itemsize
-            return home.arena.resident(
-                client._memory, start, layout.dtype, layout.shape, layout.strides
-            )
-
-        g = Lowering(p, symbols, source)
-        for node in self._nodes:
-            g.add(node)
-        outputs = {f"y{i}": _whole(g, node) for i, node in enumerate(self._outputs)}
-        return _Built(p.build(outputs), limits, g.size_inputs, g.negatives)
-
-    def _shapes_at(
-        self, built: _Built, sizes: tuple[int, ...], varies: bool
-    ) -> tuple[dict[str, Shape], dict[str, Any]]:
-        if (known := built.runs.get(sizes)) is None:
-            signature, named = built.program._signature, {f"s{i}": n for i, n in enumerate(sizes)}
-            if any((_size.value_of(x, named) < 0) != was for x, was in built.negatives):
-                raise UnsupportedError("a margin or an index has another sign in this run")
-            declared = {
-                name: spec[-1] for name, spec in (signature.inputs | signature.outputs).items()
-            }
-            try:
-                shapes = {
-                    n: tuple(_size.value_of(x, named) for x in s) for n, s in declared.items()
-                }
-            except KeyError:
-                raise UnsupportedError("only the server knows an output's shape") from None
-            others = {n: np.array(_size.value_of(x, named)) for n, x in built.size_inputs.items()}
-            others |= {n: np.empty(shapes[n], np.uint8) for n in named if varies}
-            known = _remember(built.runs, sizes, (shapes, others))
-        return known
-
-    def _layouts_at(self, sizes: tuple[int, ...]) -> tuple[list[Any], list[Layout]]:
-        if (known := self._layouts.get(sizes)) is None:
-            symbols = dict(zip(self._symbols, sizes, strict=True))
-            given = [node.meta.get("val") for node in self._inputs]
-            known = (
-                [_NUMBERS.get(type(value)) or Layout.of(value, symbols) for value in given],
-                [Layout.of(node.meta["val"], symbols) for node in self._outputs],
-            )
-            _remember(self._layouts, sizes, known)
-        return known
+        on_server: tuple[bool, ...],
+    ) -> Text:
+        key = client._number, on_server, varies or sizes
+        with self._lock:
+            text = self._texts.get(key)
+            if text is not None and all(map(int.__le__, sizes, text.limits)):
+                self._texts.move_to_end(key)
+                return text
+            if varies:
+                wanted = map(max, sizes, text.limits) if text else sizes
+                rounded = (1 << max(size - 1, 1).bit_length() for size in wanted)
+                sizes = tuple(map(int, map(min, rounded, self._part.symbols.values())))
+            text = Text(client.program(device=device), self._part, sizes, varies, on_server)
+            self._texts[key] = text
+            if len(self._texts) > MOST_REMEMBERED:
+                self._texts.popitem(last=False)
+            return text
 
 
-def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(known) >= _MOST_PROGRAMS:
-        known.clear()
-    known[key] = value
-    return value
+def _place_of(value: Any, home: _parameters.Home | None) -> Place | None:
+    """Of its first element, if it is on the server."""
+    if home is not None:
+        return home.arena, home.start + value.storage_offset() * value.element_size()
+    if (kept := _kept.find(value)) is not None:
+        return kept[0].arena, kept[1] + value.storage_offset() * value.element_size()
+    return None
 
 
-def _whole(g: Lowering, node: Node) -> Any:
-    """A value whose memory is the node's, as PyTorch lays it out."""
-    x, layout = g.laid_out(node), g.layout(node)
-    is_made_here = isinstance(x, Value) and x.allocation.name not in g.p._inputs
-    if is_made_here and x.offset == 0 and math.prod(x.allocation.shape) == layout.span:
-        return x._viewed(x.allocation.shape, dense_strides(x.allocation.shape), 0)
-    return g.copy(x.permute(layout.order) if layout.is_dense else restrided(x, [layout.span], [1]))
+def _stage_for(memory: Memory, device: str, size: int) -> _arenas.Arena | None:
+    """None if there is no room, in which case the tensors travel with the call."""
+    try:
+        arena = _arenas.of(memory).take(
+            memory, device, size, True, memory.connection.deadline(None)
+        )
+    except Error as error:
+        if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED:
+            raise
+        return None
+    arena.wait_until_unread()
+    return arena
 
 
 def _as_input(value: Any, layout: Any, shape: Shape) -> Any:
     if not isinstance(layout, Layout):
         return np.array(value, layout)
-    is_span = shape == (layout.span,)
-    if _kept.is_kept(value):
-        return _kept.resident(value, shape, (1,) if is_span else value.stride())
-    if not is_span:
+    if shape != (layout.span,):
         return value
     if not layout.has(value.stride()):  # Tracing foresaw other strides than an op has given.
         value = value.new_empty_strided(layout.shape, layout.strides).copy_(value)
     return value.as_strided(shape, (1,))
 
 
-def _as_output(value: Any, layout: Layout, node: Node) -> Any:
+def _as_output(value: Any, layout: Layout, device: torch.device) -> Any:
     if isinstance(value, np.ndarray):
         value = _arrays.to_kind(value, "cpu")
-    return value.to(node.meta["val"].device).as_strided_(layout.shape, layout.strides)
+    return value.to(device).as_strided_(layout.shape, layout.strides)
