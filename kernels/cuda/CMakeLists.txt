@@ -9,6 +9,7 @@ target_compile_options(kernelserve_cuda_kernels PRIVATE ${compression})
 target_link_libraries(kernelserve_cuda_kernels PUBLIC CUDA::cudart)
 
 # Only these may spill a few registers.
+list(REMOVE_ITEM sources image/pooling.cu)
 list(REMOVE_ITEM sources attention/flash/backward.cu attention/flash/forward.cu
   attention/flash/tf32x3.cu
   elementwise/generic.cu elementwise/rope.cu elementwise/rows.cu

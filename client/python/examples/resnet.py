@@ -49,9 +49,13 @@ def build(client: Any, checkpoint: Checkpoint, dtype: str, most_images: int, sid
         halves = stage > 0 or config.get("downsample_in_first_stage")
         for i in range(depth):
             x = block(x, f"resnet.encoder.stages.{stage}.layers.{i}", 2 if halves and i == 0 else 1)
-    weight, bias = (client.upload(checkpoint[f"classifier.1.{n}"].astype(dtype)) for n in ("weight", "bias"))
+    weight, bias = (
+        client.upload(checkpoint[f"classifier.1.{n}"].astype(dtype)) for n in ("weight", "bias")
+    )
     features = p.adaptive_avg_pool2d(x, 1)[:, :, 0, 0]
-    return p.build({"logits": p.gemm(features, weight, bias=bias, trans_b=True, out_dtype="float32")})
+    return p.build(
+        {"logits": p.gemm(features, weight, bias=bias, trans_b=True, out_dtype="float32")}
+    )
 
 
 def main() -> None:

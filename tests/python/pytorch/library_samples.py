@@ -28,11 +28,19 @@ _SECOND_RESULTS = {"lu_factor": ["pivots"], "qr": ["R"], "svd": ["S", "Vh"]}
 
 
 class LibraryCall(Call):
+    def __repr__(self):
+        brief = self.with_tensors(lambda x: f"{x.dtype} {list(x.shape)}")
+        return f"{self.name}{brief.args} {brief.options}"
+
+    __str__ = __repr__
+
     def expected(self):
         call = self.with_tensors(torch.clone)
         result = self.function(*call.args, **call.options)
         results = result if isinstance(result, tuple) else [result]
-        return dict(zip(["out", *_SECOND_RESULTS.get(self.name, ["indices"])], results, strict=False))
+        return dict(
+            zip(["out", *_SECOND_RESULTS.get(self.name, ["indices"])], results, strict=False)
+        )
 
 
 def _seeded(generator):
@@ -81,7 +89,9 @@ def assert_near(got, want, dtype, why):
     sizes = want.abs()[want.isfinite()]
     largest = sizes.max().item() if sizes.numel() else 0
     options = {"rtol": 0, "atol": share * largest, "equal_nan": True}
-    torch.testing.assert_close(widened(got), widened(want), msg=lambda text: f"{text}\n{why}", **options)
+    torch.testing.assert_close(
+        widened(got), widened(want), msg=lambda text: f"{text}\n{why}", **options
+    )
 
 
 def _assert_factors(call, outputs):
@@ -91,7 +101,7 @@ def _assert_factors(call, outputs):
 
     def assert_orthonormal_columns(q):
         gram = q.mH @ q
-        assert_near(gram, torch.eye(q.shape[-1]).expand(gram.shape), dtype, call)
+        assert_near(gram, torch.eye(q.shape[-1], dtype=q.dtype).expand(gram.shape), dtype, call)
 
     if call.name == "lu_factor":
         p, lower, upper = torch.lu_unpack(out, outputs["pivots"])
@@ -128,8 +138,12 @@ def assert_agrees(call, outputs):
     elif want.dtype == torch.uint8 and call.name == "interpolate":
         # PyTorch rounds after each axis, with weights in fixed point.
         exact = call.with_tensors(widened).expected()["out"].clamp(0, 255)
-        assert ((outputs["out"] - exact).abs() <= 0.501).all() or torch.equal(outputs["out"], want), call
-    elif any(word in call.name for word in _EXACT) or not (want.is_floating_point() or want.is_complex()):
+        assert ((outputs["out"] - exact).abs() <= 0.501).all() or torch.equal(
+            outputs["out"], want
+        ), call
+    elif any(word in call.name for word in _EXACT) or not (
+        want.is_floating_point() or want.is_complex()
+    ):
         assert_same(call, outputs)
     else:
         try:

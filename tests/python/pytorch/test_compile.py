@@ -72,6 +72,10 @@ def windows(x, w):
         functional.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True),
         functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
         functional.avg_pool2d(x, 2, padding=1, count_include_pad=False),
+        functional.conv1d(x[0], w[:, :, 0].repeat(1, 3, 1), padding="same"),
+        *(functional.max_pool3d(x, 2), functional.adaptive_max_pool2d(x[0], (4, 3))),
+        *(functional.adaptive_avg_pool2d(x, (4, 3)), functional.avg_pool1d(x[0], 2)),
+        functional.grid_sample(x, w[:2].mT[..., :2] / 2, align_corners=False),
     )
 
 
@@ -179,6 +183,32 @@ def test_steady_training_stores_nothing_and_names_no_tensor(in_use, counted, mon
     run(x).backward()
     assert (stored, given) == ([], [{}, {}])
     assert_close(model.weight.grad, torch.autograd.grad(model(x).sin().sum(), model.weight)[0])
+
+
+def test_images_whose_sizes_change():
+    def function(x, w):
+        y = functional.max_pool2d(functional.conv2d(x, w, stride=2).relu(), 2)
+        return y + functional.avg_pool2d(y, 3, 1, 1)
+
+    run = compiled(function, dynamic=True)
+    for shape in ((2, 3, 15, 14), (3, 3, 12, 16)):
+        check(function, run, normal(*shape), normal(4, 3, 3, 3))
+
+
+def test_16_bit_images_keep_their_channels_last():
+    nn = torch.nn
+    layers = [(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2, 1)) for _ in "abc"]
+    model, x = nn.Sequential(*sum(layers, ())).eval().half(), normal(2, 8, 14, 13).half()
+    convolve, strides = ProgramBuilder.conv2d, []
+
+    def noting(p, images, *arguments, **options):
+        strides.append(images.strides[1])
+        return convolve(p, images, *arguments, **options)
+
+    with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ProgramBuilder, "conv2d", noting)
+        assert_close(compiled(model)(x), model(x), rtol=0, atol=5e-3, check_stride=True)
+    assert strides[-3:] == [1, 1, 1]
 
 
 def test_an_op_that_the_server_lacks_runs_here_with_one_warning():

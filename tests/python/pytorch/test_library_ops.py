@@ -58,7 +58,12 @@ CONVOLUTIONS = {
     "depthwise": ("conv2d", (2, 16, 9, 9), (16, 1, 3, 3), {"groups": 16, "dilation": (2, 1)}),
     "uneven padding": ("conv1d", (2, 8, 70), (8, 4, 4), {"groups": 2, "padding": "same"}),
     "a volume": ("conv3d", (1, 8, 5, 6, 7), (8, 8, 2, 3, 3), {"stride": (1, 2, 3)}),
-    "transposed": ("conv_transpose2d", (2, 16, 5, 6), (16, 8, 3, 4), {"stride": 2, "padding": 1, "output_padding": 1, "groups": 2}),
+    "transposed": (
+        "conv_transpose2d",
+        (2, 16, 5, 6),
+        (16, 8, 3, 4),
+        {"stride": 2, "padding": 1, "output_padding": 1, "groups": 2},
+    ),
 }
 
 
@@ -70,12 +75,23 @@ def test_convolution_and_its_gradients(client, case, channels_last, dtype):
     x, weight = torch.randn(shape).to(dtype), torch.randn(filters).to(dtype)
     is_transposed = "transpose" in name
     bias = torch.randn(filters[1] * options["groups"] if is_transposed else filters[0]).to(dtype)
-    y, dout, wanted = gradients(lambda *all_: getattr(functional, name)(*all_, **options), x, weight, bias)
+    y, dout, wanted = gradients(
+        lambda *all_: getattr(functional, name)(*all_, **options), x, weight, bias
+    )
     for backend in CONVOLVERS:
         more = options | {"backend": backend, "channels_last": channels_last}
         assert_near(run(client, name, y.shape, x, weight, bias, **more)[0], y, dtype, backend)
         images = laid_out(client, x, channels_last)
-        dx, rest = run(client, "convolution_backward", shape, dout, images, weight, transposed=is_transposed, **more)
+        dx, rest = run(
+            client,
+            "convolution_backward",
+            shape,
+            dout,
+            images,
+            weight,
+            transposed=is_transposed,
+            **more,
+        )
         for got, want in zip((dx, rest.dweight, rest.dbias), wanted, strict=True):
             assert_near(got, want, dtype, backend)
 
@@ -97,9 +113,22 @@ def test_the_epilogue_keeps_nan(client, activation, dtype):
 
 def test_gradients_of_an_empty_batch_are_zeros(client):
     x, weight = torch.ones(0, 2, 5), torch.ones(3, 2, 2)
-    result = client.convolution_backward(torch.ones(0, 3, 4), x, weight, output_mask=[False, True, True])
+    result = client.convolution_backward(
+        torch.ones(0, 3, 4), x, weight, output_mask=[False, True, True]
+    )
     assert result.out is None
     assert (result.dweight.tolist(), result.dbias.tolist()) == ((0 * weight).tolist(), [0, 0, 0])
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_fold(client, dtype):
+    for options, batch in itertools.product(
+        [(3, 1, 1, 2), ((2, 3), (2, 1), (0, 2), (1, 3))], [(), (2,)]
+    ):
+        shape = functional.unfold(torch.empty(*batch, 9, 8, 7), *options).shape
+        x = torch.randn(shape).to(dtype)
+        want = functional.fold(x.double(), (8, 7), *options)
+        assert_near(client.fold(x, (8, 7), *options).out, want, dtype, options)
 
 
 # The op, the input's size, and the options.
@@ -128,7 +157,9 @@ def test_pools_and_their_gradients(client, channels_last, dtype):
         backward = "max_pool_backward" if more else name[:-2] + "_backward"
         settings = {"input_size": size} | ({} if "adaptive" in name else options)
         indices = [result.indices] if more else []
-        got, _ = run(client, backward, x.shape, dout, *indices, channels_last=channels_last, **settings)
+        got, _ = run(
+            client, backward, x.shape, dout, *indices, channels_last=channels_last, **settings
+        )
         assert_near(got, dx, dtype, backward)
 
 
@@ -150,7 +181,9 @@ def test_a_seed_places_fractional_windows(client):
     first = client.fractional_max_pool2d(x, 2, output_ratio=0.7, return_indices=True)
     again = client.fractional_max_pool2d(x, 2, 14, seed=first.seeds[0])
     assert torch.equal(first.out, again.out)
-    assert not torch.equal(first.out, client.fractional_max_pool2d(x, 2, 14, seed=first.seeds[0] ^ 1).out)
+    assert not torch.equal(
+        first.out, client.fractional_max_pool2d(x, 2, 14, seed=first.seeds[0] ^ 1).out
+    )
     steps = first.indices.diff(dim=-1)
     assert set(steps.flatten().tolist()) == {1, 2}
 
@@ -184,7 +217,9 @@ def test_interpolate_and_its_gradient(client, channels_last, dtype):
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_gradients_of_grid_sample(client, mode, padding):
     sizes = [(5, 6), (3, 4, 5)][: 1 if mode == "bicubic" else 2]
-    for size, aligns, dtype in itertools.product(sizes, (False, True), (torch.float32, torch.float64)):
+    for size, aligns, dtype in itertools.product(
+        sizes, (False, True), (torch.float32, torch.float64)
+    ):
         x = torch.randn(2, 11, *size).to(dtype)
         grid, options = torch.randn(2, *size[::-1], len(size)).to(dtype), (mode, padding, aligns)
         _, dout, wanted = gradients(lambda *both: functional.grid_sample(*both, *options), x, grid)  # noqa: B023
@@ -215,7 +250,9 @@ def test_boxes_against_torchvision(client, dtype):
     for options in itertools.product([0.5], (-1, 2), (False, True)):
         y, dout, (dx,) = gradients(lambda x: ops.roi_align(x, wide, (3, 4), *options), x)  # noqa: B023
         assert_near(client.roi_align(x, boxes, (3, 4), *options).out, y, dtype, options)
-        assert_near(client.roi_align_backward(dout, boxes, x.shape, *options).out, dx, dtype, options)
+        assert_near(
+            client.roi_align_backward(dout, boxes, x.shape, *options).out, dx, dtype, options
+        )
     y = ops.roi_pool(x.requires_grad_(), boxes, 3, 0.5)
     (dx,), x = torch.autograd.grad(y, x, y), x.detach()
     assert torch.equal(client.roi_pool(x, boxes, 3, 0.5).out, y)
@@ -263,7 +300,9 @@ def test_transforms_of_any_length_along_any_dimension(client, length):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=str)
-@pytest.mark.parametrize("shape", [(70, 70), (3, 40, 40), (40, 9, 9), (2, 50, 35), (2, 35, 50)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(70, 70), (3, 40, 40), (40, 9, 9), (2, 50, 35), (2, 35, 50)], ids=str
+)
 def test_larger_matrices(client, shape, dtype):
     a, linalg = torch.randn(shape, dtype=dtype), torch.linalg
     check(client, "lu_factor", linalg.lu_factor, a)
@@ -291,7 +330,11 @@ FAULTS = [
     ("solve", (spoilt((2, 2), 0), torch.ones(4)), "A[1, 2] is singular: pivot 2"),
     ("solve", (spoilt((2, 2), 0)[1, 2], torch.ones(7, 4, 2)), "A is singular"),
     ("lu_factor", (spoilt((3, 3), 0, 1),), "A[1, 0] is singular"),
-    ("cholesky", (spoilt((1, 1), -1),), "A[1, 2] is not positive definite: its leading minor of order 2"),
+    (
+        "cholesky",
+        (spoilt((1, 1), -1),),
+        "A[1, 2] is not positive definite: its leading minor of order 2",
+    ),
     ("cholesky", (spoilt((1, 1), math.nan),), "A[1, 2] is not positive definite"),
     ("cholesky", (spoilt((1, 1), math.nan)[1, 2],), "A is not positive definite"),
     ("svd", (spoilt((0, 3), math.inf),), "A[1, 2] holds NaN or an infinity"),

@@ -40,7 +40,15 @@ def some(calls, count):
 
 def test_no_op_is_left_out():
     """test_library_ops.py has these."""
-    assert set(NAMES) - ENTRIES.keys() == {"lp_pool1d", "lp_pool2d", "affine_grid", "roi_align", "roi_pool", "nms"}
+    assert set(NAMES) - ENTRIES.keys() == {
+        "fold",
+        "lp_pool1d",
+        "lp_pool2d",
+        "affine_grid",
+        "roi_align",
+        "roi_pool",
+        "nms",
+    }
 
 
 @pytest.mark.parametrize("name", ENTRIES)
@@ -52,7 +60,9 @@ def test_samples(client, name):
         calls += some(calls_of(name, dtype), 30)
     for call in calls:
         result = call.on(client, warm_up=True)
-        assert all(fallback.outcome == "declined" for fallback in result.fallbacks), result.fallbacks
+        assert all(fallback.outcome == "declined" for fallback in result.fallbacks), (
+            result.fallbacks
+        )
         assert_agrees(call, vars(result))
 
 
@@ -67,7 +77,9 @@ def test_strides(client, name):
     convolves = ON_GPU and name.startswith("conv")
     for call in some(calls_of(name, torch.float32), 3):
         for backend in (None, "reference", "generic")[: 3 if convolves else 2]:
-            outputs = {key: scattered(client, torch.ones_like(x)) for key, x in call.expected().items()}
+            outputs = {
+                key: scattered(client, torch.ones_like(x)) for key, x in call.expected().items()
+            }
             resident = call.with_tensors(lambda x: scattered(client, x))
             resident.on(client, backend=backend, warm_up=True, **outputs)
             assert_agrees(call, {key: x.torch() for key, x in outputs.items()})

@@ -48,5 +48,9 @@ IMAGE_REWRITES: dict[str, Callable[[Arguments, Arguments], None]] = {
     **dict.fromkeys(("conv1d", "conv2d", "conv3d", "convolution_backward"), _padding_by_name),
     **dict.fromkeys(("interpolate", "interpolate_backward"), _mode_with_hyphen),
     **{f"adaptive_{kind}_pool{n}d": _sizes_that_stay for kind in ("avg", "max") for n in "123"},
-    **{f"roi_{kind}{end}": _boxes_of_each_image for kind in ("align", "pool") for end in ("", "_backward")},
+    **{
+        f"roi_{kind}{end}": _boxes_of_each_image
+        for kind in ("align", "pool")
+        for end in ("", "_backward")
+    },
 }

@@ -13,7 +13,7 @@ from ._rewrites import KEPT_WHOLE
 aten = torch.ops.aten
 
 _MORE = """
-    _adaptive_avg_pool2d _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
     _euclidean_dist addmv batch_norm_backward cudnn_batch_norm cudnn_batch_norm_backward dot
     linalg_vector_norm mv native_batch_norm native_batch_norm_backward

@@ -80,6 +80,10 @@ def restrided(x: Any, shape: Sequence[Any], strides: Sequence[Any], offset: Any 
     return x._viewed(shape, strides, x.offset + offset)
 
 
+def channels_last_order(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
@@ -104,6 +108,7 @@ class Lowering:
         self._values: dict[Node, Any] = {}
         self._constants: dict[object, Any] = {}
         self._traced: Any = None
+        self.node: Any = None  # The one that is being added.
 
     @property
     def out(self) -> Layout:
@@ -130,7 +135,7 @@ class Lowering:
             made = self.full(0, layout.dtype, layout.shape)
         else:
             arguments = torch.fx.map_arg(arguments_of(node), self.value)
-            self._traced = traced
+            self.node, self._traced = node, traced
             made = LOWERINGS[node.target](self, *arguments)
         if is_tensor(made):
             layout = self.layout(node)

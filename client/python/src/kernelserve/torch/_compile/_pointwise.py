@@ -5,17 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from ..._program._channels_last import has_channels_last
 from ..._tensors._arrays import FLOAT64, INT64, DType
 from ..._tensors._size import Size
-from ._layouts import UnsupportedError
-from ._lowering import Lowering, Number, inverse, is_tensor, lowers
+from ._layouts import Layout, UnsupportedError
+from ._lowering import Lowering, Number, channels_last_order, inverse, is_tensor, lowers
 
 BOOL: DType = np.dtype(np.bool_)
 
 
+def _order(out: Layout, operands: Any) -> list[int]:
+    """As PyTorch lays out the result, so that its views need no copy. But images whose channels a
+    convolution has put last stay so, for the next one."""
+    rank = len(out.shape)
+    images = (x for x in operands if is_tensor(x) and len(x.shape) == rank > 3)
+    return channels_last_order(rank) if any(map(has_channels_last, images)) else out.order
+
+
 def pointwise(g: Lowering, name: str, *operands: Any, **options: Any) -> Any:
-    """Runs in the order in which PyTorch lays out the result, so that its views need no copy."""
-    out = g.out
+    out, order = g.out, _order(g.out, operands)
     # Such a number would be rounded to the tensors' dtype, which PyTorch does not do.
     widens = any(isinstance(x, Size | Number) for x in operands)
 
@@ -23,10 +31,10 @@ def pointwise(g: Lowering, name: str, *operands: Any, **options: Any) -> Any:
         if not is_tensor(x):
             return g.operand(x)
         x = g.widened(x) if widens else x
-        return x[(None,) * (len(out.shape) - len(x.shape))].permute(out.order) if x.shape else x
+        return x[(None,) * (len(out.shape) - len(x.shape))].permute(order) if x.shape else x
 
     result = getattr(g.p, name)(*map(arranged, operands), **options)
-    return (g.cast(result, out.dtype) if widens else result).permute(inverse(out.order))
+    return (g.cast(result, out.dtype) if widens else result).permute(inverse(order))
 
 
 def _same(names: str, overloads: str = "", ours: str | None = None) -> None:
@@ -104,7 +112,7 @@ def converted(g: Lowering, x: Any, dtype: DType) -> Any:
 @lowers("_to_copy clone lift_fresh_copy")
 @lowers("convert_element_type", "prims")
 def _to_copy(g: Lowering, x: Any, *_: Any) -> Any:
-    order = g.out.order
+    order = g.out.order if x.dtype == g.out.dtype else _order(g.out, [x])
     return converted(g, x.permute(order), g.out.dtype).permute(inverse(order))
 
 

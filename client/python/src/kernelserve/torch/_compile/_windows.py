@@ -1,195 +1,124 @@
-"""Lowers convolution and pooling, to products and reductions over a view of every window."""
+"""Lowers convolution, pooling and sampling from grids, and their gradients."""
 
-import dataclasses
 import functools
-import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..._tensors._arrays import FLOAT32, INT64, Shape
-from ._layers import product
+import torch
+
+from ..._memory._view import dense_strides
+from ..._program._channels_last import has_channels_last
+from ..._tensors import _size
 from ._layouts import UnsupportedError
-from ._lowering import HALVES, Lowering, lowers, restrided, strides_of
-from ._shapes import narrowed, padded
+from ._lowering import HALVES, Lowering, channels_last_order, inverse, lowers, restrided
 
 
-@dataclasses.dataclass
-class _Windows:
-    """`sizes` are the image's, and `counts` say how many windows lie along each."""
-
-    g: Lowering
-    sizes: Shape
-    counts: Shape
-    kernel: Sequence[int]
-    stride: Sequence[int]
-    padding: Sequence[int]
-    dilation: Sequence[int] = (1,)
-
-    def __post_init__(self) -> None:
-        self.rank = len(self.sizes)
-        self.stride = self.stride or self.kernel
-        for name in ("kernel", "stride", "padding", "dilation"):
-            given = list(getattr(self, name))
-            if not all(isinstance(number, int) for number in given):
-                raise UnsupportedError(f"its {name} varies")
-            setattr(self, name, given * (self.rank // len(given)))
-        self.inside = list(range(-2 * self.rank, -self.rank))  # A window's own dimensions.
-
-    @functools.cached_property
-    def margins(self) -> list[tuple[Any, Any]]:
-        """With `ceil_mode`, the last window may reach past the padding."""
-        margins = []
-        for i, (size, pad) in enumerate(zip(self.sizes, self.padding, strict=True)):
-            reach = (self.counts[i] - 1) * self.stride[i] + (self.kernel[i] - 1) * self.dilation[i]
-            is_past = self.g.is_negative(size + 2 * pad - reach - 1)
-            margins.append((pad, reach + 1 - size - pad if is_past else pad))
-        return margins
-
-    def of(self, x: Any, number: Any = 0) -> Any:
-        """[..., *sizes] as [..., *kernel, *counts], with `number` as the padding."""
-        return self.of_padded(padded(self.g, x, self.margins, number))
-
-    def of_padded(self, x: Any) -> Any:
-        outer, steps = strides_of(x)[: -self.rank], strides_of(x)[-self.rank :]
-        within = [step * gap for step, gap in zip(steps, self.dilation, strict=True)]
-        between = [step * gap for step, gap in zip(steps, self.stride, strict=True)]
-        shape = *x.shape[: -self.rank], *self.kernel, *self.counts
-        return restrided(x, shape, (*outer, *within, *between))
-
-    def folded(self, parts: Any) -> Any:
-        """The reverse of `of`, which sums where windows overlap."""
-        g, dtype = self.g, FLOAT32 if parts.dtype in HALVES else parts.dtype
-        sizes = [size + sum(margin) for size, margin in zip(self.sizes, self.margins, strict=True)]
-        image = g.buffer(dtype, (*parts.shape[: -2 * self.rank], *sizes))
-        windows = self.of_padded(image)
-        axes = zip(self.kernel, self.dilation, self.stride, strict=True)
-        if all((size - 1) * gap < step for size, gap, step in axes):
-            g.write(parts, windows)
-        else:
-            for place in itertools.product(*map(range, self.kernel)):
-                key = ..., *place, *[slice(None)] * self.rank
-                g.p.add(windows[key], parts[key], out=windows[key])
-        for axis, (size, pad) in enumerate(zip(self.sizes, self.padding, strict=True)):
-            image = narrowed(image, axis - self.rank, pad, size)
-        return image
-
-    def spread(self, y: Any) -> Any:
-        """[..., *counts], ready to broadcast over each window."""
-        return y[(..., *[None] * self.rank, *[slice(None)] * self.rank)]
+def _fixed(*settings: Any) -> tuple[Any, ...]:
+    if any(_size.varies(one if isinstance(one, Sequence) else [one]) for one in settings):
+        raise UnsupportedError("its windows vary")
+    return settings
 
 
-class _Convolution:
-    """It relates images [N, C, ...], results [N, M, ...] and a weight [M, C / G, ...]."""
-
-    def __init__(self, windows: _Windows, weight: Any, groups: int) -> None:
-        self.g, self.windows, self.weight, self.groups = windows.g, windows, weight, groups
-        self.filters, self.depth = weight.shape[0] // groups, math.prod(weight.shape[1:])
-        self.places = math.prod(windows.counts)
-
-    def results(self, images: Any) -> Any:
-        batch = images.shape[0]
-        columns = self.g.reshape(
-            self.windows.of(images), batch, self.groups, self.depth, self.places
-        )
-        results = product(self.g, self._matrices(), columns)
-        return results.reshape(batch, self.weight.shape[0], *self.windows.counts)
-
-    def images(self, results: Any) -> Any:
-        """The transpose of `results`."""
-        batch, windows = results.shape[0], self.windows
-        rows = self.g.reshape(results, batch, self.groups, self.filters, self.places)
-        columns = product(self.g, self._matrices().transpose(1, 2), rows)
-        shape = batch, self.groups * self.weight.shape[1], *windows.kernel, *windows.counts
-        return self.g.cast(windows.folded(columns.reshape(shape)), results.dtype)
-
-    def weight_gradient(self, images: Any, results: Any) -> Any:
-        g, rank, samples = self.g, self.windows.rank, images.shape[0] * self.places
-        order = [*range(1, 2 + rank), 0, *range(2 + rank, 2 + 2 * rank)]
-        columns = g.reshape(
-            self.windows.of(images).permute(order), self.groups, self.depth, samples
-        )
-        rows = g.reshape(results.transpose(0, 1), self.groups, self.filters, samples)
-        return product(g, rows, columns.transpose(1, 2)).reshape(self.weight.shape)
-
-    def _matrices(self) -> Any:
-        return self.g.reshape(self.weight, self.groups, self.filters, self.depth)
+def _as_traced(g: Lowering, y: Any) -> Any:
+    """The builder cannot tell how a count of windows follows a size, but PyTorch has."""
+    shape = g.out.shape
+    return restrided(y, shape, dense_strides(shape)) if _size.varies(y.shape[1:]) else y
 
 
-def _convolution_of(g: Lowering, x: Shape, y: Shape, weight: Any, *settings: Any) -> _Convolution:
-    stride, padding, dilation, is_transposed, _, groups = settings
-    sizes, counts = (y[2:], x[2:]) if is_transposed else (x[2:], y[2:])
-    windows = _Windows(g, sizes, counts, weight.shape[2:], stride, padding, dilation)
-    return _Convolution(windows, weight, groups)
+def _keeps_its_images(graph: torch.fx.Graph) -> bool:
+    """A forward pass that saves them would have to copy each into the layout that was traced."""
+    convolutions = graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
+    made = (node for node in graph.output_node().all_input_nodes if node.op == "call_function")
+    return 2 * sum(getattr(node.meta.get("val"), "ndim", 0) > 3 for node in made) < len(
+        convolutions
+    )
 
 
 @lowers("convolution")
 def _convolution(g: Lowering, x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
-    convolution = _convolution_of(g, x.shape, g.out.shape, weight, *settings)
-    y = convolution.images(x) if settings[3] else convolution.results(x)
-    return y if bias is None else y + bias[(..., *[None] * convolution.windows.rank)]
+    stride, padding, dilation, is_transposed, output_padding, groups = _fixed(*settings)
+    rank = len(weight.shape) - 2
+    # Tensor cores read channels last, and the ops that follow keep that layout.
+    if (
+        x.dtype in HALVES
+        and rank > 1
+        and not has_channels_last(x)
+        and _keeps_its_images(g.node.graph)
+    ):
+        order = channels_last_order(rank + 2)
+        x = g.dense(x.permute(order)).permute(inverse(order))
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    if is_transposed:
+        options["output_padding"] = output_padding
+    convolve = getattr(g.p, f"conv{'_transpose' * is_transposed}{rank}d")
+    return _as_traced(g, convolve(x, weight, bias, **options))
 
 
 @lowers("convolution_backward")
 def _convolution_backward(g: Lowering, dy: Any, x: Any, weight: Any, _: Any, *settings: Any) -> Any:
-    convolution = _convolution_of(g, x.shape, dy.shape, weight, *settings[:-1])
-    is_transposed = settings[3]
-    return (
-        lambda: convolution.results(dy) if is_transposed else convolution.images(dy),
-        lambda: convolution.weight_gradient(*((dy, x) if is_transposed else (x, dy))),
-        lambda: g.p.sum(dy, dim=[0, *range(2, len(dy.shape))]),
+    def gradient(which: int) -> Any:
+        mask = [which == i for i in range(3)]
+        return g.p.convolution_backward(dy, x, weight, *_fixed(*settings[:-1]), mask)
+
+    return tuple(functools.partial(gradient, which) for which in range(3))
+
+
+def _pool(name: str, g: Lowering, x: Any, *settings: Any) -> Any:
+    return _as_traced(g, getattr(g.p, name)(x, *_fixed(*settings)))
+
+
+def _max_pool(name: str, g: Lowering, x: Any, *settings: Any) -> Any:
+    if not any(user.args[1] == 1 for user in g.node.users):
+        return (_pool(name, g, x, *settings),)
+    results = getattr(g.p, name)(x, *_fixed(*settings), return_indices=True)
+    return tuple(_as_traced(g, y) for y in results)
+
+
+def _gradient(name: str, rank: int, g: Lowering, x: Any, *tensors: Any, **options: Any) -> Any:
+    """The server takes the input for its size only as a batch."""
+    _fixed(*options.values())
+    key = (None,) * (rank + 2 - len(x.shape))
+    dx = getattr(g.p, name)(*(y[key] for y in tensors), input=x[key], **options)
+    return dx[0] if key else dx
+
+
+def _max_pool_backward(rank: int, g: Lowering, dy: Any, x: Any, *settings: Any) -> Any:
+    """An adaptive pool has no settings but its indices."""
+    names = "kernel_size", "stride", "padding", "dilation", "ceil_mode"
+    options = dict(zip(names, settings[:-1], strict=False))
+    return _gradient("max_pool_backward", rank, g, x, dy, settings[-1], **options)
+
+
+def _average_pool_backward(rank: int, g: Lowering, dy: Any, x: Any, *settings: Any) -> Any:
+    names = "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override"
+    name = "avg_pool_backward" if settings else "adaptive_avg_pool_backward"
+    return _gradient(name, rank, g, x, dy, **dict(zip(names, settings, strict=False)))
+
+
+def _sampling(mode: int, padding_mode: int, align_corners: bool) -> tuple[str, str, bool]:
+    modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+    return modes[mode], paddings[padding_mode], align_corners
+
+
+@lowers("grid_sampler_2d grid_sampler_3d")
+def _grid_sample(g: Lowering, x: Any, grid: Any, *settings: Any) -> Any:
+    return g.p.grid_sample(x, grid, *_sampling(*settings))
+
+
+@lowers("grid_sampler_2d_backward grid_sampler_3d_backward")
+def _grid_sample_backward(g: Lowering, dy: Any, x: Any, grid: Any, *settings: Any) -> Any:
+    return tuple(g.p.grid_sample_backward(dy, x, grid, *_sampling(*settings[:3])))
+
+
+for _rank in (2, 3):
+    _max, _average = f"max_pool{_rank}d", f"avg_pool{_rank}d"
+    lowers(f"{_max}_with_indices")(functools.partial(_max_pool, _max))
+    lowers(f"adaptive_{_max}")(functools.partial(_max_pool, f"adaptive_{_max}"))
+    lowers(_average)(functools.partial(_pool, _average))
+    lowers(f"_adaptive_{_average}")(functools.partial(_pool, f"adaptive_{_average}"))
+    lowers(f"{_max}_with_indices_backward adaptive_{_max}_backward")(
+        functools.partial(_max_pool_backward, _rank)
     )
-
-
-def _places(windows: _Windows) -> Any:
-    """Where in the image each element of each window is. Padding is past them all."""
-    count = math.prod(windows.sizes)
-    return windows.of(windows.g.iota(count).reshape(windows.sizes), 2**62)
-
-
-@lowers("max_pool2d_with_indices")
-def _max_pool(g: Lowering, x: Any, *settings: Any) -> Any:
-    windows = _Windows(g, x.shape[-2:], g.out.shape[-2:], *settings[:4])
-    if x.dtype.kind in "iub":
-        raise UnsupportedError("it pools integers")
-    parts = windows.of(x, -math.inf)
-    maxima = g.p.amax(parts, dim=windows.inside)
-
-    def indices() -> Any:
-        wins = g.p.logical_or(g.p.eq(parts, windows.spread(maxima)), g.p.isnan(parts))
-        return g.p.amin(g.p.where(wins, _places(windows), g.full(2**62, INT64)), dim=windows.inside)
-
-    return maxima, indices
-
-
-@lowers("max_pool2d_with_indices_backward")
-def _max_pool_backward(g: Lowering, dy: Any, x: Any, *settings: Any) -> Any:
-    windows = _Windows(g, x.shape[-2:], dy.shape[-2:], *settings[:4])
-    won = g.p.eq(_places(windows), windows.spread(settings[-1]))
-    return g.cast(windows.folded(g.p.where(won, windows.spread(dy), 0)), x.dtype)
-
-
-def _divisors(windows: _Windows, dtype: Any, counts_padding: bool, divisor: int | None) -> Any:
-    if divisor is not None:
-        return divisor
-    g, pads = windows.g, [(pad, pad) for pad in windows.padding]
-    counted = padded(g, g.full(1, dtype, windows.sizes), pads, int(counts_padding))
-    beyond = [(0, after - before) for before, after in windows.margins]
-    return g.p.sum(windows.of_padded(padded(g, counted, beyond, 0)), dim=windows.inside)
-
-
-@lowers("avg_pool2d")
-def _average_pool(g: Lowering, x: Any, *settings: Any) -> Any:
-    if x.dtype.kind in "iub":
-        raise UnsupportedError("it pools integers")
-    windows = _Windows(g, x.shape[-2:], g.out.shape[-2:], *settings[:3])
-    sums = g.p.sum(windows.of(g.widened(x)), dim=windows.inside)
-    return g.cast(sums / _divisors(windows, sums.dtype, *settings[4:]), x.dtype)
-
-
-@lowers("avg_pool2d_backward")
-def _average_pool_backward(g: Lowering, dy: Any, x: Any, *settings: Any) -> Any:
-    windows, wide = _Windows(g, x.shape[-2:], dy.shape[-2:], *settings[:3]), g.widened(dy)
-    shares = windows.spread(g.p.div(wide, _divisors(windows, wide.dtype, *settings[4:])))
-    parts = shares.expand(*dy.shape[:-2], *windows.kernel, *windows.counts)
-    return g.cast(windows.folded(parts), x.dtype)
+    lowers(f"{_average}_backward _adaptive_{_average}_backward")(
+        functools.partial(_average_pool_backward, _rank)
+    )
