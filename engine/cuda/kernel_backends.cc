@@ -6,6 +6,7 @@
 #include "engine/ops/elementwise/elementwise.h"
 #include "kernels/common/elementwise/row.h"
 #include "kernels/common/params/append_check.h"
+#include "kernels/common/params/gather_params.h"
 #include "kernels/cuda/elementwise/launch.h"
 #include "kernels/cuda/gemm/launch.h"
 #include "kernels/cuda/indexing/launch.h"

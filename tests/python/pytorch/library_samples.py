@@ -82,7 +82,7 @@ def widened(x):
 
 
 def assert_near(got, want, dtype, why):
-    """Sums are in `dtype`, or in float32 if that is wider, so they err by a share of the largest."""
+    """Sums are in float32 or wider, and so err by a share of the largest value."""
     assert got.shape == want.shape, why
     facts = torch.finfo(dtype)
     share = facts.eps * (2 if facts.bits == 16 else 100)

@@ -1,4 +1,4 @@
-"""What PyTorch's sample inputs leave out of the library ops: gradients, layouts, size and faults."""
+"""What PyTorch's samples leave out of the library ops: gradients, layouts, size and faults."""
 
 import itertools
 import math
@@ -38,7 +38,7 @@ def run(client, name, shape, x, *args, channels_last=False, **options):
     """With `x` and `out` in one layout."""
     out = laid_out(client, torch.full(shape, math.nan, dtype=x.dtype), channels_last)
     result = getattr(client, name)(laid_out(client, x, channels_last), *args, out=out, **options)
-    assert result.fallbacks == () and result.backend != "reference" or "backend" in options
+    assert "backend" in options or (result.fallbacks == () and result.backend != "reference")
     return out.torch(), result
 
 
