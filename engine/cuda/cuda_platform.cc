@@ -7,6 +7,7 @@
 #include "engine/cuda/backends.h"
 #include "engine/cuda/fused_quantize.h"
 #include "engine/cuda/gemm/hopper_gemm.h"
+#include "engine/cuda/library/backends.h"
 #include "engine/cuda/sequence_backends.h"
 #include "engine/cuda/tensor/backends.h"
 
@@ -44,6 +45,11 @@ absl::StatusOr<Platform> OpenCudaPlatform(int index) {
   list.push_back(MakeHopperGroupedGemm(*device));
   list.push_back(MakeGroupedGemm(*device));
   list.push_back(MakeGenericGroupedGemm(*device));
+
+  AddCudnnConvolutions(*device, list);
+  AddImageKernels(*device, list);
+  AddFftBackends(*device, list);
+  AddCusolverBackends(*device, list);
 
   // Their parts are what they fall back to.
   list.push_back(MakeSkinnyFusedGemm(*device));
