@@ -274,6 +274,17 @@ def test_dropout_follows_pytorchs_generator():
     assert not torch.equal(run(x.requires_grad_()), run(x))
 
 
+def test_attention_with_dropout_is_in_the_program_and_draws_anew(in_use, counted):
+    def function(x):
+        return kernelserve.torch.attention(in_use, x.sin(), x, x, dropout=0.4).exp()
+
+    run, x = compiled(function), normal(1, 9, 2, 8)
+    check(function, run, x)
+    alone = counted(kernelserve.Client, "attention")
+    assert not torch.equal(run(x), run(x))
+    assert not alone
+
+
 def test_pytorchs_own_attention_layer_uses_ours(in_use):
     layer = torch.nn.MultiheadAttention(8, 2, batch_first=True)
 

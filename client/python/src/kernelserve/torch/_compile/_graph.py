@@ -89,9 +89,8 @@ def _is_for_pytorch(node: Node) -> bool:
     """Whether it is no fault of the server's that the op is not in a program."""
     if node.target in (torch.ops.kernelserve.attention.default, _BACKWARD):
         settings = _custom_ops.settings_of(tuple(arguments_of(node)[-len(_custom_ops.OPTIONS) :]))
-        # The server runs these too, but in calls of their own. A program's seeds are fixed.
-        is_elsewhere = _clients.find(settings.get("client")) is not _clients.in_use
-        return is_elsewhere or bool(settings.get("dropout")) or "device" in settings
+        # The server runs these too, but in calls of their own.
+        return _clients.find(settings.get("client")) is not _clients.in_use or "device" in settings
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     gives_tensors = isinstance(node.meta.get("val"), torch.Tensor | list | tuple)
     return is_random or "rng_state" in str(node.target) or not gives_tensors

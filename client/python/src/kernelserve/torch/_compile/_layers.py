@@ -44,8 +44,10 @@ def _heads(g: Lowering, x: Any) -> Any:
 
 def _attention_options(g: Lowering, options: tuple[Any, ...]) -> dict[str, Any]:
     settings = _custom_ops.settings_of(options)
-    for name in ("client", "timeout", "device", "seed"):  # See `_is_for_pytorch`.
+    for name in ("client", "timeout", "device"):  # See `_is_for_pytorch`.
         settings.pop(name, None)
+    if "seed" in settings:  # It is new in each run.
+        settings["seeds"] = settings.pop("seed").reshape(1)
     for name in ("sinks", "alibi_slopes", "q_scale", "k_scale", "v_scale"):
         if is_tensor(settings.get(name)):
             settings[name] = g.cast(settings[name], FLOAT32)
