@@ -47,7 +47,7 @@ std::optional<Op> FuseQuantize(std::span<const ProgramOp> ops) {
   using enum Quantize::Granularity;
   const auto* quantize = GetIf<Quantize>(&ops.back().op);
   if (ops.size() != 2 || !ops.front().feeds_only_next || quantize == nullptr ||
-      (quantize->granularity != kRow && quantize->granularity != kBlock) ||
+      !quantize->IsPlain() || (quantize->granularity != kRow && quantize->granularity != kBlock) ||
       quantize->x.elements() == 0 || !quantize->out.IsDense() || !quantize->out_scale.IsDense()) {
     return std::nullopt;
   }
