@@ -1,11 +1,12 @@
 """The step through kernelserve."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from kernelserve import Client
+from kernelserve import Client, PackedWeight
 
 from .shape import Shape
 
@@ -15,6 +16,12 @@ FLOAT8, PAGE, GROUP = "float8_e4m3fn", 16, 128
 
 # Two right runs round at different points, several times in each layer.
 MOST_ERROR, MOST_ERROR_IN_FLOAT8 = 0.05, 0.2
+
+
+def size_in_bytes(tensor: Any) -> int:
+    if isinstance(tensor, PackedWeight):
+        return tensor.nbytes
+    return int(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize)
 
 
 class Model:
@@ -80,7 +87,7 @@ class Step:
             for _ in model.layers
         ]
         weights = [tensor for layer in model.layers for w in layer for tensor in w.values()]
-        self.bytes_read = sum(tensor.nbytes for tensor in [*weights, *self.caches, model.head])
+        self.bytes_read = sum(map(size_in_bytes, [*weights, *self.caches, model.head]))
         self.ids = model.rng.integers(s.vocabulary, size=batch, dtype=np.int32)
         p = client.program()
         logits = self.logits(p, p.input("ids", batch, "int32"), lambda value: value)
