@@ -36,6 +36,18 @@ bool IsWorthRunning(const FusedElementwise& op) {
   return analysis.passes == 1 || (by_rows ? is_short || results >= 128 : results >= 1 << 15);
 }
 
+// Whether either writes what the other reads or writes.
+bool Conflict(const Op& first, const Op& second) {
+  for (const Operand& left : Operands(first)) {
+    for (const Operand& right : Operands(second)) {
+      if ((left.role != Role::kInput || right.role != Role::kInput) &&
+          MayOverlap(*left.tensor, *right.tensor))
+        return true;
+    }
+  }
+  return false;
+}
+
 bool WritesApart(const FusedElementwise& op) {
   for (size_t i = 0; i < op.results.size(); ++i) {
     const auto overlaps = [&](const Tensor& other) { return MayOverlap(op.outs[i], other); };
@@ -65,7 +77,16 @@ class Fuser {
     }
     if (stopped_by_a_reduction) end = CheapestCut(end);
     for (; end > 1; --end) {
-      if (std::optional<FusedElementwise> op = Finish(end)) return Fusion{*std::move(op), end};
+      std::vector<size_t> deferred;
+      for (size_t i = 0; i < end; ++i) {
+        if (!IsPlaced(i, end)) deferred.push_back(i);
+      }
+      const auto may_wait = [&](size_t part) { return MayRunLast(part, end); };
+      if (!IsPlaced(end - 1, end) || end - deferred.size() < 2 ||
+          !std::ranges::all_of(deferred, may_wait))
+        continue;
+      if (std::optional<FusedElementwise> op = Finish(end))
+        return Fusion{*std::move(op), end, std::move(deferred)};
     }
     return std::nullopt;
   }
@@ -216,6 +237,20 @@ class Fuser {
 
   bool IsReadLater(size_t part, size_t end) const { return part + ops_[part].lifetime >= end; }
 
+  bool IsPlaced(size_t part, size_t end) const { return parts_[part].placed_by < end; }
+
+  // Whether a part that found no place, such as the cast of the next product's bias, can run after
+  // the others, be they fused or not.
+  bool MayRunLast(size_t part, size_t end) const {
+    for (const std::optional<Source>& source : parts_[part].sources) {
+      if (source && IsPlaced(source->part, end)) return false;
+    }
+    for (size_t other = part + 1; other < end; ++other) {
+      if (IsPlaced(other, end) && Conflict(ops_[part].op, ops_[other].op)) return false;
+    }
+    return true;
+  }
+
   // What lies between two reductions that cannot be joined may go with either.
   size_t CheapestCut(size_t end) const {
     const auto bytes_written = [&](size_t cut) {
@@ -239,7 +274,7 @@ class Fuser {
     std::vector<bool> needed(steps_.size());
     std::vector<Source> results;
     for (size_t i = 0; i < end; ++i) {
-      if (parts_[i].placed_by >= end) return std::nullopt;
+      if (!IsPlaced(i, end)) continue;
       for (size_t result = 0; IsReadLater(i, end) && result < parts_[i].steps.size(); ++result) {
         results.push_back({i, result});
         needed[parts_[i].steps[result]] = true;

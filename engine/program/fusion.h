@@ -26,6 +26,9 @@ struct ProgramOp {
 struct Fusion {
   Op op;
   size_t count = 0;
+
+  // Those among them that it leaves out, and that may as well run after the rest.
+  std::vector<size_t> deferred;
 };
 
 struct FusionPattern {

@@ -91,10 +91,16 @@ absl::Status Program::Plan() {
     std::optional<Found> found = FindFusion(first);
     const size_t count = found ? found->fusion.count : 1;
     if (found && found->ready) {
-      AddNode({first, count, std::move(found->fusion.op)}, /*prepares=*/true);
+      const std::vector<size_t>& deferred = found->fusion.deferred;
+      Node node{.fused = std::move(found->fusion.op)};
+      for (size_t i = 0; i < count; ++i) {
+        if (std::ranges::count(deferred, i) == 0) node.parts.push_back(first + i);
+      }
+      AddNode(std::move(node), /*prepares=*/true);
+      for (const size_t i : deferred) AddNode({.parts = {first + i}}, /*prepares=*/true);
     } else {
       // What the parts of a coming fusion would prepare could only delay it.
-      for (size_t i = 0; i < count; ++i) AddNode({first + i, 1}, /*prepares=*/!found);
+      for (size_t i = 0; i < count; ++i) AddNode({.parts = {first + i}}, /*prepares=*/!found);
       if (found) replan_at_ = std::min(replan_at_, Clock::now() + kPreparingInterval);
     }
     first += count;
@@ -136,8 +142,7 @@ void Program::AddNode(Node node, bool prepares) {
 }
 
 void Program::PickBackend(Node& node, bool prepares) {
-  const size_t first = node.first;
-  Engine::Pick pick = engine_.Choose(OpOf(node), ops_[first].options, prepares);
+  Engine::Pick pick = engine_.Choose(OpOf(node), ops_[node.first()].options, prepares);
   if (pick.provisional) replan_at_ = std::min(replan_at_, Clock::now() + kPreparingInterval);
   // Whoever tests open breakers learns from each plan's reports which ops to test them with.
   for (const Fallback& fallback : pick.report.fallbacks) {
@@ -154,7 +159,7 @@ void Program::PickBackend(Node& node, bool prepares) {
   node.link = pick.link;
   node.retained = pick.link->backend->Retain(OpOf(node));
   node.counters = std::move(pick.counters);
-  std::fill_n(reports_.begin() + static_cast<int64_t>(first), node.count, pick.report);
+  for (const size_t part : node.parts) reports_[part] = pick.report;
 }
 
 // No request can name a fused op, so its self-tests are run from here.
@@ -227,28 +232,27 @@ absl::StatusOr<bool> Program::Attempt(bool careful, const Copies& copies, Run& r
 }
 
 const Overwrites::Update* Program::UpdateOf(const Node& node) const {
-  const std::optional<size_t> index = updates_[node.first];  // An update is never fused.
+  const std::optional<size_t> index = updates_[node.first()];  // An update is never fused.
   return index ? &tracer_.overwrites().updates[*index] : nullptr;
 }
 
 absl::Status Program::RunAlone(const Node& node, Run& run) {
   if (const Overwrites::Update* update = UpdateOf(node))
-    KS_RETURN_IF_ERROR(OfOp(node.first, undo_log_.SaveSlots(*update)));
-  const auto run_one = [&](const Op& op, size_t first, size_t count) {
-    const RunReport report = engine_.Run(op, ops_[first].options);
+    KS_RETURN_IF_ERROR(OfOp(node.first(), undo_log_.SaveSlots(*update)));
+  const auto run_one = [&](const Op& op, std::span<const size_t> parts) {
+    const RunReport report = engine_.Run(op, ops_[parts.front()].options);
     run.kernel_time += report.times.kernel;
     run.replanned |= std::ranges::find(report.fallbacks, FallbackCause::kFailed,
                                        &Fallback::cause) != report.fallbacks.end();
-    std::fill_n(reports_.begin() + static_cast<int64_t>(first), count, report);
-    return OfOp(first, report.status);
+    for (const size_t part : parts) reports_[part] = report;
+    return OfOp(parts.front(), report.status);
   };
   if (node.fused) {
-    absl::Status status = run_one(*node.fused, node.first, node.count);
+    absl::Status status = run_one(*node.fused, node.parts);
     if (status.ok() || IsDeviceLost(status)) return status;
     engine_.Warn(absl::StrCat("running a fused op's parts: ", status.message()));
   }
-  for (size_t i = node.first; i < node.first + node.count; ++i)
-    KS_RETURN_IF_ERROR(run_one(ops_[i].op, i, 1));
+  for (const size_t part : node.parts) KS_RETURN_IF_ERROR(run_one(ops_[part].op, {&part, 1}));
   return absl::OkStatus();
 }
 
@@ -283,7 +287,7 @@ absl::StatusOr<bool> Program::RunTogether(Segment& segment, std::span<const Tens
   run.replayed |= segment.replay != nullptr;
   for (size_t i = segment.first; i < segment.end; ++i) {
     const ErrorRecord& record = device.error_record(i - segment.first);
-    if (!record.clear()) return OfOp(nodes_[i].first, ToStatus(record, OpOf(nodes_[i])));
+    if (!record.clear()) return OfOp(nodes_[i].first(), ToStatus(record, OpOf(nodes_[i])));
     for (ResettableCounter* counter : nodes_[i].counters) counter->Add(1);
   }
   return true;

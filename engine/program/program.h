@@ -44,13 +44,15 @@ class Program {
   const std::vector<RunReport>& reports() const { return reports_; }
 
  private:
-  // One op, or the fusion of `count`.
+  // One op, or the fusion of several.
   struct Node {
-    size_t first, count;
+    std::vector<size_t> parts;
     std::optional<Op> fused;
     Engine::Link* link = nullptr;  // Null unless it can be queued among others.
     std::vector<ResettableCounter*> counters;
     std::shared_ptr<const void> retained;
+
+    size_t first() const { return parts.front(); }
   };
 
   // Nodes that are queued together, or a single one that is not.
@@ -61,7 +63,9 @@ class Program {
     Device::Replay replay;
   };
 
-  const Op& OpOf(const Node& node) const { return node.fused ? *node.fused : ops_[node.first].op; }
+  const Op& OpOf(const Node& node) const {
+    return node.fused ? *node.fused : ops_[node.first()].op;
+  }
   bool Stale() const;
   absl::Status Plan();
   void AddNode(Node node, bool prepares);

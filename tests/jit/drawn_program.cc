@@ -33,6 +33,7 @@ DrawnProgram::DrawnProgram(uint64_t seed, int64_t most_elements) : generator_(se
   Tensor x = Input(AnyFloat(), shape);
   for (int64_t count = 2 + Below(7); count > 0; --count) {
     floats_.push_back(x);
+    if (Below(10) == 0) Add(Elementwise::Named("abs", {Input(AnyFloat(), {5})}));
     x = AddAny(Below(6) == 0 ? Rearranged(x) : x);
   }
   if (x.rank() > 0 && x.shape.back() > 8 && Below(4) == 0) {

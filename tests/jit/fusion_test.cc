@@ -87,6 +87,17 @@ TEST_F(ElementwiseFusion, ALayerNormInPartsIsOneOpThatWritesOnlyWhatIsReadLater)
   EXPECT_EQ(fused().Analyze().passes, 3);
 }
 
+TEST_F(ElementwiseFusion, AnUnrelatedSmallOpRunsAfterItUnlessItsInputIsReused) {
+  const Tensor x = Add("neg", {New({8, 8})}, 2);
+  const Tensor memory = New({8, 8});
+  Add("abs", {Tensor::Dense(memory.dtype, {5}, memory.data)}, ProgramOp::kOutlastsProgram);
+  Add("neg", {Add("exp", {x})});
+  ASSERT_EQ(Fused(), 4);
+  EXPECT_EQ(fusions_[0].deferred, std::vector<size_t>{1});
+  Get<Elementwise>(ops_[2].op).out = Get<Elementwise>(ops_[3].op).inputs[0].tensor = memory;
+  EXPECT_EQ(Fused(), 0);
+}
+
 TEST_F(ElementwiseFusion, ItEndsAtAReadOfAnotherThreadsResult) {
   const Tensor y = Add("exp", {Add("neg", {New({8, 8})})});
   Tensor transposed = y;

@@ -156,7 +156,7 @@ class Planner {
   }
 
   // Enough loads under way for each thread to cover the latency of memory.
-  int ChunksInFlight() const { return tiling_.width == 16 ? 2 : std::max(16 / tiling_.width, 4); }
+  int ChunksInFlight() const { return tiling_.width == 16 ? 2 : tiling_.width >= 4 ? 4 : 8; }
 
   void ShareRows() {
     const int64_t items = arguments_.reduced_items;

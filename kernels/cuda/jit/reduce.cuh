@@ -89,7 +89,7 @@ class Totals {
     // A few flags are counted faster in 32 bits.
     using Recent = std::conditional_t<kTerm == ReductionRule::Term::kIsNonZero, int, Total>;
     const auto add = [&](Recent so_far, int chunk, int element) {
-      return rule_.Combine(so_far, TermOf<Recent>(values, chunk, element));
+      return Combined(so_far, TermOf<Recent>(values, chunk, element));
     };
     if constexpr (std::is_same_v<Recent, Total>) {
       Fold(places, totals_, add);
@@ -98,12 +98,12 @@ class Totals {
       Clear(recent);
       Fold(places, recent, add);
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) totals_[i] = rule_.Combine<Total>(totals_[i], recent[i]);
+      for (int i = 0; i < kCount; ++i) totals_[i] = Combined<Total>(totals_[i], recent[i]);
     }
   }
 
   __forceinline__ void Share() {
-    AllReduce(totals_, [this](Total a, Total b) { return rule_.Combine(a, b); });
+    AllReduce(totals_, [this](Total a, Total b) { return Combined(a, b); });
   }
 
   // For a split reduction, which is the kernel's `number`th.
@@ -118,7 +118,7 @@ class Totals {
     for (int part = Team::lane(); part < gridDim.y; part += kLanes) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i)
-        totals_[i] = rule_.Combine<Total>(totals_[i], *Slot(number, part, i));
+        totals_[i] = Combined<Total>(totals_[i], *Slot(number, part, i));
     }
     Share();
   }
@@ -141,6 +141,18 @@ class Totals {
 
   using Exact = std::conditional_t<std::is_integral_v<Wide<kDType>>, int64_t, double>;
   using Total = std::conditional_t<kPicks && kFrom == kDType, Wide<kDType>, Exact>;
+
+  template <typename T>
+  __forceinline__ T Combined(T a, T b) const {
+    if constexpr (__CUDA_ARCH__ < 800 || !kPicks || !std::is_same_v<T, float>) {
+      a = rule_.Combine(a, b);
+    } else if constexpr (kCombiner == ReductionRule::Combiner::kLargest) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    } else {
+      asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    }
+    return a;
+  }
 
   template <typename T>
   __forceinline__ void Clear(T (&totals)[kCount]) const {
