@@ -1,5 +1,4 @@
-// Applies a Spec's ValueRules. A report's index is twice the rule's place in the list, plus 1 if
-// the values are in range but out of order. Its value is an int32, or the bits of a float.
+// Applies a Spec's ValueRules. A report's value is an int32, or the bits of a float.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -7,6 +6,7 @@
 #include <vector>
 
 #include "engine/ops/host/call.h"
+#include "kernels/common/params/rule_report.h"
 
 namespace kernelserve::host {
 namespace {
@@ -44,19 +44,20 @@ bool IsInOrder(const ValueRule& rule, const Line& row) {
   return rule.order == ValueRule::kSumIsAtMost ? sum <= rule.most : rises;
 }
 
-void Check(const Call& call, const ValueRule& rule, int64_t place, ErrorRecord& errors) {
+void Check(const Call& call, const ValueRule& rule, int place, ErrorRecord& errors) {
   const Lines rows = RowsOf(call[rule.tensor]);
   const Line lengths(rule.lengths != nullptr ? call[rule.lengths] : Tensor());
   for (int64_t r = 0; r < rows.count(); ++r) {
     const Line row = rows[r];
     for (int64_t i = 0; i < (lengths.present() ? lengths.Integer(r) : row.size()); ++i) {
       if (IsInRange(rule, row, i)) continue;
-      return errors.Report(ValueError::kGatherIndex, 2 * place,
+      return errors.Report(ValueError::kGatherIndex, RuleReport{place}.Index(),
                            IsInteger(row.dtype())
                                ? static_cast<int32_t>(Saturated(DType::kInt32, row.Integer(i)))
                                : std::bit_cast<int32_t>(static_cast<float>(row[i])));
     }
-    if (!IsInOrder(rule, row)) return errors.Report(ValueError::kGatherIndex, 2 * place + 1);
+    if (!IsInOrder(rule, row))
+      return errors.Report(ValueError::kGatherIndex, RuleReport{place, true}.Index());
   }
 }
 
@@ -93,7 +94,7 @@ void CheckValues(const Call& call, ErrorRecord& errors) {
   const ValueRules rules = RulesOf(call);
   for (size_t place = 0; place < rules.size() && errors.clear(); ++place) {
     if (call[rules[place].tensor].present())
-      Check(call, rules[place], static_cast<int64_t>(place), errors);
+      Check(call, rules[place], static_cast<int>(place), errors);
   }
 }
 
@@ -117,8 +118,9 @@ void MakePlausible(const Call& call) {
 absl::Status BadValue(const Call& call, const ErrorRecord& record) {
   if (record.error() == ValueError::kBadItem)
     return call.spec().explain(call, record.index(), record.value());
-  const ValueRule rule = RulesOf(call).at(record.index() / 2);
-  if (record.index() % 2 == 1) {
+  const RuleReport report = RuleReport::Of(record.index());
+  const ValueRule rule = RulesOf(call).at(report.place);
+  if (report.is_of_order) {
     if (rule.order == ValueRule::kDistinct) return Invalid(rule.tensor, " holds a value twice");
     if (rule.order == ValueRule::kRisingToMost)
       return Invalid(rule.tensor, " must start at 0, never decrease, and end at ",

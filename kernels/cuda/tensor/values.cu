@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/common/numeric/typed_element.h"
+#include "kernels/common/params/rule_report.h"
 #include "kernels/cuda/primitives/team.cuh"
 #include "kernels/cuda/tensor/values.h"
 
@@ -26,8 +27,9 @@ __device__ __noinline__ int64_t IntegerAt(const CheckedTensor& tensor, int64_t i
 }
 
 // The record is host memory, so only a report that would change it goes there.
-__device__ __noinline__ void Report(const ValueCheck& p, bool is_of_order, int32_t value) {
-  const int index = 2 * p.place + (is_of_order ? 1 : 0);
+__device__ __noinline__ void Report(const ValueCheck& p, bool is_of_order, int64_t element = 0,
+                                    int32_t value = 0) {
+  const int index = RuleReport{p.place, is_of_order}.Index(element);
   const auto gravity =
       ~(static_cast<unsigned long long>(index) << 32 | static_cast<uint32_t>(value));
   p.refusal->refused = 1;
@@ -57,15 +59,15 @@ __device__ void CheckElement(const ValueCheck& p, int64_t element) {
                              ? static_cast<const double*>(p.values.data)[offset]
                              : LoadFloat(dtype, p.values.data, offset);
     if (!(value >= p.least && value <= p.most))
-      Report(p, false, __float_as_int(static_cast<float>(value)));
+      Report(p, false, element, __float_as_int(static_cast<float>(value)));
     return;
   }
   const int64_t value = LoadInteger(dtype, p.values.data, offset);
   if (p.has_exempt && value == p.exempt) return;
   if (static_cast<double>(value) < p.least || static_cast<double>(value) > p.most) {
-    Report(p, false, static_cast<int32_t>(Saturated(DType::kInt32, value)));
+    Report(p, false, element, static_cast<int32_t>(Saturated(DType::kInt32, value)));
   } else if ((p.rises || p.is_distinct) && !IsInOrder(p, element, value)) {
-    Report(p, true, 0);
+    Report(p, true);
   }
 }
 
@@ -104,7 +106,7 @@ __global__ void __launch_bounds__(kThreads)
     __syncthreads();
   }
   const int64_t elements = p.rows * p.length, tile = batch * kThreads;
-  if (p.ends_at_most && p.length == 0 && p.rows > 0) Report(p, true, 0);
+  if (p.ends_at_most && p.length == 0 && p.rows > 0) Report(p, true);
   for (int64_t start = blockIdx.x * tile; start < elements; start += gridDim.x * tile) {
     const int64_t end = std::min(start + tile, elements);
     if (batch == kBatch && end - start == tile && PassesScreen(p, start + threadIdx.x)) continue;
@@ -119,7 +121,7 @@ __global__ void __launch_bounds__(kThreads) CheckSums(const __grid_constant__ Va
     for (int64_t i = threadIdx.x; i < p.length; i += kThreads)
       sum += static_cast<double>(IntegerAt(p.values, row * p.length + i));
     sum = BlockTeam::Reduce(sum, [](double a, double b) { return a + b; });
-    if (threadIdx.x == 0 && (sum < p.least_sum || sum > p.most)) Report(p, true, 0);
+    if (threadIdx.x == 0 && (sum < p.least_sum || sum > p.most)) Report(p, true);
   }
 }
 
