@@ -10,7 +10,6 @@
 #include "engine/cuda/device/cuda_util.h"
 #include "kernels/cuda/attention/decode/launch.h"
 #include "kernels/cuda/attention/sm90/launch.h"
-#include "kernels/cuda/launch.h"
 
 namespace kernelserve {
 namespace {
@@ -55,13 +54,6 @@ Verdict CheckOptions(const Attention& op, const AttentionParams& p) {
   return CheckFastSoftcap(p);
 }
 
-// wgmma would spend half its work on padding, and mma.sync's kernel is faster for that.
-bool IsBetterOnMma(const AttentionParams& p, const hopper::Plan& plan) {
-  constexpr int kMostChannels = 32;
-  return std::max(p.head_dim, p.value_dim) <= kMostChannels && p.IsPlain() && !plan.splits() &&
-         !p.batch_invariant && p.scale >= kPlainFlashMinScale && !getenv("KS_NO32");
-}
-
 class HopperAttention final : public CudaBackend<Attention> {
  public:
   using CudaBackend::CudaBackend;
@@ -98,7 +90,6 @@ class HopperAttention final : public CudaBackend<Attention> {
   absl::Status RunOp(const Attention& op, const RunContext& context) override {
     const AttentionParams p = op.Params();
     const Workspace w = LayOut(op, p, context.workspace);
-    if (IsBetterOnMma(p, w.plan)) return ToStatus(LaunchPlainFlashAttention(p, stream()));
     KS_RETURN_IF_ERROR(
         ToStatus(LaunchHopperAttention(p, w.plan, w.scratch, context.errors, launch_context())));
     if (!w.plan.shares) return absl::OkStatus();

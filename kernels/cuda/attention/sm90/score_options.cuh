@@ -3,7 +3,7 @@
 // What the general kernel does to one step's scores, in a lane's two rows.
 #include <numbers>
 
-#include "kernels/cuda/attention/dropout.cuh"
+#include "kernels/cuda/attention/sm90/dropout.cuh"
 #include "kernels/cuda/attention/sm90/layout.cuh"
 #include "kernels/cuda/attention/softcap.cuh"
 #include "kernels/cuda/primitives/sm90/wgmma.cuh"
@@ -120,6 +120,8 @@ class ScoreOptions {
     __syncwarp();
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
+      // Rows that are not used would all ask for the last, and wait for each other.
+      if (warp_ * kWarpRows + r * 8 + Lane() / 4 >= work_.used_rows) continue;
       const auto first = bias_rows_[r] + 2 * first_key;
       const int skew = first % 16, own = Lane() % 4 * 16, wanted = skew + 2 * L::kKeys;
       const int in_row = skew + 2 * (work_.kv_len - first_key), in_chunks = in_row & -16;
@@ -151,7 +153,7 @@ class ScoreOptions {
     uint32_t kept[4] = {};
 #pragma unroll 8
     for (uint32_t pair = 0; pair < kPairs; ++pair) {
-      const PhiloxWords words = DrawDropout(seed, first + 2 * pair, query, head, batch);
+      const PhiloxWords words = DrawInDoubles(seed, first + 2 * pair, query, head, batch);
 #pragma unroll
       for (int w = 0; w < 4; ++w) ShiftInKept(p_.dropout, words[w], kept[w]);
     }

@@ -3,8 +3,8 @@
 // A lane's 32 scores in one step, and what the options do to them. In a set of them, bit n stands
 // for Scores::values[n]: that is 4 j + 2 row + t, for the lane's column 8 j + t.
 #include "kernels/common/params/attention_head.h"
-#include "kernels/cuda/attention/dropout.cuh"
 #include "kernels/cuda/attention/sm90/backward/layout.cuh"
+#include "kernels/cuda/attention/sm90/dropout.cuh"
 #include "kernels/cuda/attention/softcap.cuh"
 
 namespace kernelserve::hopper::backward {
@@ -107,7 +107,7 @@ class Patch {
 #pragma unroll
     for (int j = kLaneScores / 4 - 1; j >= 0; --j) {
       const PhiloxWords words =
-          DrawDropout(seed, group + j * group_stride, query + j * query_stride, head, batch);
+          DrawInDoubles(seed, group + j * group_stride, query + j * query_stride, head, batch);
       ShiftInKept(p_.dropout, words, kept);
     }
     return kept;
