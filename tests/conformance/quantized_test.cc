@@ -266,7 +266,7 @@ TEST_P(PackedFusionTest, EachFormat) {
   Cases cases;
   for (const WeightSpec& spec : EveryWeightSpec()) {
     cases.push_back(Fused(spec, kBFloat16, {1, 48, 328}, true, Activation::kSilu));
-    cases.push_back(Fused(spec, kFloat16, {6, 41, 512}, true, std::nullopt));
+    cases.push_back(Fused(spec, kFloat16, {4, 41, 512}, true, std::nullopt));
     cases.push_back(Fused(spec, kFloat16, {40, 48, 256}, false, Activation::kGelu));
   }
   Expect(cases);

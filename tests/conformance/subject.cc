@@ -166,7 +166,7 @@ bool SuitsQuantized(const Op& op) { return HasUsualWeight(Get<Gemm>(op)); }
 
 bool SuitsQuantizedFusion(const Op& any) {
   const auto& op = Get<FusedGemm>(any);
-  return HasUsualWeight(op.gemm) && op.gemm.a.shape[0] <= 64 &&
+  return HasUsualWeight(op.gemm) && op.gemm.a.shape[0] <= 16 &&
          !(op.norm_eps && op.gemm.packed && op.gemm.packed->columns != Columns::kPlain);
 }
 

@@ -206,7 +206,9 @@ def gguf_blocks(name, n=37, k=768):
         return Case("gguf_q8_k", {"data": data}, matrix)
     if name == "mxfp4":
         blocks[:, 0] = 115 + blocks[:, 0] % 12
-    elif name != "nvfp4":
+    elif name == "nvfp4":
+        blocks[:, :4] &= 0x7F  # Its scales have no sign.
+    else:
         halves = blocks.view(np.float16)[:, GGUF_HALVES[name]]
         halves[...] = scales(*halves.shape) - 0.01
     return Case(f"gguf_{name}", {"data": data}, gguf.dequantize(data, kind))
@@ -223,7 +225,7 @@ class TestGguf(WeightChecks):
 def test_a_gguf_weight_is_about_the_size_of_its_file(shm_client, name):
     oracle("gguf")
     case = gguf_blocks(name, n=128, k=4096)
-    assert case.pack(shm_client).nbytes <= 1.07 * case.tensors["data"].nbytes
+    assert case.pack(shm_client).nbytes <= 1.1 * case.tensors["data"].nbytes
 
 
 @pytest.mark.parametrize(

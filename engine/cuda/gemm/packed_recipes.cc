@@ -43,7 +43,7 @@ StreamingPlan PlanStreaming(const FusedGemmParams& params, const Recipe& recipe,
                              experts > 0, device.multiprocessors, device.shared_memory_per_block);
 }
 
-// Rough times on Hopper, in cycles, which only put recipes in order.
+// Rough times in microseconds, fitted on an H200, which only put recipes in order.
 class Estimate {
  public:
   Estimate(const FusedGemmParams& params, const DeviceInfo& device)
@@ -51,70 +51,82 @@ class Estimate {
         p_(params.gemm),
         layout_(p_.packed.layout),
         device_(device),
-        steps_(static_cast<double>(CeilDiv<int64_t>(p_.k, kWeightBlock))) {}
+        steps_(static_cast<double>(CeilDiv<int64_t>(p_.k, kWeightBlock))),
+        reading_(static_cast<double>(PackedBytes(layout_)) / kMemoryBytes) {}
 
   double Of(const Recipe& recipe) const {
-    const double memory = static_cast<double>(PackedBytes(layout_)) / kMemoryBytes;
-    return recipe.kernel == Recipe::kStreaming ? OfStreaming(recipe, memory)
-                                               : OfTiles(recipe, memory);
+    if (recipe.kernel == Recipe::kLibrary) return OfLibrary();
+    return recipe.kernel == Recipe::kStreaming ? OfStreaming(recipe) : OfTiles(recipe);
   }
 
  private:
-  // In a cycle: from memory, from the L2 cache, and into one multiprocessor.
-  static constexpr double kMemoryBytes = 2200, kCacheBytes = 3200, kOwnBytes = 48;
+  // In a microsecond: from memory, into one multiprocessor, and on the library's tensor cores.
+  static constexpr double kMemoryBytes = 3.9e6, kOwnBytes = 6e4, kProducts = 3.9e8;
+  static constexpr double kLaunch = 2.5;
 
-  // For a block of 128 rows by 128 columns.
-  double DecodingCycles(int64_t tokens) const {
+  // For 128 rows by 128 columns, on one multiprocessor.
+  double Decoding(int64_t tokens) const {
     const bool scales_sums =
         layout_.code == Code::kUInt4 && layout_.span_shift >= 7 && tokens <= 32;
-    return scales_sums ? 400 : layout_.bits() == 4 ? 620 : 800;
+    return scales_sums ? 0.38 : layout_.bits() == 4 && layout_.code != Code::kTable4 ? 0.48 : 0.6;
   }
 
-  double LoadingCycles(double bytes, int blocks) const {
-    return bytes / std::min(kOwnBytes, kCacheBytes / blocks);
+  double OfLibrary() const {
+    const auto weights = static_cast<double>(p_.n * p_.k), sums = static_cast<double>(p_.m * p_.n);
+    const double writing = 2 * weights / kMemoryBytes;
+    const double product = std::max(writing, sums * static_cast<double>(p_.k) / kProducts);
+    // The rows' factors in float16, an activation, or a gate each need another pass over the sums.
+    const bool passes_again = p_.a.dtype == DType::kFloat16 || p_.activation != Activation::kNone;
+    return 2 * kLaunch + reading_ + writing + product +
+           (passes_again ? kLaunch + 10 * sums / kMemoryBytes : 0) +
+           (params_.gates ? kLaunch + 3 * sums / kMemoryBytes : 0);
   }
 
-  double OfStreaming(const Recipe& recipe, double memory) const {
+  double OfStreaming(const Recipe& recipe) const {
     const StreamingPlan plan = PlanStreaming(params_, recipe, 0, device_);
-    const auto tokens = static_cast<double>(std::min<int64_t>(p_.m, recipe.height));
-    const auto rounds = static_cast<double>(CeilDiv<int64_t>(p_.m, recipe.height));
-    const int blocks = std::min(plan.blocks, device_.multiprocessors);
-    const auto tiles = static_cast<double>(CeilDiv<int64_t>(p_.n, int64_t{16} * blocks));
-    const double token_bytes = tokens * steps_ * 2 * kWeightBlock;
+    const int64_t tokens = std::min<int64_t>(p_.m, recipe.height);
+    const int64_t rounds = CeilDiv<int64_t>(CeilDiv<int64_t>(p_.m, recipe.height) * plan.blocks,
+                                            device_.multiprocessors);
+    const auto tiles = static_cast<double>(CeilDiv<int64_t>(p_.n, int64_t{16} * plan.blocks));
+    const double token_bytes = static_cast<double>(tokens) * steps_ * 2 * kWeightBlock;
     const double staged = std::min<double>(token_bytes, plan.shared_bytes - plan.tokens_offset);
-    const double each = tiles * steps_ / 8 * (DecodingCycles(p_.m) + (tokens > 8 ? 200 : 50)) +
-                        LoadingCycles(staged + tiles * (token_bytes - staged), blocks);
-    return 2500 + std::max(memory, rounds * each);
+    const double stalls = 0.7 + 4.0 / recipe.parts;
+    const double each = 1 +
+                        tiles * steps_ / 8 * stalls * (Decoding(tokens) + (tokens > 8 ? 0.14 : 0)) +
+                        (staged + tiles * (token_bytes - staged)) / kOwnBytes;
+    return kLaunch + std::max(reading_ + each / 8, static_cast<double>(rounds) * each) - 0.5;
   }
 
-  double OfTiles(const Recipe& recipe, double memory) const {
+  double OfTiles(const Recipe& recipe) const {
     const RowTiles tiles = RowTiles::Even(p_.m, recipe.height);
     const TilePlan plan = PlanTiles(p_, recipe, tiles.most, device_.multiprocessors);
     const int width = PackedTileWidth(tiles.height);
-    const double teams = plan.weight_rows / 128.0;
-    const double step = std::max(
-        {teams * DecodingCycles(width), teams * 9.0 * width,
-         LoadingCycles(plan.weight_rows * 16.0 * layout_.bits() + 256.0 * width, plan.blocks)});
-    const double store = 500 + 15.0 * width * teams;
-    double cycles = CeilDiv(plan.whole_tiles, plan.blocks) * (steps_ * step + store);
-    if (plan.shared_tiles == 0) return 5000 + std::max(memory, cycles);
-    cycles += plan.shared_steps * step + (recipe.parts == kEvenly ? 2 : 1) * store;
-    const int parts = plan.blocks + (recipe.parts == kEvenly ? plan.shared_tiles : 0);
-    return 8000 + std::max(memory, cycles) +
-           2 * 4.0 * parts * tiles.height * plan.weight_rows / kCacheBytes;
+    const double step =
+        (Decoding(width) + (width - 16) * 0.0023) * (plan.weight_rows == 128    ? 1
+                                                     : width == kPackedTileRows ? 1.9
+                                                                                : 1.75);
+    const double store = tiles.height * plan.weight_rows * 1.2e-4;
+    const double whole = CeilDiv(plan.whole_tiles, plan.blocks) * (steps_ * step + store);
+    if (plan.shared_tiles == 0) return kLaunch + 1 + std::max(reading_, whole);
+    const bool straddles = recipe.parts == kEvenly;
+    const double parts =
+        plan.shared_tiles * steps_ / plan.shared_steps + (straddles ? plan.shared_tiles : 0);
+    const double shared = plan.shared_steps * step + (straddles ? 2 * store + 1 : store);
+    const double adding = 4.0 * parts * tiles.height * plan.weight_rows / (kMemoryBytes / 2);
+    return 2 * kLaunch + 0.5 + std::max(reading_, whole + shared) + adding;
   }
 
   const FusedGemmParams& params_;
   const GemmParams& p_;
   const WeightLayout& layout_;
   const DeviceInfo& device_;
-  double steps_;
+  double steps_, reading_;
 };
 
 void AddStreaming(const FusedGemmParams& params, int experts, const DeviceInfo& device,
                   std::vector<Recipe>& recipes) {
   if (params.gemm.m / kStreamingRows + experts >= kMostStreamingTiles) return;
-  for (const int warps : experts > 0 ? std::array{8, 4, 16} : std::array{16, 8, 4}) {
+  for (const int warps : experts > 0 ? std::array{4, 8, 16} : std::array{16, 8, 4}) {
     const Recipe recipe{Recipe::kStreaming, kStreamingRows, warps};
     if (PlanStreaming(params, recipe, experts, device).fits) recipes.push_back(recipe);
   }
@@ -145,12 +157,13 @@ std::vector<Recipe> GroupedRecipes(const FusedGemmParams& params, int experts,
   AddStreaming(params, experts, device, recipes);
   if (!HasTiles(params, experts, device)) return recipes;
   const int usual = m <= int64_t{32} * experts ? 64 : kPackedTileRows;
-  const int rows = m <= int64_t{16} * experts ? 128 : 256;
+  const bool few_tiles = m <= 16;
+  const int rows = few_tiles ? 128 : 256;
   const std::array tiles = {Recipe{Recipe::kTiles, usual, kWhole, rows},
                             Recipe{Recipe::kTiles, usual, kWhole, 128 + 256 - rows},
                             Recipe{Recipe::kTiles, 64 + kPackedTileRows - usual, kWhole, rows}};
-  recipes.insert(m <= int64_t{2} * experts ? recipes.end() : recipes.begin(), tiles.begin(),
-                 tiles.end());
+  recipes.insert(!few_tiles && m <= int64_t{2} * experts ? recipes.end() : recipes.begin(),
+                 tiles.begin(), tiles.end());
   return recipes;
 }
 
@@ -168,6 +181,15 @@ std::vector<Recipe> PackedRecipes(const FusedGemmParams& params, int experts,
   const Estimate estimate(params, device);
   std::ranges::stable_sort(recipes, {}, [&](const Recipe& recipe) { return estimate.Of(recipe); });
   return recipes;
+}
+
+bool LibraryIsFaster(const FusedGemmParams& params, const Recipe& recipe,
+                     const DeviceInfo& device) {
+  constexpr int64_t kMostRowsWithoutTiles = 64;
+  if (params.gemm.m <= kStreamingRows) return false;
+  if (device.sm != 90) return params.gemm.m > kMostRowsWithoutTiles;
+  const Estimate estimate(params, device);
+  return estimate.Of({Recipe::kLibrary}) < estimate.Of(recipe);
 }
 
 absl::Status RunPackedGemm(const FusedGemmParams& params, const Recipe& recipe,

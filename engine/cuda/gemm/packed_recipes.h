@@ -12,6 +12,9 @@ namespace kernelserve {
 std::vector<Recipe> PackedRecipes(const FusedGemmParams& params, int experts,
                                   const DeviceInfo& device);
 
+// Whether writing the weight out once, for the library, costs less than `recipe` does.
+bool LibraryIsFaster(const FusedGemmParams& params, const Recipe& recipe, const DeviceInfo& device);
+
 absl::Status RunPackedGemm(const FusedGemmParams& params, const Recipe& recipe,
                            const RowTiles& tiles, int experts, const DeviceInfo& device,
                            Pass& pass);

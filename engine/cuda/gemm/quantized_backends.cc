@@ -8,14 +8,6 @@
 namespace kernelserve {
 namespace {
 
-// Whether writing the weight out once, for the library, costs less than decoding it for each tile.
-bool SuitsLibrary(const GemmParams& p, const DeviceInfo& device) {
-  constexpr int64_t kMostRowsForTiles = 2048, kMostRowsForStreaming = 64;
-  if (device.sm != 90) return p.m > kMostRowsForStreaming;
-  // In float16 the library's product would need another pass, for the rows' factors.
-  return p.m > kMostRowsForTiles && p.a.dtype == DType::kBFloat16;
-}
-
 absl::Status CheckProduct(const GemmParams& p, const DeviceInfo& device) {
   if (p.a_scale.present()) return Invalid("takes no a_scale");
   return CheckOwnGemm(p, p.a.dtype, device);
@@ -55,9 +47,14 @@ class QuantizedGemm final : public PassBackend<Gemm> {
 
   std::vector<Recipe> Recipes(const GemmParams& p) const {
     std::vector<Recipe> recipes = KernelRecipes(p);
-    if (p.m > kStreamingRows || recipes.empty())
-      recipes.insert(SuitsLibrary(p, device().info()) ? recipes.begin() : recipes.end(),
-                     {Recipe::kLibrary});
+    if (recipes.empty()) return {{Recipe::kLibrary}};
+    if (p.m <= kStreamingRows) return recipes;
+    constexpr int64_t kMostRowsOfPlainWeight = 1024;
+    const bool hopper = device().info().sm == 90;
+    const bool library_first = IsDecoded(p) || !hopper
+                                   ? LibraryIsFaster({p}, recipes.front(), device().info())
+                                   : p.m > kMostRowsOfPlainWeight && p.a.dtype == DType::kBFloat16;
+    recipes.insert(library_first ? recipes.begin() : recipes.end(), {Recipe::kLibrary});
     return recipes;
   }
 
@@ -99,7 +96,7 @@ class QuantizedFusedGemm final : public PassBackend<FusedGemm> {
 
   static absl::Status CheckNorm(const FusedGemmParams& params) {
     // Every block repeats the norm.
-    constexpr int64_t kMostRows = 8, kMostElements = 32768;
+    constexpr int64_t kMostRows = 4, kMostElements = 32768;
     const GemmParams& p = params.gemm;
     if (p.m > kMostRows || p.m * p.k > kMostElements)
       return Invalid("normalises only a few short rows, got ", p.m, " of ", p.k);
@@ -120,8 +117,7 @@ class QuantizedFusedGemm final : public PassBackend<FusedGemm> {
     if (params.gates && p.n % 16 != 0)
       return Invalid("gates only a multiple of 16 outputs, got ", p.n);
     const std::vector<Recipe> recipes = PackedRecipes(params, 0, device().info());
-    if (recipes.empty() || SuitsLibrary(p, device().info()) ||
-        (recipes.front().kernel == Recipe::kStreaming && p.m > int64_t{4} * kStreamingRows))
+    if (recipes.empty() || LibraryIsFaster(params, recipes.front(), device().info()))
       return Invalid("is slower than its parts for ", p.m, " rows");
     return Pick(recipes, device().choices().Find(FusedClass(params)));
   }

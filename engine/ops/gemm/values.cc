@@ -37,8 +37,9 @@ void FillWeight(const std::optional<WeightLayout>& packed, const Tensor& bytes) 
     weight.records[i] = records[static_cast<size_t>(layout.record)];
   }
   std::fill_n(weight.extras, layout.matrices() * layout.extras() * layout.padded_n(),
-              layout.record >= Record::kByteScales ? half(0x1p-6F) | half(0x1p-5F) << 16
-                                                   : std::bit_cast<uint32_t>(7.0F));
+              layout.record >= Record::kByteScales
+                  ? half(0x1p-6F) | half(layout.code == Code::kTable4 ? 0 : 0x1p-5F) << 16
+                  : std::bit_cast<uint32_t>(7.0F));
   for (int code = 0; code < 16; ++code) weight.table[code] = p.from.TableAt(code);
   for (int64_t i = 0; layout.columns != Columns::kPlain && i < p.Items(PackParams::kTables); ++i) {
     const int64_t column = std::min(i % layout.padded_k(), layout.k - 1);

@@ -45,7 +45,7 @@ __device__ __forceinline__ float Reciprocal(float value) {
 // What the kernels ask of a layout, worked out on the host.
 struct Reading {
   Record record;
-  bool one_scale_in_a_block;  // And no minimum.
+  bool one_scale_in_a_block;  // And no minimum or extra.
   int zero;                   // Where neither record nor extra has one.
   uint32_t zero_mask;         // The record's bits that hold a zero point.
   int low_bits, high_bits;    // Of the two planes.
@@ -59,7 +59,7 @@ struct Reading {
     const Plane low = Plane::Low(layout.bits());
     return {
         .record = layout.record,
-        .one_scale_in_a_block = record_rows == 1 && layout.record <= Record::kScaleThenZero,
+        .one_scale_in_a_block = record_rows == 1 && layout.record <= Record::kScaleAndZero,
         .zero = has_own_zero ? 0 : layout.zero,
         .zero_mask = layout.record == Record::kScaleAndZero ? 0xFFU : 0,
         .low_bits = low.bits,
@@ -226,8 +226,7 @@ struct Int4 : InNibbles {
     return __uint_as_float(from.record & ~reading.zero_mask) * from.inverse;
   }
   static __device__ __forceinline__ uint32_t Zero(const Reading& reading, const Source& from) {
-    const uint32_t of_extra = __float_as_uint(__uint_as_float(from.extra) + 0x1p23F) & 0xFF;
-    return kMagic<T> + ((from.record & reading.zero_mask) + reading.zero + of_extra) * 0x10001;
+    return (from.record & reading.zero_mask) * 0x10001 + (kMagic<T> + reading.zero * 0x10001);
   }
   static __device__ __forceinline__ uint32_t Unscaled(Share share, int j, uint32_t zero) {
     return Bits<uint32_t>(__hsub2(Bits<Two<T>>(Raised(share, j)), Bits<Two<T>>(zero)));

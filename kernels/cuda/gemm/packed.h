@@ -24,7 +24,8 @@ struct StreamingPlan {
   int warps = 0;
   int blocks = 0;  // For each tile of rows.
   int ring_offset = 0, sums_offset = 0, tokens_offset = 0, shared_bytes = 0;
-  bool fits = false;  // In shared memory, with every token if there is a norm.
+  bool starts_early = false;  // Whether it fits beside the last kernel's block.
+  bool fits = false;          // In shared memory, with every token if there is a norm.
 };
 StreamingPlan PlanPackedStreaming(const FusedGemmParams& params, const RowTiles& tiles, int warps,
                                   bool grouped, int multiprocessors,

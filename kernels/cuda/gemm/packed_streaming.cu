@@ -24,7 +24,7 @@ constexpr int kMostWarps = 16, kTileRows = 2 * kBandRows, kMostTilesInBlock = 32
 constexpr int kRecordRowBytes = kTileRows * sizeof(uint32_t);
 
 // 128 columns of a token, with a gap in the middle that keeps a quad's pieces in different banks.
-constexpr int kStagedStepBytes = 272, kRunsInStep = kWeightBlock / 8, kMostPitchPadding = 128;
+constexpr int kStagedStepBytes = 272, kMostPitchPadding = 128;
 
 // At the start of shared memory.
 struct Head {
@@ -40,21 +40,35 @@ constexpr int StagesFor(int band_bytes) {
 struct Job {
   codec::Reading reading;
   StreamingPlan plan;
-  int weight_tiles, steps, stage_bytes;
-  int code_bytes_in_band;  // Of one step.
+  unsigned tiles_of_block, blocks_with_more;
+  int steps, stage_bytes;
+  int cell_bytes;            // From one step's codes to the next's.
+  int band_rows, tile_rows;  // From a tile's upper band to its lower one, and to the next tile's.
+  uint32_t record_pitch;     // In bytes.
+  int64_t records_of_expert, extras_of_expert;
   RowTiles tiles;
   FusedGemmParams fused;
 };
 
 #if __CUDA_ARCH__ >= 800
 
+constexpr int kRunsInStep = kWeightBlock / 8;
+
 __device__ __forceinline__ int Quad() { return threadIdx.x % kWarpSize / 4; }
 __device__ __forceinline__ int InQuad() { return threadIdx.x % 4; }
 
+// Of this thread's asynchronous copies.
+__device__ __forceinline__ void CommitGroup() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+template <int kStillRunning>
+__device__ __forceinline__ void WaitForGroups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kStillRunning) : "memory");
+}
+
 // The weight's row at which the upper or lower band of a tile starts.
 __device__ __forceinline__ int BandRow(const Job& job, int tile, int band) {
-  if (!job.fused.gates) return tile * kTileRows + band * kBandRows;
-  return tile * kBandRows + band * static_cast<int>(job.fused.gemm.n / 2);
+  return tile * job.tile_rows + band * job.band_rows;
 }
 
 // A warp's ring, and the copies that keep it full. A stage has the codes of two bands, and then the
@@ -78,6 +92,7 @@ class Ring {
     const WeightLayout& layout = job.fused.gemm.packed.layout;
     const int rows = job.reading.record_rows;
     shift_ = Quad() < rows ? layout.span_shift : layout.extra_shift();
+    asm volatile("" : "+r"(shift_));
     record_ = 2 * Codec::kBandBytes + 4 * Quad() +
               (InQuad() * kPieceColumns >> layout.span_shift) * kRecordRowBytes;
     extra_ = 2 * Codec::kBandBytes + 4 * Quad() +
@@ -89,7 +104,7 @@ class Ring {
 
   // Takes the next unit, as the lane's piece of its upper and lower row.
   __device__ __forceinline__ void Take(Piece (&pieces)[2], codec::Source (&sources)[2]) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 1) : "memory");
+    WaitForGroups<kStages - 1>();
     __syncwarp();
 #pragma unroll
     for (int band = 0; band < 2; ++band) {
@@ -119,55 +134,69 @@ class Ring {
   // Past the weight's edge, its last rows stand in. Records are padded.
   __device__ __forceinline__ void FindRows() {
     const PackedView& weight = job_.fused.gemm.packed;
-    const WeightLayout& layout = weight.layout;
-    const int last = static_cast<int>(layout.n) - 1, lane = threadIdx.x % kWarpSize;
+    const int last = static_cast<int>(weight.layout.n) - 1, lane = threadIdx.x % kWarpSize;
+    const auto row_bytes = static_cast<uint32_t>(weight.row_bytes);
+    const uint8_t* const codes = weight.codes + expert_ * weight.matrix_bytes +
+                                 16 * (kBytes ? InQuad() : lane) +
+                                 uint64_t{column_ / kWeightBlock} * job_.cell_bytes;
 #pragma unroll
     for (int band = 0; band < 2; ++band) {
       const int first = BandRow(job_, tile_, band);
-      const int row = kBytes ? min(first + Quad(), last) : min(first, last & -kBandRows);
-      codes_[band] = weight.codes + expert_ * weight.matrix_bytes + row * weight.row_bytes +
-                     16 * (kBytes ? InQuad() : lane);
+      const uint32_t row = kBytes ? min(first + Quad(), last) : min(first, last & -kBandRows);
+      codes_[band] = codes + uint64_t{row} * row_bytes;
     }
-    const int extra_row = Quad() - job_.reading.record_rows;
-    const uint32_t* const words = extra_row < 0 ? weight.records : weight.extras;
-    const int64_t span =
-        extra_row < 0 ? expert_ * layout.spans + Quad() : expert_ * layout.extras() + extra_row;
-    records_ = words + span * layout.padded_n() + BandRow(job_, tile_, InQuad() / 2) + lane % 2 * 4;
+    const bool of_extras = Quad() >= job_.reading.record_rows;
+    const uint32_t* const words = of_extras ? weight.extras + expert_ * job_.extras_of_expert
+                                            : weight.records + expert_ * job_.records_of_expert;
+    const uint32_t span = Quad() - (of_extras ? job_.reading.record_rows : 0);
+    records_ =
+        reinterpret_cast<const char*>(words + (BandRow(job_, tile_, InQuad() / 2) + lane % 2 * 4)) +
+        uint64_t{span} * job_.record_pitch;
   }
 
-  static __device__ __forceinline__ void Copy(uint32_t to, const void* from) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from)
+  static __device__ __forceinline__ void Copy(uint32_t to, const void* from, bool wanted) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], "
+        "16;}" ::"r"(to),
+        "l"(from), "r"(int{wanted})
+        : "memory");
+  }
+
+  // The hint fetches the row's next step with the same access to memory.
+  static __device__ __forceinline__ void CopyOrClear(uint32_t to, const void* from, bool inside) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(inside ? 16 : 0)
                  : "memory");
   }
 
-  __device__ __forceinline__ void CopyUnit() const {
-    const GemmParams& p = job_.fused.gemm;
+  __device__ __forceinline__ void CopyUnit() {
     const int own = 16 * (threadIdx.x % kWarpSize);
+    Copy(stage_ + 2 * Codec::kBandBytes + own,
+         records_ + uint64_t{column_ >> shift_} * job_.record_pitch,
+         own < job_.stage_bytes - 2 * Codec::kBandBytes);
 #pragma unroll
     for (int band = 0; band < 2; ++band) {
       const uint32_t to = stage_ + band * Codec::kBandBytes;
+      const uint8_t*& from = codes_[band];
       if constexpr (kBytes) {  // Unpacked experts come here too, and their rows have no padding.
-        const int left = static_cast<int>(p.k) - column_ - 16 * InQuad();
-        CopyAsync(to + PlaceOfRun(InQuad()), codes_[band] + column_, left > 0);
-        CopyAsync(to + (PlaceOfRun(InQuad()) ^ 64), codes_[band] + column_ + 64, left > 64);
+        const int left = static_cast<int>(job_.fused.gemm.k) - column_ - 16 * InQuad();
+        CopyOrClear(to + PlaceOfRun(InQuad()), from, left > 0);
+        CopyOrClear(to + (PlaceOfRun(InQuad()) ^ 64), from + 64, left > 64);
+        from += kWeightBlock;
       } else if constexpr (codec::kLies<Codec, codec::InNibbles>) {
-        Copy(to + own, codes_[band] + uint64_t{column_} * 4);
+        Copy(to + own, from, true);
+        from += Codec::kBandBytes;
       } else {
-        const uint8_t* const from =
-            codes_[band] + uint64_t{column_ / kWeightBlock} * job_.code_bytes_in_band;
-        if (own < job_.code_bytes_in_band) Copy(to + own, from);
-        if (own + 512 < job_.code_bytes_in_band) Copy(to + own + 512, from + 512);
+        Copy(to + own, from, own < job_.cell_bytes);
+        Copy(to + own + 512, from + 512, own + 512 < job_.cell_bytes);
+        from += job_.cell_bytes;
       }
-    }
-    if (own < job_.stage_bytes - 2 * Codec::kBandBytes) {
-      const auto pitch = static_cast<uint32_t>(p.packed.layout.padded_n());
-      Copy(stage_ + 2 * Codec::kBandBytes + own, records_ + uint64_t{column_ >> shift_} * pitch);
     }
   }
 
   __device__ __forceinline__ void Refill() {
     if (left_-- > 0) CopyUnit();
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    CommitGroup();
     stage_ += job_.stage_bytes;
     if (stage_ == first_stage_ + kStages * job_.stage_bytes) stage_ = first_stage_;
     column_ += kWeightBlock;
@@ -184,7 +213,7 @@ class Ring {
   int left_, shift_;
   int record_, extra_;  // The lane's own, in a stage.
   const uint8_t* codes_[2];
-  const uint32_t* records_;
+  const char* records_;
 };
 
 // The block's tokens: steps from `first_staged` on in shared memory, and the others where they
@@ -213,7 +242,7 @@ class Tokens {
                                          InQuad() * kPieceColumns);
   }
 
-  __device__ __forceinline__ void Stage() const {
+  __device__ __forceinline__ void StartCopies() const {
     const auto* const weight = static_cast<const T*>(job_.fused.norm_weight.data);
     ForEachOwnRun([&](int run) {
       const int column = first_staged_ * kWeightBlock + 8 * run;
@@ -222,9 +251,38 @@ class Tokens {
         CopyAsync(Staged(token, run), Row(token) + column, column < p_.k);
       if (weight != nullptr) CopyAsync(Staged(tile_.count, run), weight + column, column < p_.k);
     });
-    WaitForCopies();
-    if (job_.fused.normalizes) Normalize();
+    CommitGroup();
+  }
+
+  // For the whole block, once each thread's own copies have landed.
+  __device__ __forceinline__ void Normalize() const {
+#pragma unroll 1
+    for (int token = 0; token < tile_.count; ++token) AddSquares(token, 1);
     __syncthreads();
+#pragma unroll 1
+    for (int token = 0; token < tile_.count; ++token) {
+      float unit = 1, mean_square = MeanSquare(token, 1);
+      // The rare row of bfloat16 whose squares leave float32's range is scaled back into it.
+      if (!codec::kIsHalf<T> && __builtin_expect(!IsSafeMeanSquare(mean_square), false)) {
+        unit = mean_square > 1 ? 0x1p-80F : 0x1p90F;
+        __syncthreads();
+        AddSquares(token, unit);
+        __syncthreads();
+        mean_square = MeanSquare(token, unit);
+      }
+      const float factor = rsqrtf(mean_square);
+      ForEachOwnRun([&](int run) {
+        if (8 * run >= p_.k) return;
+        Io::Values values = ValuesAt(token, run);
+        for (float& value : values) value = value * unit * factor;
+        if (job_.fused.norm_weight.data != nullptr) {
+          const Io::Values weights = ValuesAt(tile_.count, run);
+#pragma unroll
+          for (int i = 0; i < Io::kWidth; ++i) values[i] *= weights[i];
+        }
+        Io::Store(kDType, &SharedAt<char>(Staged(token, run)), 0, values);
+      });
+    }
   }
 
  private:
@@ -266,36 +324,6 @@ class Tokens {
            job_.fused.eps * unit * unit;
   }
 
-  __device__ __forceinline__ void Normalize() const {
-#pragma unroll 1
-    for (int token = 0; token < tile_.count; ++token) AddSquares(token, 1);
-    __syncthreads();
-#pragma unroll 1
-    for (int token = 0; token < tile_.count; ++token) {
-      float unit = 1, mean_square = MeanSquare(token, 1);
-      // The rare row of bfloat16 whose squares leave float32's range is scaled back into it.
-      if (!codec::kIsHalf<T> && __builtin_expect(!IsSafeMeanSquare(mean_square), false)) {
-        unit = mean_square > 1 ? 0x1p-80F : 0x1p90F;
-        __syncthreads();
-        AddSquares(token, unit);
-        __syncthreads();
-        mean_square = MeanSquare(token, unit);
-      }
-      const float factor = rsqrtf(mean_square);
-      ForEachOwnRun([&](int run) {
-        if (8 * run >= p_.k) return;
-        Io::Values values = ValuesAt(token, run);
-        for (float& value : values) value = value * unit * factor;
-        if (job_.fused.norm_weight.data != nullptr) {
-          const Io::Values weights = ValuesAt(tile_.count, run);
-#pragma unroll
-          for (int i = 0; i < Io::kWidth; ++i) values[i] *= weights[i];
-        }
-        Io::Store(kDType, &SharedAt<char>(Staged(token, run)), 0, values);
-      });
-    }
-  }
-
   const Job& job_;
   const GemmParams& p_;
   uint32_t shared_;
@@ -310,9 +338,8 @@ class Block {
       : job_(job),
         shared_(shared),
         tile_(tile),
-        first_tile_(blockIdx.x * uint64_t{static_cast<uint32_t>(job.weight_tiles)} / gridDim.x),
-        tiles_((blockIdx.x + 1) * uint64_t{static_cast<uint32_t>(job.weight_tiles)} / gridDim.x -
-               first_tile_),
+        first_tile_(blockIdx.x * job.tiles_of_block + min(blockIdx.x, job.blocks_with_more)),
+        tiles_(job.tiles_of_block + (blockIdx.x < job.blocks_with_more)),
         units_of_warp_(CeilDiv(tiles_ * job.steps, job.plan.warps)),
         warp_(__shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0)) {}
 
@@ -321,15 +348,23 @@ class Block {
               end = min(first + units_of_warp_, tiles_ * job_.steps);
     const uint32_t stages =
         shared_ + job_.plan.ring_offset + warp_ * Ring<Codec>::kStages * job_.stage_bytes;
+    const Tokens<T> tokens(job_, shared_, tile_);
+    const auto wait_and_copy_tokens = [&] {
+      GridDependencySync();
+      // By now the last kernel has left, so each multiprocessor has room for just one more block.
+      TriggerDependentLaunch();
+      tokens.StartCopies();
+    };
+    // With no head start, the tokens go first, or they would wait behind the weights.
+    if (!job_.plan.starts_early) wait_and_copy_tokens();
     Ring<Codec> ring(job_, stages, tile_.expert, first_tile_ + first / job_.steps,
                      first % job_.steps, end - first);
     StageFactors();
-    const Tokens<T> tokens(job_, shared_, tile_);
     WarmParameters(job_);
-    GridDependencySync();
-    // By now the last kernel has left, so each multiprocessor has room for just one more block.
-    TriggerDependentLaunch();
-    tokens.Stage();
+    if (job_.plan.starts_early) wait_and_copy_tokens();
+    job_.plan.starts_early ? WaitForGroups<0>() : WaitForGroups<Ring<Codec>::kStages>();
+    if (job_.fused.normalizes) tokens.Normalize();
+    __syncthreads();
     tile_.count > 8 ? Multiply<2>(ring, tokens, first, end) : Multiply<1>(ring, tokens, first, end);
     __syncthreads();
     Finish();
@@ -537,6 +572,7 @@ StreamingPlan PlanPackedStreaming(const FusedGemmParams& params, const RowTiles&
   const int64_t wanted = with_tokens(grouped ? 2 : rows, steps);  // Most groups have few rows.
   const int64_t half = shared_memory_per_block / 2 - 1024;
   const int64_t most = grouped || wanted <= half ? half : shared_memory_per_block;
+  plan.starts_early = !grouped && wanted <= half;
   plan.fits = least <= shared_memory_per_block;
   if (plan.fits) plan.shared_bytes = static_cast<int>(std::max(least, std::min(wanted, most)));
   return plan;
@@ -546,12 +582,19 @@ cudaError_t LaunchPackedStreaming(const FusedGemmParams& params, const RowTiles&
                                   const StreamingPlan& plan, cudaStream_t stream) {
   const GemmParams& p = params.gemm;
   const WeightLayout& layout = p.packed.layout;
+  const auto weight_tiles = static_cast<unsigned>(CeilDiv<int64_t>(p.n, kTileRows));
   const Job job{.reading = codec::Reading::Of(layout),
                 .plan = plan,
-                .weight_tiles = CeilDiv(static_cast<int>(p.n), kTileRows),
+                .tiles_of_block = weight_tiles / plan.blocks,
+                .blocks_with_more = weight_tiles % plan.blocks,
                 .steps = CeilDiv(static_cast<int>(p.k), kWeightBlock),
                 .stage_bytes = StageBytes(layout),
-                .code_bytes_in_band = kWeightBlock * layout.bits(),
+                .cell_bytes = kWeightBlock * (layout.in_cells() ? layout.bits() : 1),
+                .band_rows = params.gates ? static_cast<int>(p.n / 2) : kBandRows,
+                .tile_rows = params.gates ? kBandRows : kTileRows,
+                .record_pitch = static_cast<uint32_t>(4 * layout.padded_n()),
+                .records_of_expert = layout.spans * layout.padded_n(),
+                .extras_of_expert = layout.extras() * layout.padded_n(),
                 .tiles = tiles,
                 .fused = params};
   return codec::Dispatch(p.a.dtype, layout, [&]<typename T, typename Codec>() {

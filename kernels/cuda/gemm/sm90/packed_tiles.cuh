@@ -29,6 +29,9 @@ inline constexpr int kStagingPitch = 20, kStagingFloats = 16 * kStagingPitch;
 inline constexpr int kFactorsPitch = 160;  // In bytes, so that a quad writes to different banks.
 inline constexpr int kWidths = 4;          // Of 16, 32, 64 and 128 tokens.
 
+// With more, the first tokens would wait too long behind their weights.
+inline constexpr int kEarlyStages = 2;
+
 // Tiles of tokens that run side by side, so that the L2 cache serves both operands.
 inline constexpr int kTokenTilesAbreast = 12;
 
@@ -166,7 +169,7 @@ struct Ring {
   }
 };
 
-// The first pass copies only weights, and ends when the ring is full. The second does the rest.
+// The first pass copies only the weights of the early stages. The second does the rest.
 __device__ __forceinline__ void Produce(const Job& job, uint32_t base) {
   const Problem& problem = job.problem;
   const WeightLayout& layout = problem.fused.gemm.packed.layout;
@@ -199,7 +202,7 @@ __device__ __forceinline__ void Produce(const Job& job, uint32_t base) {
           }
         }
         if (pass == 0) {
-          if (++begun == job.stages) return false;
+          if (++begun == kEarlyStages) return false;
           continue;
         }
         begun = max(begun - 1, 0);
@@ -241,7 +244,7 @@ class Consumer {
       : width == 1 ? MultiplyAll<32>(steps)
                    : MultiplyAll<64>(steps);
     }
-    if (!kWide) ReleaseLastStage();
+    ReleaseLastStage();
     asm volatile("" : "+r"(turn));  // So that the item holds no registers until here.
     Store(ItemAt(problem_, turn));
   }
@@ -322,7 +325,6 @@ class Consumer {
       ring_.Full(ring_.stage).Wait(ring_.parity);
       body();
       last_stage_ = ring_.stage;
-      if (kWide) ReleaseLastStage();
       ring_.Advance(job_.teams);
     }
     if (left < 0) ring_.StepBack();
@@ -374,22 +376,22 @@ class Consumer {
             inverses_[r]};
   }
 
-  // Starts the products of a piece. `pair(r, j)` decodes.
-  template <bool kAdds, int kWidth, typename Pair>
-  __device__ __forceinline__ void Start(Sums<kWidth>& sums, int piece, Pair pair) {
-    Fragment fragments[2];
+  // Starts the products of kCount times 16 columns, from `first` on. `pair(r, j)` decodes.
+  template <bool kAdds, int kCount, int kWidth, typename Pair>
+  __device__ __forceinline__ void Start(Sums<kWidth>& sums, int first, Pair pair) {
+    Fragment fragments[kCount];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i < 4 * kCount; ++i) {
       uint32_t& word = fragments[i / 4].words[i % 4];
-      word = pair(i % 2, i / 2);
+      word = pair(i % 2, first % kPieceColumns / 8 + i / 2);
       asm volatile("" : "+r"(word)::"memory");
     }
     const Descriptor tokens =
-        Descriptor::Of(ring_.Codes() + job_.code_bytes + piece / 2 * job_.panel_bytes)
-            .Plus(piece % 2 * 64);
+        Descriptor::Of(ring_.Codes() + job_.code_bytes + first / 64 * job_.panel_bytes)
+            .Plus(first % 64 * 2);
     BeginProducts();
     Multiply<T, kAdds, false>(sums, fragments[0], tokens);
-    Multiply<T, true, false>(sums, fragments[1], tokens.Plus(32));
+    if constexpr (kCount > 1) Multiply<T, true, false>(sums, fragments[1], tokens.Plus(32));
     CommitProducts();
   }
 
@@ -405,7 +407,8 @@ class Consumer {
 #pragma unroll
     for (int piece = 0; piece < 4; ++piece) {
       const auto pair = [&](int r, int j) { return Codec::Unscaled(words[r][piece], j, zeros[r]); };
-      piece == 0 ? Start<false>(unscaled, piece, pair) : Start<true>(unscaled, piece, pair);
+      piece == 0 ? Start<false, 2>(unscaled, 0, pair)
+                 : Start<true, 2>(unscaled, piece * kPieceColumns, pair);
     }
     WaitForProducts<0>();
     unscaled.Pin();
@@ -448,12 +451,16 @@ class Consumer {
       for (int i = 0; i < 2 * kWords; ++i)
         factors[i / kWords][i % kWords] = shared[i / kWords][i % kWords];
       const typename Codec::Share shares[] = {ShareOf(words, 0, piece), ShareOf(words, 1, piece)};
-      Start<true>(sums, piece, [&](int r, int j) {
-        return Codec::Pair(job_.reading, shares[r], j, factors[r], ring_.TailAddress());
-      });
-      // The widest sums leave no registers for decoding ahead. The other warpgroups fill the gap.
-      WaitForProducts<kWide ? 0 : 1>();
-      if (!kWide && piece == 0) ReleaseLastStage();
+      // The widest sums leave registers for only 16 columns at a time.
+      constexpr int kCount = kWide ? 1 : 2;
+#pragma unroll
+      for (int first = 0; first < kPieceColumns; first += 16 * kCount) {
+        Start<true, kCount>(sums, piece * kPieceColumns + first, [&](int r, int j) {
+          return Codec::Pair(job_.reading, shares[r], j, factors[r], ring_.TailAddress());
+        });
+        WaitForProducts<1>();
+        if (piece == 0 && first == 0) ReleaseLastStage();
+      }
     }
   }
 
@@ -462,44 +469,69 @@ class Consumer {
     job_.teams > 1 ? SyncThreads(1 + WarpInTile(), 2 * kWarpSize) : __syncwarp();
   }
 
-  // A lane takes the upper or lower 8 rows of one token. Teams finish 16 tokens in turn.
-  __device__ __forceinline__ void Store(const Item& item) {
+  // Turns 16 tokens around, and leaves the sums of both teams in `values` if they are `wanted`. A
+  // lane gets the upper or lower 8 rows of one token.
+  __device__ __forceinline__ void Transpose(int chunk, bool wanted, fusion::Run& values) const {
     using Io = EightElements;
-    const Tile tile = TileAt(problem_, item.tile);
-    const int lane = Lane(), offset = 4 * (lane / 2 * kStagingPitch + lane % 2 * 8);
+    const int lane = threadIdx.x % kWarpSize;
     float* const staging =
         &SharedAt<float>(Staging(warp_)) + lane % 4 * 2 * kStagingPitch + lane / 4;
+#pragma unroll
+    for (int known = 0; known < kMostTokens / 16; ++known) {
+      if (known != chunk) continue;
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        staging[(i / 4 * 8 + i % 2) * kStagingPitch + i / 2 % 2 * 8] = results_[8 * known + i];
+    }
+    Meet();
+    const auto load = [&](int warp) {
+      const int first = lane / 2 * kStagingPitch + lane % 2 * 8;
+      return Io::Widen(DType::kFloat32,
+                       Io::Load(DType::kFloat32, &SharedAt<char>(Staging(warp)), first));
+    };
+    if (wanted) values = load(warp_);
+    if (wanted && job_.teams > 1) {
+      const Io::Values others = load(warp_ ^ kTeamWarps);
+#pragma unroll
+      for (int i = 0; i < Io::kWidth; ++i) values[i] += others[i];
+    }
+    Meet();
+  }
+
+  // Two teams finish 16 tokens each, side by side.
+  __device__ __forceinline__ void Store(const Item& item) {
+    const GemmParams& p = problem_.fused.gemm;
+    const Tile tile = TileAt(problem_, item.tile);
+    const int lane = Lane(), column = FirstColumn(problem_, tile, WarpInTile(), lane % 2);
+    int token = 16 * Team() + lane / 2;
+
+    // Sums that need no more work go straight to out, or to the partials.
+    const bool is_part = item.slot >= 0;
+    const bool straight =
+        is_part || (problem_.in_runs && !problem_.has_epilogue && !problem_.fused.gates);
+    const DType dtype = is_part ? DType::kFloat32 : p.out.dtype;
+    void* const data = is_part ? problem_.partials : p.out.data;
+    const int64_t stride = is_part ? problem_.plan.weight_rows : p.out.row_stride;
+    const int tokens = is_part || column < p.n ? tile.tokens.count : 0;
+    int64_t index =
+        ((is_part ? item.slot * problem_.tiles.height : tile.tokens.first) + token) * stride +
+        (is_part ? 16 * WarpInTile() + lane % 2 * 8 : column);
+    fusion::AssumeFloat(dtype);
+
     __syncwarp();
+    fusion::Run values = {};
 #pragma unroll 1
     for (int chunk = 0; 16 * chunk < tile.tokens.count; ++chunk) {
-#pragma unroll
-      for (int known = 0; known < kMostTokens / 16; ++known) {
-        if (known != chunk) continue;
-#pragma unroll
-        for (int i = 0; i < 8; ++i)
-          staging[(i / 4 * 8 + i % 2) * kStagingPitch + i / 2 % 2 * 8] = results_[8 * known + i];
-      }
-      Meet();
-      const auto load = [&](int warp) {
-        return Io::Widen(DType::kFloat32,
-                         Io::Load(DType::kFloat32, &SharedAt<char>(Staging(warp) + offset), 0));
-      };
-      Io::Values values = load(warp_);
-      if (job_.teams > 1) {
-        const Io::Values others = load(warp_ ^ kTeamWarps);
-#pragma unroll
-        for (int i = 0; i < Io::kWidth; ++i) values[i] += others[i];
-      }
-      Meet();
-      if ((chunk & (job_.teams - 1)) != Team()) continue;
-      const int token = 16 * chunk + lane / 2;
-      if (item.slot < 0) {
+      const int team = chunk & (job_.teams - 1);
+      Transpose(chunk, team == Team(), values);
+      if (team + 1 < job_.teams && 16 * (chunk + 1) < tile.tokens.count) continue;
+      if (!straight) {
         Finish(problem_, tile, token, WarpInTile(), values);
-      } else if (token < tile.tokens.count) {
-        const int64_t row = int64_t{item.slot} * problem_.tiles.height + token;
-        Io::Store(DType::kFloat32, problem_.partials,
-                  row * problem_.plan.weight_rows + 16 * WarpInTile() + lane % 2 * 8, values);
+      } else if (token < tokens) {
+        EightElements::Store(dtype, data, index, values);
       }
+      token += 16 * job_.teams;
+      index += 16 * job_.teams * stride;
     }
   }
 
