@@ -17,6 +17,9 @@ constexpr double kMemoryBytes = 2400, kCacheBytes = 5500;                 // For
 constexpr double kLoadedBytes = 56, kSumsOfStage = 32, kStoredSums = 12;  // For a multiprocessor.
 constexpr double kCyclesOfSplit = 1200;
 
+// A cluster lies within one of the card's partitions, whose sizes leave some room unused.
+int64_t Usable(int64_t room, int splits) { return splits <= 2 ? room : room - room / 11; }
+
 class Estimator {
  public:
   Estimator(const DenseGemmParams& params, int multiprocessors)
@@ -39,7 +42,8 @@ class Estimator {
     const DenseTile tile = tiling.tile;
     const int64_t items = Items(tile) * tiling.splits;
     const int64_t turns = tiling.splits > 1 ? 1 : CeilDiv<int64_t>(items, tiling.blocks);
-    const int64_t blocks = CeilDiv(items, turns), sharers = CeilDiv(blocks, multiprocessors_);
+    const int64_t blocks = CeilDiv(items, turns),
+                  sharers = CeilDiv(blocks, Usable(multiprocessors_, tiling.splits));
     const int64_t tokens = std::min<int64_t>(tile.tokens, rows_);
     const auto bytes = static_cast<double>((tile.rows + tokens) * kStageRowBytes);
     const double stage =
@@ -71,9 +75,8 @@ std::vector<DenseTiling> DenseTilings(const DenseGemmParams& params, int multipr
     if (room > multiprocessors && estimator.Items(tile) > multiprocessors)
       tilings.push_back({tile, 1, room});
     for (const int splits : {2, 3, 4, 8}) {
-      // A cluster lies within one of the card's partitions, whose sizes leave some room unused.
-      const int usable = splits == 2 ? room : room - room / 11;
-      if (estimator.Items(tile) * splits <= usable && estimator.steps() >= int64_t{2} * splits)
+      if (estimator.Items(tile) * splits <= Usable(room, splits) &&
+          estimator.steps() >= int64_t{2} * splits)
         tilings.push_back({tile, splits, room});
     }
   }

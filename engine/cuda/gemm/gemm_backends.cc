@@ -114,6 +114,8 @@ Verdict CheckSkinny(const GemmParams& p, const CheckContext& context) {
   if (!context.pinned && p.m > 8 && p.n > int64_t{32} * context.device.multiprocessors)
     return Unsuited("is slower than the library for over 8 rows by a wide weight, got ", p.m,
                     " by ", p.n);
+  if (!context.pinned && context.device.sm == 90 && p.m > 2 && p.n * p.k >= 1 << 24)
+    return Unsuited("is slower than hopper for over 2 rows by a large weight, got ", p.m);
   // Each block reads all of k, so a few of them cannot fill the memory's bandwidth.
   if (!context.pinned && p.n < int64_t{8} * context.device.multiprocessors && p.k > 4096)
     return Unsuited("is for wide or shallow weights unless pinned, got ", p.n, " by ", p.k);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 #include "engine/core/status.h"
 #include "engine/cuda/gemm/dense_tilings.h"
@@ -37,7 +38,8 @@ bool IsInBlocks(const GemmParams& p) {
 Verdict CheckProduct(const DenseGemmParams& params) {
   const GemmParams& p = params.product.gemm;
   const auto suits = [](const ScaleView& scale) {
-    return !scale.varies_with_k() || scale.column_shift == kScaleBlockShift;
+    return !scale.varies_with_k() ||
+           (scale.column_shift == kScaleBlockShift && std::abs(scale.column_stride) <= INT32_MAX);
   };
   const bool is_float8 = p.a.dtype == DType::kFloat8E4M3 && p.b.dtype == p.a.dtype;
   if (is_float8 ? !suits(p.a_scale) || !suits(p.b_scale)

@@ -143,10 +143,10 @@ class Consumer {
   }
 
   // The tensor cores keep only some 14 bits of a sum of float8 products, so each stage's is added
-  // in float32. The warpgroups take turns, so that the other's products run meanwhile.
+  // in float32. The other warpgroup's products run meanwhile.
   template <bool kScales>
   __device__ __forceinline__ void MultiplyAndPromote(int steps) {
-    const int first_row = FirstRowOfGroup(), group = first_row / (S::kRows / 2);
+    const int first_row = FirstRowOfGroup();
     Sums<S::kTokens> part = {};
 #pragma unroll 1
     for (; steps > 0; --steps, ring_.Advance()) {
@@ -157,12 +157,10 @@ class Consumer {
         constexpr bool kReadsAhead = kScales && S::kRowTiles == 1;
         StageScales scales = {};
         if constexpr (kReadsAhead) scales = ReadScales(OwnRow());
-        if (job_.x & 1) SyncThreads(kTurnBarriers + group, kConsumers);
         part.Pin();
         BeginProducts();
         MultiplyTile<false>(part, first_row + 64 * tile);
         CommitProducts();
-        if (job_.x & 1) ArriveAt(kTurnBarriers + 1 - group, kConsumers);
         WaitForProducts<0>();
         part.Pin();
         if constexpr (kScales && !kReadsAhead) scales = ReadScales(OwnRow() + 64 * tile);
@@ -215,6 +213,15 @@ class Consumer {
     }
   }
 
+  template <bool kUsual>
+  __device__ __forceinline__ void Finish(uint32_t staging, int first, int end) const {
+    if (job_.stores_vectors) {
+      Epilogue<S, true, kUsual>(ring_, item_.column).Run(staging, first, end);
+    } else {
+      Epilogue<S, false, kUsual>(ring_, item_.column).Run(staging, first, end);
+    }
+  }
+
   __device__ __forceinline__ void Store(uint32_t staging, int capacity) {
 #pragma unroll 1
     for (int first = 0; first < item_.tokens.count; first += capacity) {
@@ -226,10 +233,10 @@ class Consumer {
       } else {
         SyncThreads(kConsumerBarrier, kConsumers);
       }
-      if (job_.stores_vectors) {
-        Epilogue<S, true>(ring_, item_.column).Run(staging, first, end);
+      if (job_.is_usual && job_.splits == 1) {
+        Finish<true>(staging, first, end);
       } else {
-        Epilogue<S, false>(ring_, item_.column).Run(staging, first, end);
+        Finish<false>(staging, first, end);
       }
       // The other blocks may still be reading this one's sums.
       if (job_.splits > 1)

@@ -9,7 +9,11 @@ namespace kernelserve::hopper::dense {
 
 // A thread takes four columns: neighbours with kVectors, and otherwise ones that lie so far apart
 // that a warp's single stores are neighbours.
-template <typename S, bool kVectors>
+//
+// Its instructions are what it costs, so the usual case has code of its own: no splits, no
+// activation but a gate's, a 16-bit out and, unless the operands are float8, nothing to add or
+// scale.
+template <typename S, bool kVectors, bool kUsual>
 class Epilogue {
  public:
   __device__ __forceinline__ Epilogue(const Ring<S>& ring, int first_column)
@@ -23,7 +27,7 @@ class Epilogue {
   // `staged` holds the item's tokens from `first` to `end`.
   __device__ __forceinline__ void Run(uint32_t staged, int first, int end) const {
     if (column_ >= job_.width) return;
-    const int shift = __ffs(lanes_) - 1, step = (kConsumers >> shift) * job_.splits;
+    const int shift = __ffs(lanes_) - 1, step = (kConsumers >> shift) * splits();
 #pragma unroll 1
     for (int token = first + ((blockIdx.x * kConsumers + threadIdx.x) >> shift); token < end;
          token += kAtOnce * step) {
@@ -33,16 +37,19 @@ class Epilogue {
       const auto row_of = [&](int turn) {
         return staged + (clamped(turn) - first) * S::kPitchBytes;
       };
-      if (p_.c.data != nullptr) {
+      if (adds()) {
 #pragma unroll
         for (int turn = 0; turn < kAtOnce; ++turn) addends[turn] = LoadAddends(clamped(turn));
       }
+      int targets[kAtOnce];
+#pragma unroll
+      for (int turn = 0; turn < kAtOnce; ++turn) targets[turn] = tail().targets[clamped(turn)];
       Sum(sums, row_of, 0);
-      if (job_.has_factors) {
+      if (has_factors()) {
 #pragma unroll
         for (int turn = 0; turn < kAtOnce; ++turn) ApplyFactors(sums[turn], clamped(turn), 0);
       }
-      if (p_.c.data != nullptr) {
+      if (adds()) {
 #pragma unroll
         for (int turn = 0; turn < kAtOnce; ++turn) Add(sums[turn], addends[turn]);
       }
@@ -51,17 +58,17 @@ class Epilogue {
         Sum(ups, row_of, S::kRows / 2);
 #pragma unroll
         for (int turn = 0; turn < kAtOnce; ++turn) {
-          if (job_.has_factors) ApplyFactors(ups[turn], clamped(turn), S::kRows / 2);
+          if (has_factors()) ApplyFactors(ups[turn], clamped(turn), S::kRows / 2);
           Gate(sums[turn], ups[turn]);
         }
-      } else if (job_.activation.present()) {
+      } else if (!kUsual && job_.activation.present()) {
 #pragma unroll
         for (int i = 0; i < 4 * kAtOnce; ++i)
           sums[i / 4][i % 4] = job_.activation(sums[i / 4][i % 4]);
       }
 #pragma unroll
       for (int turn = 0; turn < kAtOnce; ++turn) {
-        if (token + turn * step < end) Store(sums[turn], token + turn * step);
+        if (token + turn * step < end) Store(sums[turn], targets[turn]);
       }
     }
   }
@@ -71,7 +78,17 @@ class Epilogue {
   using Tail = typename S::Tail;
 
   // Tokens in flight, as registers allow.
-  static constexpr int kAtOnce = !kVectors || S::kSumRegisters > 128 || S::kBlocks > 1 ? 1 : 2;
+  static constexpr bool kIsTight = !kVectors || S::kSumRegisters > 128 || S::kBlocks > 1;
+  static constexpr int kAtOnce = (kIsTight ? 1 : 2) * (kUsual && !S::kFloat8 ? 2 : 1);
+  static constexpr bool kMayScaleOrAdd = !kUsual || S::kFloat8;
+
+  __device__ __forceinline__ int splits() const { return kUsual ? 1 : job_.splits; }
+  __device__ __forceinline__ bool adds() const { return kMayScaleOrAdd && p_.c.data != nullptr; }
+  __device__ __forceinline__ bool has_factors() const { return kMayScaleOrAdd && job_.has_factors; }
+  __device__ __forceinline__ DType out_dtype() const {
+    if (!kUsual) return p_.out.dtype;
+    return std::is_same_v<typename S::T, __half> ? DType::kFloat16 : DType::kBFloat16;
+  }
 
   __device__ __forceinline__ Tail& tail() const { return SharedAt<Tail>(tail_); }
   __device__ __forceinline__ bool Has(int i) const { return column_ + i * lanes_ < job_.width; }
@@ -111,14 +128,14 @@ class Epilogue {
     constexpr int kRanksAtOnce = S::kSumRegisters > 128 ? 1 : 2;
 #pragma unroll
     for (int turn = 0; turn < kAtOnce; ++turn)
-      sums[turn] = job_.splits == 1 ? Read(row_of(turn) + 4 * first_row) : Four{};
-    if (job_.splits == 1) return;
+      sums[turn] = splits() == 1 ? Read(row_of(turn) + 4 * first_row) : Four{};
+    if (splits() == 1) return;
 #pragma unroll 1
-    for (int rank = 0; rank < job_.splits; rank += kRanksAtOnce) {
+    for (int rank = 0; rank < splits(); rank += kRanksAtOnce) {
       Four parts[kRanksAtOnce * kAtOnce] = {};
 #pragma unroll
       for (int n = 0; n < kRanksAtOnce * kAtOnce; ++n) {
-        if (rank + n / kAtOnce < job_.splits)
+        if (rank + n / kAtOnce < splits())
           parts[n] = ReadInBlock(row_of(n % kAtOnce) + 4 * first_row, rank + n / kAtOnce);
       }
 #pragma unroll
@@ -169,22 +186,22 @@ class Epilogue {
   }
 
   __device__ __forceinline__ uint32_t PackOut(float low, float high) const {
-    return p_.out.dtype == DType::kFloat16 ? Pack<__half>(low, high)
-                                           : Pack<__nv_bfloat16>(low, high);
+    return out_dtype() == DType::kFloat16 ? Pack<__half>(low, high)
+                                          : Pack<__nv_bfloat16>(low, high);
   }
 
   __device__ __forceinline__ void Gate(Four& gates, const Four& ups) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float2 both = {gates[i], ups[i]};
-      if (p_.out.dtype != DType::kFloat32)  // As the parts would round them.
-        both = UnpackAs(p_.out.dtype, PackOut(both.x, both.y));
+      if (out_dtype() != DType::kFloat32)  // As the parts would round them.
+        both = UnpackAs(out_dtype(), PackOut(both.x, both.y));
       gates[i] = job_.activation(both.x) * both.y;
     }
   }
 
-  __device__ __forceinline__ void Store(const Four& values, int token) const {
-    const int64_t start = tail().targets[token] * p_.out.row_stride + column_;
+  __device__ __forceinline__ void Store(const Four& values, int target) const {
+    const int64_t start = target * p_.out.row_stride + column_;
     const auto write = [&]<typename Word, typename Vector>(Word* out, Vector all) {
       if constexpr (kVectors) {
         *reinterpret_cast<Vector*>(out + start) = all;
@@ -196,7 +213,7 @@ class Epilogue {
         }
       }
     };
-    if (p_.out.dtype == DType::kFloat32)
+    if (out_dtype() == DType::kFloat32)
       return write(static_cast<float*>(p_.out.data), std::bit_cast<float4>(values));
     write(static_cast<uint16_t*>(p_.out.data),
           uint2{PackOut(values[0], values[1]), PackOut(values[2], values[3])});

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kThreads, S::kBlocks) Gemm(const __grid_consta
   extern __shared__ __align__(1024) char shared[];
   Ring<S> ring{job, static_cast<uint32_t>(__cvta_generic_to_shared(shared))};
   if (threadIdx.x < job.stages) {
-    ring.Full(threadIdx.x).Initialize(job.copies_by_thread() ? 1 + kGroupThreads : 1);
+    ring.Full(threadIdx.x).Initialize(job.copies_by_thread() ? 1 + kCopiers : 1);
     ring.Empty(threadIdx.x).Initialize(kConsumers / kWarpSize);
     FenceSharedAccesses();
   }
@@ -49,8 +49,6 @@ __global__ void __launch_bounds__(kThreads, S::kBlocks) Gemm(const __grid_consta
   } else {
     if constexpr (S::kTakesRegisters) TakeRegistersUpTo<232>();
     const Schedule<S> schedule(job, ring.base);
-    if (S::kFloat8 && (job.x & 1) && threadIdx.x >= kGroupThreads)
-      ArriveAt(kTurnBarriers, kConsumers);
 #pragma unroll 1
     for (int index = schedule.first(); index < schedule.end(); index += schedule.stride()) {
       const Item<S> item = schedule.At(index);

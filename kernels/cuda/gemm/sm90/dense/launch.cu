@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "kernels/cuda/gemm/sm90/dense/kernel.cuh"
-#include "kernels/cuda/primitives/sm90/streamed_map.h"
+#include "kernels/cuda/primitives/sm90/tensor_map.h"
 
 namespace kernelserve {
 namespace hopper::dense {
@@ -30,11 +30,8 @@ cudaError_t EncodeMaps(Job& job, DenseTile tile) {
                          .dtype = p.b.dtype,
                          .head_stride = p.b.batch_strides[0],
                          .token_stride = p.b.column_stride};
-  const cudaError_t error =
-      (job.x & 2) ? EncodeStreamedMap(job.weight_map, weight,
-                                      {k, n, std::max(groups.experts, 1), 1}, tile.rows / 2)
-                  : EncodeTensorMap(job.weight_map, weight, {k, n, std::max(groups.experts, 1), 1},
-                                    tile.rows / 2);
+  const cudaError_t error = EncodeTensorMap(job.weight_map, weight,
+                                            {k, n, std::max(groups.experts, 1), 1}, tile.rows / 2);
   if (error != cudaSuccess || groups.gathers) return error;
   const HeadsView tokens{.data = p.a.data, .dtype = p.a.dtype, .token_stride = p.a.row_stride};
   job.last_tokens = groups.experts > 0 ? std::min(m, tile.tokens / 4) : (m - 1) % tile.tokens + 1;
@@ -124,7 +121,10 @@ cudaError_t LaunchDenseGemm(const DenseGemmParams& params, const DenseTiling& ti
               p.a_scale.present() || p.b_scale.present() || p.bias.present() || p.alpha != 1};
   job.stores_vectors =
       job.width % 4 == 0 && HasAlignedFours(p.out) && (p.c.data == nullptr || HasAlignedFours(p.c));
-  job.x = getenv("KS_X") ? atoi(getenv("KS_X")) : 3;
+  const bool is_float8 = IsFloat8(p.a.dtype);
+  job.is_usual = p.out.dtype == (is_float8 ? DType::kBFloat16 : p.a.dtype) &&
+                 p.activation == Activation::kNone &&
+                 (is_float8 || (!job.has_factors && !p.c.present()));
   if (const cudaError_t error = EncodeMaps(job, tiling.tile)) return error;
   if (p.a.dtype == DType::kFloat8E4M3)
     return LaunchTile<__nv_fp8_e4m3, kFloat8Tiles>(job, tiling, stream);

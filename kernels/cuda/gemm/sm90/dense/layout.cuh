@@ -10,9 +10,10 @@ namespace kernelserve::hopper::dense {
 
 inline constexpr int kGroupThreads = 128, kConsumers = 2 * kGroupThreads;
 inline constexpr int kThreads = kConsumers + kGroupThreads;
-inline constexpr int kRowBytes = 128;  // Of each operand in a stage.
+inline constexpr int kCopiers = kGroupThreads - kWarpSize;  // The producer's last three warps.
+inline constexpr int kRowBytes = 128;                       // Of each operand in a stage.
 inline constexpr int kMostStages = 8, kChunkTokens = 16;
-inline constexpr int kConsumerBarrier = 1, kProducerBarrier = 2, kTurnBarriers = 3;
+inline constexpr int kConsumerBarrier = 1, kProducerBarrier = 2;
 
 template <typename Element, int kTokensValue, int kRowsValue>
 struct Shape {
@@ -53,7 +54,7 @@ struct SigmoidWeighting {
 struct Job {
   // The copy engine is slow to fill rows with zeros, so a matrix's last tile has a box of its own.
   CUtensorMap weight_map, token_map, last_token_map;
-  int last_tokens, x;
+  int last_tokens;
   DenseGemmParams params;
   SigmoidWeighting activation;
   int width;  // Of out.
@@ -61,12 +62,13 @@ struct Job {
   int stages, scales_offset, tail_offset, groups_offset;  // The offsets are in shared memory.
   int ring_tokens;                                        // As many as the ring could stage.
   bool scales_blocks, has_factors, stores_vectors, reads_weights_once;
+  bool is_usual;  // See Epilogue.
 
   __device__ __forceinline__ const GroupedParams& product() const { return params.product; }
   __device__ __forceinline__ const GemmParams& gemm() const { return params.product.gemm; }
   __device__ __forceinline__ bool is_grouped() const { return params.product.experts > 0; }
 
-  // Whether all of the producer's threads copy, and not just the copy engine.
+  // Whether the copiers have work, and not just the copy engine.
   __device__ __forceinline__ bool copies_by_thread() const {
     return scales_blocks || params.product.gathers;
   }
