@@ -1,7 +1,6 @@
 #include <cudaTypedefs.h>
 
 #include "kernels/cuda/primitives/sm90/map_of_boxes.h"
-#include "kernels/cuda/primitives/sm90/streamed_map.h"
 #include "kernels/cuda/primitives/sm90/tensor_map.h"
 
 namespace kernelserve::hopper {
@@ -23,8 +22,7 @@ int ElementBytesOf(const HeadsView& view) {
 }
 
 template <int kRank>
-cudaError_t Encode(CUtensorMap& map, const HeadsView& view, const Dimension (&dimensions)[kRank],
-                   bool reads_ahead = false) {
+cudaError_t Encode(CUtensorMap& map, const HeadsView& view, const Dimension (&dimensions)[kRank]) {
   if (Encoder() == nullptr) return cudaErrorCallRequiresNewerDriver;
   const int bytes = ElementBytesOf(view);
   cuuint64_t sizes[kRank], strides[kRank];
@@ -43,8 +41,7 @@ cudaError_t Encode(CUtensorMap& map, const HeadsView& view, const Dimension (&di
                              : CU_TENSOR_MAP_DATA_TYPE_UINT32,
                 kRank, view.data, sizes, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                 swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
-                swizzled && !reads_ahead ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
-                                         : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                swizzled ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
@@ -63,16 +60,6 @@ cudaError_t EncodeTensorMap(CUtensorMap& map, const HeadsView& view, Extents ext
 cudaError_t EncodeMapOfBoxes(CUtensorMap& map, void* data, DType dtype,
                              const Dimension (&dimensions)[4]) {
   return Encode(map, {.data = data, .dtype = dtype}, dimensions);
-}
-
-cudaError_t EncodeStreamedMap(CUtensorMap& map, const HeadsView& view, Extents extents,
-                              int box_rows) {
-  return Encode(map, view,
-                {{extents.channels, 1, 128 / ElementBytesOf(view)},
-                 {extents.tokens, view.token_stride, box_rows},
-                 {extents.heads, view.head_stride},
-                 {extents.batches, view.batch_stride}},
-                /*reads_ahead=*/true);
 }
 
 cudaError_t EncodeMapOfPages(CUtensorMap& map, const HeadsView& view, Extents extents,
