@@ -90,6 +90,20 @@ class WeightChecks:
             for rows in (1, 7, 16, 40, 300):
                 check_product(shm_client, weight, case.matrix, rows, dtype)
 
+    def test_a_program_agrees_with_its_ops_one_by_one(self, shm_client, case):
+        """On a GPU, the program fuses what it can."""
+        weight, (n, k) = case.pack(shm_client), case.matrix.shape
+        random = np.random.default_rng(0)
+        scale = random.uniform(0.5, 1.5, k).astype(ml_dtypes.bfloat16)
+        for rows in (1, 12):
+            x, p = random.standard_normal((rows, k)).astype(scale.dtype), shm_client.program()
+            fused = p.gemm(p.rms_norm(x, scale), weight, trans_b=True)
+            parts = shm_client.gemm(shm_client.rms_norm(x, scale).out, weight, trans_b=True).out
+            if n % 2 == 0:
+                fused, parts = p.gated_activation(fused), shm_client.gated_activation(parts).out
+            out, parts = p.build({"y": fused}).run()["y"].astype(float), parts.astype(float)
+            assert np.abs(out - parts).max() <= 2 * EPS[ml_dtypes.bfloat16] * np.abs(parts).max()
+
     def test_without_the_fastest_backend(self, shm_client, case):
         weight = case.pack(shm_client)
         shm_client.admin.set_backend_enabled(FASTEST, False)

@@ -35,6 +35,15 @@ __device__ __forceinline__ uint32_t MaskAndSet(uint32_t word, uint32_t mask, uin
   return result;
 }
 
+template <typename Pair>
+__device__ __forceinline__ Pair Fma(Pair a, Pair b, Pair c) {
+#if __CUDA_ARCH__ >= 800
+  return __hfma2(a, b, c);
+#else  // Older cards lack it in bfloat16.
+  return Pair(fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y));
+#endif
+}
+
 // Exact for a power of 2.
 __device__ __forceinline__ float Reciprocal(float value) {
   float result;
@@ -200,8 +209,8 @@ struct Affine {
   __device__ __forceinline__ uint32_t Apply(uint32_t raised) const {
     const auto s = Bits<Two<T>>(scales), z = Bits<Two<T>>(shifts);
     const Two<T> value = __hsub2(Bits<Two<T>>(raised), Two<T>{z.x, z.x});
-    const Two<T> small = __hfma2(value, Two<T>{s.y, s.y}, Two<T>{z.y, z.y});
-    return Bits<uint32_t>(__hfma2(value, Two<T>{s.x, s.x}, small));
+    const Two<T> small = Fma(value, Two<T>{s.y, s.y}, Two<T>{z.y, z.y});
+    return Bits<uint32_t>(Fma(value, Two<T>{s.x, s.x}, small));
   }
 };
 
