@@ -130,7 +130,8 @@ TEST(KernelCache, EvictsOnlyWhatNobodyKeeps) {
 
 TEST(JitOnCuda, ProgramsEqualTheirParts) {
   absl::StatusOr<Platform> platform = OpenCudaPlatform(0);
-  if (!platform.ok() && std::getenv("KERNELSERVE_REQUIRE_GPU") == nullptr) GTEST_SKIP();
+  const char* const required = std::getenv("KERNELSERVE_REQUIRE_GPU");
+  if (!platform.ok() && (required == nullptr || required[0] != '1')) GTEST_SKIP();
   const auto table = std::make_unique<DeviceTable>();
   const auto engine = Engine::Create(std::move(platform).value(), *table).value();
   EXPECT_GT(ExpectProgramsToEqualTheirParts(*engine, "jit", "generic", 60, 1 << 21), 0.7);
