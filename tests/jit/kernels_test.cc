@@ -132,9 +132,11 @@ TEST(JitOnCuda, ProgramsEqualTheirParts) {
   absl::StatusOr<Platform> platform = OpenCudaPlatform(0);
   const char* const required = std::getenv("KERNELSERVE_REQUIRE_GPU");
   if (!platform.ok() && (required == nullptr || required[0] != '1')) GTEST_SKIP();
+  const char* const wanted = std::getenv("KERNELSERVE_DRAWS");
+  const int draws = wanted != nullptr ? std::stoi(wanted) : 60;
   const auto table = std::make_unique<DeviceTable>();
   const auto engine = Engine::Create(std::move(platform).value(), *table).value();
-  EXPECT_GT(ExpectProgramsToEqualTheirParts(*engine, "jit", "generic", 60, 1 << 21), 0.7);
+  EXPECT_GT(ExpectProgramsToEqualTheirParts(*engine, "jit", "generic", draws, 1 << 21), 0.7);
 }
 
 }  // namespace
