@@ -217,10 +217,11 @@ struct LinearLayer {
         bias(call["linear_bias"]),
         places(Walk(ScoresOf(call), ~3U).size()) {}
 
+  // Rounded to the input's dtype, as the layer's result would be if it were stored.
   double Logit(const std::vector<double>& values, const Line& others, int64_t row) const {
     double logit = bias.Or(row, 0);
     for (int64_t d = 0; d < others.size(); ++d) logit += values[d] * others[d];
-    return logit;
+    return Narrowed(others.dtype(), logit);
   }
 
   std::vector<double> Logits(int64_t sample) const {

@@ -318,7 +318,7 @@ def assert_matches(name, got, want, is_exact):
     rtol = atol = 0
     if want.is_floating_point() and not is_exact:
         rtol = torch.finfo(want.dtype).eps
-        # A product's logits are rounded to their dtype, as PyTorch's are.
+        # The logits' gradients are rounded to their dtype, as PyTorch's are.
         share = max(2 * rtol, 1e-5) if name.startswith("linear") else 1e-5
         atol = share * float(want.nan_to_num(0, 0, 0).abs().max()) + 2**-24 * (
             want.dtype == torch.float16
@@ -409,11 +409,12 @@ def test_rows_past_two_billion_elements(client):
 def test_each_kernel_passes_its_self_test_once_tripped():
     calls = {name: (args, options) for name, args, options in (c.values for c in CASES)}
     generator = torch.Generator().manual_seed(0)
-    with running_server("--allow_fault_injection") as address, kernelserve.connect(address) as c:
+    flags = "--allow_fault_injection", "--breaker_delay=100ms"
+    with running_server(*flags) as address, kernelserve.connect(address) as c:
         for name, call in calls.items():
             args, options = tree_map_only(Made, lambda x: x.make(torch.bfloat16, generator), call)
             c.admin.inject_fault("generic", "fail", count=1, op=name)
-            assert getattr(c, name)(*args, **options).backend == "reference"
+            assert getattr(c, name)(*args, **options).backend == "reference", name
 
         def settled():
             breakers = [b for b in c.admin.breakers("generic") if b.op in calls]
