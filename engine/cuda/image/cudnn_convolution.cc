@@ -24,19 +24,23 @@ bool IsDenseAs(const View& view, bool channels_last) {
   return same && reinterpret_cast<uintptr_t>(view.data) % 16 == 0;
 }
 
-bool PrefersChannelsLast(const Convolution& c, int variant) {
+// Tensor cores read channels last. Our copies are faster than cuDNN's own, and the last of them
+// applies the epilogue for nothing. A planar 1 x 1 convolution is a GEMM that needs none.
+bool PrefersChannelsLast(const Convolution& c) {
   const auto is_last = [](const View& view) {
     return view.is_channels_last() && !IsDenseAs(view, /*channels_last=*/false);
   };
-  return is_last(c.image) || is_last(c.features) || (variant == 2);
+  return is_last(c.image) || is_last(c.features) ||
+         (c.image.dtype != DType::kFloat32 &&
+          (image::Volume(c.filter.size) > 1 || c.epilogue.present()));
 }
 
 // One pass, as cuDNN sees it.
 class Steps {
  public:
-  Steps(const Convolution& given, void* workspace, int variant)
+  Steps(const Convolution& given, void* workspace)
       : given_(given), staged_(given), allocator_(workspace) {
-    const bool channels_last = PrefersChannelsLast(given, variant);
+    const bool channels_last = PrefersChannelsLast(given);
     for (View Convolution::* const member : kViews) {
       View& view = staged_.*member;
       if (IsDenseAs(view, channels_last)) continue;
@@ -53,11 +57,11 @@ class Steps {
         given.pass,         given.image.dtype,   channels_last,         std::max(given.rank, 2),
         shape(given.image), shape(given.filter), shape(given.features), windows.stride,
         windows.dilation,   windows.padding,     given.padding_after};
-    problem_.variant = variant >= 3 ? variant : 0;
     const auto& [bias, residual, activation] = given.epilogue;
-    const bool can_fuse = given.pass == Convolution::kFeatures && channels_last && variant != 1 &&
-                          given.image.dtype != DType::kFloat32 && !IsCopied(given.result()) &&
-                          (!bias.present() || bias.has_runs) &&
+    // With groups, cuDNN's fused kernels are many times slower than its plain ones.
+    const bool can_fuse = given.groups == 1 && given.pass == Convolution::kFeatures &&
+                          channels_last && given.image.dtype != DType::kFloat32 &&
+                          !IsCopied(given.result()) && (!bias.present() || bias.has_runs) &&
                           (!residual.present() || IsDenseAs(residual, channels_last));
     if (!can_fuse) return;
     problem_.has_bias = bias.present();
@@ -99,9 +103,8 @@ class Steps {
 
 class CudnnConvolution final : public CallBackend {
  public:
-  CudnnConvolution(const CudaDevice& device, const char* op, std::shared_ptr<Plans> plans,
-                   const char* name, int variant)
-      : CallBackend(device, op, name, Speed::kTuned), plans_(std::move(plans)), variant_(variant) {}
+  CudnnConvolution(const CudaDevice& device, const char* op, std::shared_ptr<Plans> plans)
+      : CallBackend(device, op, "cudnn", Speed::kTuned), plans_(std::move(plans)) {}
 
  private:
   Verdict CheckCall(const host::Call& call, const CheckContext& context) const override {
@@ -110,7 +113,7 @@ class CudnnConvolution final : public CallBackend {
       return Unsuited("is for tensors that have elements");
     Verdict verdict = Accept();
     for (const Convolution& pass : host::PassesOf(call)) {
-      const auto plan = plans_->Find(Steps(pass, nullptr, variant_).problem());
+      const auto plan = plans_->Find(Steps(pass, nullptr).problem());
       if (!plan) {
         verdict = NotReady("its plan for this shape is not built yet");
       } else if (!plan->ok()) {
@@ -122,7 +125,7 @@ class CudnnConvolution final : public CallBackend {
 
   void PrepareCall(const host::Call& call) override {
     for (const Convolution& pass : host::PassesOf(call)) {
-      if (plans_->Request(Steps(pass, nullptr, variant_).problem()))
+      if (plans_->Request(Steps(pass, nullptr).problem()))
         device().counts().plans_built.fetch_add(1);
     }
   }
@@ -130,7 +133,7 @@ class CudnnConvolution final : public CallBackend {
   int64_t WorkspaceFor(const host::Call& call) const override {
     int64_t bytes = BiasGradientWorkspaceBytes(call);
     for (const Convolution& pass : host::PassesOf(call)) {
-      const Steps steps(pass, nullptr, variant_);
+      const Steps steps(pass, nullptr);
       const Plans::PlanOrRefusal plan = PlanFor(steps);
       bytes = std::max(bytes, steps.staging_bytes() + (plan.ok() ? (*plan)->workspace_bytes() : 0));
     }
@@ -139,7 +142,7 @@ class CudnnConvolution final : public CallBackend {
 
   absl::Status RunCall(const host::Call& call, const CallContext& context) override {
     for (const Convolution& pass : host::PassesOf(call)) {
-      Steps steps(pass, context.workspace, variant_);
+      Steps steps(pass, context.workspace);
       KS_ASSIGN_OR_RETURN(const auto plan, PlanFor(steps));
       KS_RETURN_IF_ERROR(KeepWhileRecorded(context.stream, plan));
       KS_RETURN_IF_ERROR(steps.Run(*plan, plans_->handle(), context.stream));
@@ -152,18 +155,14 @@ class CudnnConvolution final : public CallBackend {
   }
 
   std::shared_ptr<Plans> plans_;
-  int variant_;
 };
 
 }  // namespace
 
 void AddCudnnConvolutions(const CudaDevice& device, BackendList& list) {
   const auto plans = std::make_shared<Plans>(device.index(), device.stream());
-  for (const char* op : kConvolutionOps) {
-    int variant = 0;
-    for (const char* name : {"cudnn", "v1", "v2", "v3", "v4"})
-      list.push_back(std::make_unique<CudnnConvolution>(device, op, plans, name, variant++));
-  }
+  for (const char* op : kConvolutionOps)
+    list.push_back(std::make_unique<CudnnConvolution>(device, op, plans));
 }
 
 }  // namespace kernelserve

@@ -111,8 +111,23 @@ absl::Status QueueCopy(const TensorCopy& copy, const CallContext& context) {
   return ToStatus(LaunchStridedCopy(params, context.stream));
 }
 
+// Planar [N, C, H, r, W, r] as images of [N x C, r, H, r, W], whose copy is faster.
+std::optional<image::View> AsImages(Tensor split) {
+  if (split.rank() != 6 || ArithmeticOf(split.dtype) != Arithmetic::kFloat ||
+      split.elements() > INT32_MAX || split.strides[0] != split.shape[1] * split.strides[1])
+    return std::nullopt;
+  split.shape[1] *= split.shape[0];
+  for (Dims* dims : {&split.shape, &split.strides}) {
+    const Dims& d = *dims;
+    *dims = Dims{d[1], d[5], d[2], d[3], d[4]};
+  }
+  return host::ViewOf(split, 3);
+}
+
 absl::Status ShufflePixels(const Call& call, const CallContext& context) {
-  return QueueCopy(host::PixelCopyOf(call), context);
+  const TensorCopy copy = host::PixelCopyOf(call);
+  const auto from = AsImages(copy.from), to = AsImages(copy.to);
+  return from && to ? Queue(image::Copy{*from, *to}, context) : QueueCopy(copy, context);
 }
 
 absl::Status ShiftSpectrum(const Call& call, const CallContext& context) {

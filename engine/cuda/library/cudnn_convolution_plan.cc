@@ -201,7 +201,7 @@ class Graph {
     Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     function.Set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
         .Set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
-    if (mode == CUDNN_POINTWISE_RELU_FWD)
+    if (mode == CUDNN_POINTWISE_RELU_FWD)  // CUDNN_PROPAGATE_NAN, whose name is deprecated.
       function.Set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, 1);
     Descriptor op(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR), result = NextResult();
     op.Refer(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function.Finalize()})
@@ -227,7 +227,7 @@ bool IsExact(Descriptor& configuration, const ConvolutionProblem& problem) {
                                                                CUDNN_TYPE_NUMERICAL_NOTE, room);
     return engine.ok() && std::ranges::all_of(notes, [&](cudnnBackendNumericalNote_t note) {
              return note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
-                    (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && problem.variant == 3) ||
+
                     (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && problem.dtype != DType::kFloat32);
            });
   }
@@ -252,8 +252,7 @@ absl::StatusOr<std::shared_ptr<const ConvolutionPlan>> FirstPlan(cudnnHandle_t h
                                .Refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, Graph(problem, fuses).ops())
                                .Finalize();
   KS_RETURN_IF_ERROR(graph.status());
-  for (const cudnnBackendHeurMode_t mode :
-       {problem.variant == 4 ? CUDNN_HEUR_MODE_B : CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     if (fuses && mode == CUDNN_HEUR_MODE_FALLBACK) break;  // Slower than not fusing.
     for (Descriptor& configuration :
          Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)

@@ -30,7 +30,6 @@ struct ConvolutionProblem {
   // An epilogue to fuse, if cuDNN can.
   bool has_bias = false, has_residual = false;
   Activation activation = Activation::kNone;
-  int variant = 0;
 
   auto operator<=>(const ConvolutionProblem&) const = default;
 };

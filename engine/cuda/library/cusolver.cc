@@ -76,7 +76,8 @@ class Steps {
     // U is the transpose of the L of A's transpose.
     const auto view =
         call_.flag("upper") ? host::TransposesOf(call_.first()) : MatricesOf(call_.first());
-    const Staged a = Stage(view);
+    // The batched routine lets NaN pass.
+    const Staged a = Stage(view, {.part = Rearrangement::kLower, .errors = errors()});
     const int n = a.rows;
     constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
     if (count_ > 1) {
@@ -163,8 +164,7 @@ class Steps {
   }
 
   void Svd() {
-    const Staged a =
-        Stage(MatricesOf(call_.first()), {.errors = IsLive() ? context_->errors : nullptr});
+    const Staged a = Stage(MatricesOf(call_.first()), {.errors = errors()});
     const int m = a.rows, n = a.columns;
     const bool is_batched = std::max(m, n) <= 32;  // That routine always makes U and V square.
     const auto room = [&](Matrices like) {
@@ -198,6 +198,7 @@ class Steps {
  private:
   bool IsLive() const { return context_ != nullptr && status_.ok(); }
   cudaStream_t stream() const { return context_->stream; }
+  ErrorRecord* errors() const { return context_ != nullptr ? context_->errors : nullptr; }
 
   template <typename Function, typename... Arguments>
   void Typed(const char* prefix, std::string routine, Arguments... arguments) {

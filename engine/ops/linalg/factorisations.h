@@ -16,7 +16,7 @@ int Cholesky(Matrix<T>& a) {
   for (int64_t j = 0; j < n; ++j) {
     std::fill_n(a.Column(j), j, T{});
     for (int64_t k = 0; k < j; ++k) SubtractScaled(&a(j, j), Conjugate(a(j, k)), &a(j, k), n - j);
-    if (!(std::real(a(j, j)) > 0)) return static_cast<int>(j + 1);
+    if (!(std::real(a(j, j)) > 0) || std::isinf(std::real(a(j, j)))) return static_cast<int>(j + 1);
     const double root = std::sqrt(std::real(a(j, j)));
     a(j, j) = root;
     for (int64_t i = j + 1; i < n; ++i) a(i, j) /= root;

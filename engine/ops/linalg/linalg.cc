@@ -222,6 +222,8 @@ absl::Status ExplainMatrix(const Call& call, int64_t index, int32_t step) {
   const std::string matrix = place.empty() ? "A" : "A" + ToString(place);
   if (call.name() == "svd")
     return Invalid(matrix, " holds NaN or an infinity, or its decomposition did not converge");
+  if (call.name() == "cholesky" && step == 0)
+    return Invalid(matrix, " is not positive definite: it holds NaN or an infinity");
   if (call.name() == "cholesky")
     return Invalid(matrix, " is not positive definite: its leading minor of order ", step,
                    " is not");

@@ -3,7 +3,8 @@
 #include "engine/ops/host/call.h"
 
 // What kernels need of the factorisations. Each reports a bad matrix as ValueError::kBadItem, with
-// its place in A's batch and LAPACK's `info`: the number, from 1, of the step that failed.
+// its place in A's batch and LAPACK's `info`: the number, from 1, of the step that failed. That
+// is 0 if the matrix was refused beforehand, for an entry that is not finite.
 namespace kernelserve::host {
 
 // A batch of matrices, as a view in which each is column-major once it is dense.

@@ -205,9 +205,8 @@ constexpr std::initializer_list<Argument> kMaxGradient = {
     kDilation,     kCeilMode,
     kInputForSize, kInputGradient};
 constexpr std::initializer_list<Argument> kAverageGradient = {
-    kDout,         kSize,         kKernelSize,      kStride,
-    kPadding,      kCeilMode,     kCountIncludePad, kDivisorOverride,
-    kInputForSize, kInputGradient};
+    kDout, kKernelSize,   kStride,       kPadding, kCeilMode, kCountIncludePad, kDivisorOverride,
+    kSize, kInputForSize, kInputGradient};
 constexpr std::initializer_list<Argument> kAdaptiveGradient = {kDout, kSize, kInputForSize,
                                                                kInputGradient};
 

@@ -116,7 +116,8 @@ class Compiler {
     const Dims shape(tensor.shape().begin(), tensor.shape().end());
     KS_RETURN_IF_ERROR(CheckShape(operand.name, shape));
     const Tensor dense = Tensor::Dense(FromWire(tensor.dtype()), shape);
-    if (!dense.present()) return Invalid(operand.name, " is a new intermediate, so it cannot be packed");
+    if (!dense.present())
+      return Invalid(operand.name, " is a new intermediate, so it cannot be packed");
     KS_RETURN_IF_ERROR(CheckTensorLimits(operand.name, dense, planner_.limits()));
     Define(tensor.name(), dense, index, index);
     return absl::OkStatus();

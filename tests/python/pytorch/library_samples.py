@@ -6,6 +6,7 @@ import torch
 from kernelserve import _wire
 from sample_inputs import Call
 from sample_inputs import assert_agrees as assert_same
+from support import ON_GPU
 from torch.testing._internal.common_methods_invocations import op_db
 
 _FAMILIES = ("ConvolutionOp", "PoolingOp", "ImageOp", "FftOp", "LinalgOp")
@@ -81,11 +82,11 @@ def widened(x):
     return x.to(torch.complex128 if x.is_complex() else torch.float64)
 
 
-def assert_near(got, want, dtype, why):
+def assert_near(got, want, dtype, why, roundings=100):
     """Sums are in float32 or wider, and so err by a share of the largest value."""
     assert got.shape == want.shape, why
     facts = torch.finfo(dtype)
-    share = facts.eps * (2 if facts.bits == 16 else 100)
+    share = facts.eps * (2 if facts.bits == 16 else roundings)
     sizes = want.abs()[want.isfinite()]
     largest = sizes.max().item() if sizes.numel() else 0
     options = {"rtol": 0, "atol": share * largest, "equal_nan": True}
@@ -98,10 +99,14 @@ def _assert_factors(call, outputs):
     """Multiplies them back."""
     a, dtype = widened(call.args[0]), call.args[0].dtype
     out, k = widened(outputs["out"]), min(a.shape[-2:])
+    # Each sweep of Jacobi's method rotates a column once for each other, and each rotation rounds.
+    roundings = max(100, 10 * k) if call.name == "svd" and ON_GPU else 100
 
     def assert_orthonormal_columns(q):
         gram = q.mH @ q
-        assert_near(gram, torch.eye(q.shape[-1], dtype=q.dtype).expand(gram.shape), dtype, call)
+        assert_near(
+            gram, torch.eye(q.shape[-1], dtype=q.dtype).expand(gram.shape), dtype, call, roundings
+        )
 
     if call.name == "lu_factor":
         p, lower, upper = torch.lu_unpack(out, outputs["pivots"])
@@ -111,16 +116,16 @@ def _assert_factors(call, outputs):
         r = widened(outputs["R"])
         assert torch.equal(r, r.triu()), call
         if call.options.get("mode") == "r":
-            return assert_near(r.mH @ r, a.mH @ a, dtype, call)
+            return assert_near(r.mH @ r, a.mH @ a, dtype, call, roundings)
         assert_orthonormal_columns(out)
         product = out @ r
     else:
         s, vh = widened(outputs["S"]), widened(outputs["Vh"])
-        assert_near(s, torch.linalg.svdvals(a), dtype, call)
+        assert_near(s, torch.linalg.svdvals(a), dtype, call, roundings)
         assert_orthonormal_columns(out)
         assert_orthonormal_columns(vh.mH)
         product = out[..., :k] * s[..., None, :] @ vh[..., :k, :]
-    return assert_near(product, a, dtype, call)
+    return assert_near(product, a, dtype, call, roundings)
 
 
 # These only pick or move elements, or sum a few in an order that does not matter.
@@ -136,9 +141,10 @@ def assert_agrees(call, outputs):
     if call.name in _SECOND_RESULTS:
         _assert_factors(call, outputs)
     elif want.dtype == torch.uint8 and call.name == "interpolate":
-        # PyTorch rounds after each axis, with weights in fixed point.
+        # PyTorch rounds after each axis, with weights in fixed point. We round once, but our
+        # float32 coordinates may be 2^-15 off along each axis, which is 0.016 of a level in all.
         exact = call.with_tensors(widened).expected()["out"].clamp(0, 255)
-        assert ((outputs["out"] - exact).abs() <= 0.501).all() or torch.equal(
+        assert ((outputs["out"] - exact).abs() <= 0.52).all() or torch.equal(
             outputs["out"], want
         ), call
     elif any(word in call.name for word in _EXACT) or not (

@@ -141,6 +141,7 @@ POOLS = [
     ("avg_pool2d", (20, 21), {"kernel_size": 7, "padding": 3, "count_include_pad": False}),
     ("avg_pool3d", (8, 8, 9), {"kernel_size": 4, "divisor_override": 5}),
     ("adaptive_avg_pool2d", (14, 15), {"output_size": 1}),
+    ("adaptive_avg_pool2d", (24, 45), {"output_size": 1}),
     ("adaptive_avg_pool2d", (5, 30), {"output_size": (7, 4)}),
 ]
 
