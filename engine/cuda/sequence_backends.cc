@@ -121,7 +121,7 @@ Verdict CheckChunked(const Call& call, const CheckContext& context) {
 }
 
 constexpr CallKernel Step(const char* op) {
-  return AfterCheck<ScanOf, LaunchRecurrentScan>(op, "step", CheckFloatsAnd<CheckStep>);
+  return AfterCheck<ScanOf, LaunchStepScan>(op, "step", CheckFloatsAnd<CheckStep>);
 }
 constexpr CallKernel Recurrent(const char* op) {
   return AfterCheck<ScanOf, LaunchRecurrentScan>(op, "generic", CheckFloats);
@@ -160,35 +160,28 @@ int64_t StreamBytes(const Call& call) {
   return bytes;
 }
 
-template <auto kLaunchMix>
+template <bool kTuned>
 absl::Status RunStreams(const Call& call, const CallContext& context) {
   if (call.has("phi")) {
-    KS_RETURN_IF_ERROR(
-        ToStatus(LaunchStreamGates(host::StreamGatesOf(call), context.workspace, context.stream)));
+    KS_RETURN_IF_ERROR(ToStatus(LaunchStreamGates(host::StreamGatesOf(call),
+                                                  kTuned && context.device.info().sm >= 80,
+                                                  context.workspace, context.stream)));
   }
   const host::StreamSteps steps = host::StreamStepsOf(call);
   for (const MixParams& mix : steps.mixes)
-    KS_RETURN_IF_ERROR(ToStatus(kLaunchMix(mix, context.stream)));
+    KS_RETURN_IF_ERROR(ToStatus((kTuned ? LaunchVectorMix : LaunchMix)(mix, context.stream)));
   for (const StreamDotParams& dots : steps.dots)
     KS_RETURN_IF_ERROR(ToStatus(LaunchStreamDots(dots, context.workspace, context.stream)));
   return absl::OkStatus();
 }
 
 constexpr CallKernel VectorStreams(const char* op) {
-  return {op,
-          "fused",
-          Speed::kTuned,
-          CheckFloatsAnd<CheckVectorStreams>,
-          StreamBytes,
-          RunStreams<LaunchVectorMix>};
+  return {op,          "fused",         Speed::kTuned, CheckFloatsAnd<CheckVectorStreams>,
+          StreamBytes, RunStreams<true>};
 }
 constexpr CallKernel Streams(const char* op) {
-  return {op,
-          "generic",
-          Speed::kGeneric,
-          CheckFloatsAnd<CheckStreams>,
-          StreamBytes,
-          RunStreams<LaunchMix>};
+  return {op,          "generic",        Speed::kGeneric, CheckFloatsAnd<CheckStreams>,
+          StreamBytes, RunStreams<false>};
 }
 
 constexpr CallKernel Sinkhorn(const char* op) {

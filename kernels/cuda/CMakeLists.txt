@@ -13,7 +13,7 @@ list(REMOVE_ITEM sources attention/flash/backward.cu attention/flash/forward.cu
   attention/flash/tf32x3.cu
   elementwise/generic.cu elementwise/rope.cu elementwise/rows.cu
   gemm/generic.cu gemm/streaming.cu reduction/generic.cu sample/fused.cu
-  sequence/chunked_backward.cu)
+  sequence/chunked_backward.cu sequence/recurrent.cu)
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Xptxas=-warn-spills)
 
 # Hopper gets sm_90a code, for a cache hint that must not reach newer cards through the PTX.

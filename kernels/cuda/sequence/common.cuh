@@ -71,6 +71,12 @@ __device__ __forceinline__ float Softplus(float x) {
   return fmaxf(x, 0) + (e < 0.08F ? series : __logf(1 + e));
 }
 
+// exp(x). The error of a decay near 1 builds up over many tokens, so a series takes over there.
+__device__ __forceinline__ float DecayOf(float x) {
+  const float series = 1 + x * (1 + x * (1.0F / 2 + x * (1.0F / 6 + x * (1.0F / 24))));
+  return fabsf(x) < 0.06F ? series : FastExp2(kLog2E * x);
+}
+
 // Up to four neighbouring elements.
 struct Run {
   int64_t offset;

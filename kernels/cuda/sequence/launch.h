@@ -40,8 +40,9 @@ int64_t ConvolutionBackwardBytes(const ConvolutionParams& p);
 [[nodiscard]] cudaError_t LaunchConvolutionBackward(const ConvolutionParams& p,
                                                     const SequenceLaunch& on);
 
-// Token by token, for any scan.
+// Token by token, for any scan. The second is quicker on a dense float32 pool.
 [[nodiscard]] cudaError_t LaunchRecurrentScan(const ScanParams& p, const SequenceLaunch& on);
+[[nodiscard]] cudaError_t LaunchStepScan(const ScanParams& p, const SequenceLaunch& on);
 int64_t RecurrentBackwardBytes(const ScanParams& p);
 [[nodiscard]] cudaError_t LaunchRecurrentBackward(const ScanParams& p, const SequenceLaunch& on);
 
@@ -70,7 +71,9 @@ int64_t SinkhornBytes(const SinkhornParams& p);
 [[nodiscard]] cudaError_t LaunchSinkhorn(const SinkhornParams& p, void* workspace,
                                          cudaStream_t stream);
 int64_t StreamGateBytes(const StreamGateParams& p);
-[[nodiscard]] cudaError_t LaunchStreamGates(const StreamGateParams& p, void* workspace,
-                                            cudaStream_t stream);
+
+// `tensor_cores` allows those of sm_80 and later.
+[[nodiscard]] cudaError_t LaunchStreamGates(const StreamGateParams& p, bool tensor_cores,
+                                            void* workspace, cudaStream_t stream);
 
 }  // namespace kernelserve

@@ -10,15 +10,27 @@ namespace {
 
 constexpr int kThreads = 128, kKeys = 16, kTile = kThreads / kKeys;
 
-template <typename T>
+// Each value has a register to itself, or packing two would wait for both loads.
 struct Tile {
-  T x[kTile], dt[kTile], z[kTile];
+  uint32_t x[kTile], dt[kTile], z[kTile];
   uint32_t b, c;  // Of the one token and key that this thread brings.
 };
 
 template <typename T>
+using BitsOf = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+
+template <typename T>
+__device__ __forceinline__ float Widened(uint32_t bits) {
+  if constexpr (sizeof(T) == 2)
+    return Unpack<T>(bits).x;
+  else
+    return __uint_as_float(bits);
+}
+
+template <typename T>
 __global__ void __launch_bounds__(kThreads)
     Scan(const __grid_constant__ ScanParams p, bool aligned_state, const int* refused) {
+  constexpr bool kIsWide = sizeof(T) == 4;  // Only float32 could show the fast exponential's error.
   __shared__ float4 shared_b[2][kTile][kKeys / 4], shared_c[2][kTile][kKeys / 4];
   if (!BeginIfSound(refused)) return;
   const int blocks_in_sequence = CeilDiv(p.heads, kThreads), b = blockIdx.x / blocks_in_sequence;
@@ -39,17 +51,17 @@ __global__ void __launch_bounds__(kThreads)
     LoadRuns(state, p.state, p.state.channel_stride, aligned_state, state_run);
   LoadRuns(rates, p.a, p.a.channel_stride, false, runs_from(p.a, 0));
 #pragma unroll
-  for (int n = 0; n < kKeys; ++n) rates[n / 4][n % 4] *= kLog2E;
+  for (int n = 0; n < kKeys; ++n) rates[n / 4][n % 4] *= kIsWide ? 1 : kLog2E;
   const float skip = Load(p.d, channel * p.d.head_stride);
   const float bias = Load(p.dt_bias, channel * p.dt_bias.head_stride);
 
   const auto first_of = [&](const HeadsView& view) {
-    return static_cast<T*>(view.data) + view.Offset(b, channel, start);
+    return static_cast<BitsOf<T>*>(view.data) + view.Offset(b, channel, start);
   };
-  const T *x = first_of(p.v), *dt = first_of(p.gate), *z = first_of(p.z);
-  T* out = first_of(p.out);
+  const BitsOf<T>*x = first_of(p.v), *dt = first_of(p.gate), *z = first_of(p.z);
+  auto* out = reinterpret_cast<T*>(first_of(p.out));
   const auto fetch = [&](int first) {
-    Tile<T> tile = {};
+    Tile tile = {};
 #pragma unroll
     for (int t = 0; t < kTile; ++t) {
       if (first + t < length) tile.x[t] = *x, tile.dt[t] = *dt;
@@ -64,16 +76,16 @@ __global__ void __launch_bounds__(kThreads)
     return tile;
   };
 
-  Tile<T> next = fetch(0);
+  Tile next = fetch(0);
   for (int first = 0, stage = 0; first < length; first += kTile, stage ^= 1) {
-    const Tile<T> tile = next;
+    const Tile tile = next;
     reinterpret_cast<float*>(shared_b[stage])[threadIdx.x] = FromBits(p.k, tile.b);
     reinterpret_cast<float*>(shared_c[stage])[threadIdx.x] = FromBits(p.q, tile.c);
     __syncthreads();
     next = fetch(first + kTile);
     float steps[kTile], ys[kTile];
 #pragma unroll
-    for (int t = 0; t < kTile; ++t) steps[t] = static_cast<float>(tile.dt[t]) + bias;
+    for (int t = 0; t < kTile; ++t) steps[t] = Widened<T>(tile.dt[t]) + bias;
     if (p.softplus) {
 #pragma unroll
       for (int t = 0; t < kTile; ++t) steps[t] = Softplus(steps[t]);
@@ -81,7 +93,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int t = 0; t < kTile; ++t) {
       // A step of 0 leaves the state as it is, and spares the loop a branch.
-      const float step = first + t < length ? steps[t] : 0, value = static_cast<float>(tile.x[t]);
+      const float step = first + t < length ? steps[t] : 0, value = Widened<T>(tile.x[t]);
       const float u = step * value;
       ys[t] = p.d.present() ? skip * value : 0;
 #pragma unroll
@@ -90,14 +102,15 @@ __global__ void __launch_bounds__(kThreads)
         const auto cs = std::bit_cast<std::array<float, 4>>(shared_c[stage][t][i]);
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
-          state[i][j] = fmaf(FastExp2(step * rates[i][j]), state[i][j], u * bs[j]);
+          const float log = step * rates[i][j];
+          state[i][j] = fmaf(kIsWide ? DecayOf(log) : FastExp2(log), state[i][j], u * bs[j]);
           ys[t] += state[i][j] * cs[j];
         }
       }
     }
     if (p.z.present()) {
 #pragma unroll
-      for (int t = 0; t < kTile; ++t) ys[t] *= Silu(static_cast<float>(tile.z[t]));
+      for (int t = 0; t < kTile; ++t) ys[t] *= Silu(Widened<T>(tile.z[t]));
     }
 #pragma unroll
     for (int t = 0; t < kTile; ++t, out += p.out.token_stride) {

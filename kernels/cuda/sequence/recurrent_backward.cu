@@ -104,12 +104,16 @@ class Line {
         StepBack(t);
       }
     }
-    if (!active_) return;
+    float drate = 0;  // Thousands of atomic additions to one sum would lose its last digits.
     ForEachKey([&](int i, int j) {
       const int key = first_key_ + 4 * i + j;
-      if (key < p_.keys) plan_.parameters.a.Add(0, head_, p_.decays() > 1 ? key : 0, drates_[i][j]);
+      drate += drates_[i][j];
+      if (active_ && p_.decays() > 1 && key < p_.keys)
+        plan_.parameters.a.Add(0, head_, key, drates_[i][j]);
     });
-    if (first_key_ > 0) return;
+    drate = SumOverLaneBits(drate, 1, plan_.key_lanes);
+    if (!active_ || first_key_ > 0) return;
+    if (p_.decays() == 1) plan_.parameters.a.Add(0, head_, 0, drate);
     plan_.parameters.d.Add(0, head_, 0, dskip_);
     plan_.parameters.dt_bias.Add(0, head_, 0, dbias_);
   }
@@ -141,7 +145,7 @@ class Line {
     v_ = FromBits(p_.v, v_bits);
     step_ = p_.is_delta() ? FromBits(p_.beta, beta_bits) : p_.softplus ? Softplus(gate_) : gate_;
     ForEachKey([&](int i, int j) {
-      decay_[i][j] = __expf(p_.is_delta() ? gate_ : step_ * rates_[i][j]);
+      decay_[i][j] = DecayOf(p_.is_delta() ? gate_ : step_ * rates_[i][j]);
       h_[i][j] *= decay_[i][j];
     });
     residual_ = p_.is_delta() ? v_ - Dot(h_, k_) : v_;
@@ -214,7 +218,7 @@ class Line {
   Keys k_, decay_;
 };
 
-__global__ void __launch_bounds__(kWarpLoopThreads)
+__global__ void __launch_bounds__(kWarpLoopThreads, 2)
     Backward(const __grid_constant__ ScanParams p, const __grid_constant__ Plan plan,
              const int* refused) {
   if (!BeginIfSound(refused)) return;

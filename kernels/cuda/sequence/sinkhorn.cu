@@ -110,13 +110,14 @@ __global__ void __launch_bounds__(kThreads)
 // x times phi, in tiles. The depth is split so that a few tokens fill the card too.
 struct Projection {
   static constexpr int kTokens = 64, kColumns = 32, kDepth = 32;
+  static constexpr int kFewSplits = 16;  // So few that a thread can add them up.
 
   explicit Projection(const StreamGateParams& p)
       : token_tiles(CeilDiv<int64_t>(p.sinkhorn.grid.size(), kTokens)),
         column_tiles(CeilDiv(p.columns(), kColumns)),
         width(p.columns() + 1),
         steps_in_stream(CeilDiv(p.channels, kDepth)) {
-    constexpr int64_t kWantedBlocks = 1024, kMostSplits = 128;
+    constexpr int64_t kWantedBlocks = 2048, kMostSplits = 128;
     const int steps = p.streams() * steps_in_stream;
     const int64_t wanted = kWantedBlocks / std::max<int64_t>(token_tiles * column_tiles, 1);
     steps_in_split = CeilDiv(steps, static_cast<int>(std::clamp<int64_t>(wanted, 1, kMostSplits)));
@@ -196,6 +197,80 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
+// The same on tensor cores, for bfloat16 streams and up to 24 columns. A warp has a tile and a
+// split. Lanes load neighbouring channels of x, and take phi's rows in the order that results. phi
+// is cut into three bfloat16 parts, which hold all of a float32.
+constexpr int kColumnTiles = 3;
+
+__global__ void __launch_bounds__(kWarpSize)
+    ProjectOnTensorCores(const __grid_constant__ StreamGateParams p, const Projection plan) {
+#if __CUDA_ARCH__ >= 800
+  using T = __nv_bfloat16;
+  constexpr int kRows = Projection::kTokens / 8, kParts = 3;
+  TriggerAndSync();
+  const int split = blockIdx.x % plan.splits, row = threadIdx.x / 4, quad = threadIdx.x % 4;
+  const int64_t first_token = int64_t{blockIdx.x / plan.splits} * Projection::kTokens + row;
+  const TokenGrid& grid = p.sinkhorn.grid;
+  const T* x_rows[kRows];
+  Unrolled<kRows>([&](int i) {
+    x_rows[i] = static_cast<const T*>(p.x.data) +
+                grid.Offset(p.x, min(first_token + 8 * i, grid.size() - 1));
+  });
+
+  float sums[kRows / 2][kColumnTiles][4] = {}, squares[kRows] = {};
+  const int end_step = min((split + 1) * plan.steps_in_split, p.streams() * plan.steps_in_stream);
+  for (int step = split * plan.steps_in_split; step < end_step; ++step) {
+    const int stream = step / plan.steps_in_stream;
+    const int channel = step % plan.steps_in_stream * Projection::kDepth + 8 * quad;
+    std::array<uint32_t, 4> x[kRows];
+    Unrolled<kRows>([&](int i) {
+      x[i] = std::bit_cast<std::array<uint32_t, 4>>(
+          *reinterpret_cast<const uint4*>(x_rows[i] + stream * p.x.head_stride + channel));
+    });
+    uint32_t phi[kColumnTiles][8];
+    Unrolled<kColumnTiles * 8>([&](int n) {
+      const int column = min(n / 8 * 8 + row, p.columns() - 1);
+      phi[n / 8][n % 8] =
+          LoadBits(p.phi, p.phi.Offset(0, 0, stream * p.channels + channel + n % 8) +
+                              column * p.phi.channel_stride);
+    });
+    Unrolled<kRows * 4>([&](int n) {
+      const float2 pair = Unpack<T>(x[n / 4][n % 4]);
+      squares[n / 4] += pair.x * pair.x + pair.y * pair.y;
+    });
+    Unrolled<kColumnTiles>([&](int j) {
+      // Tensor cores round their sums towards zero, so each step's start afresh.
+      float rest[8], of_step[kRows / 2][4] = {};
+      Unrolled<8>([&](int k) { rest[k] = FromBits(p.phi, phi[j][k]); });
+      Unrolled<kParts>([&](int /*part*/) {
+        uint32_t right[4];
+        Unrolled<4>([&](int k) {
+          right[k] = Pack<T>(rest[2 * k], rest[2 * k + 1]);
+          rest[2 * k] -= Unpack<T>(right[k]).x, rest[2 * k + 1] -= Unpack<T>(right[k]).y;
+        });
+        Unrolled<kRows>([&](int n) {
+          const int i = n % (kRows / 2), k = n / (kRows / 2) * 2;
+          const uint32_t left[4] = {x[2 * i][k], x[2 * i + 1][k], x[2 * i][k + 1],
+                                    x[2 * i + 1][k + 1]};
+          Mma<T, false>(of_step[i], left, right[k], right[k + 1]);
+        });
+      });
+      Unrolled<kRows * 2>([&](int n) { sums[n / 4][j][n % 4] += of_step[n / 4][n % 4]; });
+    });
+  }
+  Unrolled<kRows>([&](int i) {
+    const float all_squares = SumOverLanes<4>(squares[i]);
+    if (first_token + 8 * i >= grid.size()) return;
+    float* const to = plan.sums + ((first_token + 8 * i) * plan.splits + split) * plan.width;
+    if (quad == 0) to[plan.width - 1] = all_squares;
+    Unrolled<kColumnTiles * 2>([&](int n) {
+      const int column = n / 2 * 8 + 2 * quad + n % 2;
+      if (column < p.columns()) to[column] = sums[i / 2][n / 2][i % 2 * 2 + n % 2];
+    });
+  });
+#endif
+}
+
 // A warp for each token and column adds up its splits, into the first.
 __global__ void JoinSplits(const Projection plan, int64_t tokens) {
   TriggerAndSync();
@@ -216,12 +291,17 @@ __global__ void __launch_bounds__(kThreads)
   TriggerAndSync();
   Columns<kSize> columns(p.sinkhorn);
   const int n = p.streams(), j = columns.column();
-  const float* const sums = plan.sums + columns.token() * plan.splits * plan.width;
+  const auto sum = [&](int column) {
+    const float* const first = plan.sums + columns.token() * plan.splits * plan.width + column;
+    float whole = 0;
+    for (int split = 0; split < (plan.splits > Projection::kFewSplits ? 1 : plan.splits); ++split)
+      whole += first[split * plan.width];
+    return whole;
+  };
   const float factor =
-      columns.Has(0) ? rsqrtf(sums[plan.width - 1] / p.depth() + static_cast<float>(p.norm_eps))
-                     : 0;
+      columns.Has(0) ? rsqrtf(sum(plan.width - 1) / p.depth() + static_cast<float>(p.norm_eps)) : 0;
   const auto logit = [&](int part, int column) {
-    return Load(p.alpha, part * p.alpha.channel_stride) * sums[column] * factor +
+    return Load(p.alpha, part * p.alpha.channel_stride) * sum(column) * factor +
            Load(p.bias, column * p.bias.channel_stride);
   };
   if (columns.Has(0)) {
@@ -255,19 +335,24 @@ int64_t StreamGateBytes(const StreamGateParams& p) {
   return p.sinkhorn.grid.size() * plan.splits * plan.width * int64_t{sizeof(float)};
 }
 
-cudaError_t LaunchStreamGates(const StreamGateParams& p, void* workspace, cudaStream_t stream) {
+cudaError_t LaunchStreamGates(const StreamGateParams& p, bool tensor_cores, void* workspace,
+                              cudaStream_t stream) {
   using namespace sequence;
   Projection plan(p);
   plan.sums = static_cast<float*>(workspace);
   const int64_t tokens = p.sinkhorn.grid.size();
   const bool aligned =
       p.channels % 4 == 0 && p.columns() % 4 == 0 && HasRunsOf(4, p.x) && HasRunsOf(4, p.phi);
-  if (const cudaError_t error = Launch(Project, plan.token_tiles * plan.column_tiles * plan.splits,
-                                       kThreads, stream, p, plan, aligned))
-    return error;
+  tensor_cores &= p.x.dtype == DType::kBFloat16 && HasRunsOf(8, p.x) &&
+                  p.channels % Projection::kDepth == 0 && p.columns() <= 8 * kColumnTiles;
+  const int64_t blocks = plan.token_tiles * plan.column_tiles * plan.splits;
   if (const cudaError_t error =
-          Launch(JoinSplits, plan.splits > 1 ? WarpLoopGrid(tokens * plan.width) : 0,
-                 kWarpLoopThreads, stream, plan, tokens))
+          tensor_cores ? Launch(ProjectOnTensorCores, blocks, kWarpSize, stream, p, plan)
+                       : Launch(Project, blocks, kThreads, stream, p, plan, aligned))
+    return error;
+  if (const cudaError_t error = Launch(
+          JoinSplits, plan.splits > Projection::kFewSplits ? WarpLoopGrid(tokens * plan.width) : 0,
+          kWarpLoopThreads, stream, plan, tokens))
     return error;
   return Launch(SizeFor(p.sinkhorn) == kUsualSize ? Gate<kUsualSize> : Gate<kMostSinkhornSize>,
                 BlocksFor(p.sinkhorn), kThreads, stream, p, plan);

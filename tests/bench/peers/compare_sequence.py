@@ -192,21 +192,19 @@ class Bench:
     def prefix(self) -> None:
         """64 sequences of 32 heads over 8, which share 32768 keys and have 256 of their own."""
         shared, own = np.arange(2048), 2048 + np.arange(64 * 16).reshape(64, 16)
-        q, k, v = map(
-            self.upload,
-            [normal(64, 1, 32, 128), *normal(2, 1, 16, 8, 128).expand(2, 3072, -1, -1, -1)],
-        )
+        q = self.upload(normal(64, 1, 32, 128))
+        k, v = (self.upload(normal(3072, 16, 8, 128)) for _ in range(2))
 
         def table(pages: Any) -> dict[str, Any]:
             lengths = np.full(len(pages), 16 * pages.shape[1], np.int32)
             return {"block_table": pages.astype(np.int32), "seqused_kv": lengths}
 
         whole = table(np.hstack([np.tile(shared, (64, 1)), own]))
-        prefix = dict(
-            zip(("prefix_block_table", "prefix_seqused"), table(shared[None]).values(), strict=True)
+        pages, length = table(shared[None]).values()
+        parts = {"prefix_block_table": pages, "prefix_seqused": length} | table(own)
+        once = self.ours(
+            lambda p, _: kernelserve.shared_prefix_attention(p, q, k, v, k, v, **parts)
         )
-        attend = functools.partial(kernelserve.shared_prefix_attention, **prefix, **table(own))
-        once = self.ours(lambda p, _: attend(p, q, k, v, k, v))
         each = self.ours(lambda p, _: p.attention(q, k, v, **whole))
         self.row("shared_prefix_attention", once, "attention on the same pages", each)
 

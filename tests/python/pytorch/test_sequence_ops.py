@@ -8,7 +8,7 @@ import recurrences
 import torch
 from examples import run_examples
 from recurrences import PER_TOKEN, convolution_inputs, delta_inputs, mamba_inputs
-from support import ON_GPU, refused, running_server
+from support import ON_GPU, eventually, refused, running_server
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -23,6 +23,7 @@ CASES = {
     "conv of 1": ("causal_conv1d", lambda t: convolution_inputs(t, 8, 1)),
     "conv of 37": ("causal_conv1d", lambda t: convolution_inputs(t, 5, 37)),
     "selective": ("selective_scan", lambda t: mamba_inputs(t, (136,), (16,), gated=True)),
+    "selective, dense": ("selective_scan", lambda t: mamba_inputs(t, (256,), (16,))),
     "selective of 5": ("selective_scan", lambda t: mamba_inputs(t, (3,), (5,), bare=True)),
     "selective of 40": ("selective_scan", lambda t: mamba_inputs(t, (9,), (40,))),
     "ssd": ("ssd_scan", lambda t: mamba_inputs(t, (4, 64), (2, 128))),
@@ -40,8 +41,11 @@ OFFSETS, PACKED = [0, 131, 131, 132, 135], 138
 
 
 @pytest.fixture(scope="module")
-def client(address):
-    with kernelserve.connect(address) as client:
+def client():
+    with (
+        running_server("--allow_fault_injection", "--breaker_delay=50ms") as address,
+        kernelserve.connect(address) as client,
+    ):
         yield client
 
 
@@ -176,6 +180,19 @@ def test_the_gradients_are_autograds(client, case, offsets, dtype):
     check_gradients(client, op, forward, given, dout, cu_seqlens=offsets)
 
 
+@pytest.mark.parametrize("case", ["selective", "ssd", "delta"])
+def test_float32_stays_accurate_over_a_long_memory(client, case):
+    op, length = CASES[case][0], 2001
+    keys = (16,) if case == "selective" else (1, 16)
+    make = delta_inputs if case == "delta" else mamba_inputs
+    given, row = make((1, length), (8,) if case == "selective" else (2, 8), keys)
+    given = each_tensor(given, lambda x: -1e-3 * torch.rand_like(x), {"A", "g"})
+    given = each_tensor(given, lambda x: 1e-3 * x, {"beta"})
+    zeros = torch.zeros(1, *row)
+    exact, plain = (expected(op, given, zeros, None, t)[0] for t in (torch.float64, torch.float32))
+    assert_near("out", getattr(client, op)(**given).out, exact, plain, torch.float32)
+
+
 @pytest.mark.parametrize("case", USUAL)
 def test_views_with_any_strides_are_read_and_advanced(client, case):
     op, make = CASES[case]
@@ -256,6 +273,21 @@ def test_a_stored_step_advances_each_state_once_whatever_fails(heads):
         assert client.admin.info().devices[0].worker_restarts == 1
 
 
+@pytest.mark.parametrize("case", USUAL)
+def test_a_failed_backend_is_passed_over_and_passes_its_self_test(client, case):
+    op, make = CASES[case]
+    given, row = make((PACKED,))
+    given, pool = narrowed(given, torch.bfloat16), torch.randn(4, *row).bfloat16()
+    exact, plain = (expected(op, given, pool, OFFSETS, t) for t in (torch.float64, torch.float32))
+    state = client.upload(pool)
+    given |= {"cu_seqlens": OFFSETS, "state": state, "state_indices": [0, 1, 2, 3]}
+    first = client.explain(getattr(kernelserve.ops, op)(**given)).backend
+    client.admin.inject_fault(first, "fail", count=1, op=op)
+    assert getattr(client, op)(**given).backend != first
+    assert_near("state", state.torch(), exact[1], plain[1], torch.bfloat16)
+    eventually(lambda: client.admin.breakers(first, op=op)[0].state == "closed")
+
+
 def stream_inputs(tokens, n, channels, static):
     weights = () if static else tokens
     return {
@@ -311,7 +343,9 @@ def test_sinkhorn_of_logits_whose_exponentials_overflow(client):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("shape", [(70, 4, 264), (2, 3, 6, 33), (1, 8)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(70, 4, 288), (2, 5, 3, 64), (3, 4, 40), (2, 3, 6, 33), (1, 8)], ids=str
+)
 def test_hyper_connection_is_its_parts(client, shape, dtype):
     *_, n, channels = shape
     given = {"x": torch.randn(shape).to(dtype), "alpha": torch.tensor([0.5, 1.0, 1.5])}

@@ -177,7 +177,7 @@ class _Ring:
                 else whole[:, block.source.keys[block.keys]]
             )
 
-    def _inputs(self, part: _Part, block: _Block, step: int) -> tuple[ResidentTensor, ...]:
+    def _inputs(self, part: _Part, block: _Block, step: int) -> tuple[Tensor, Tensor, Tensor]:
         k, v = (self._visiting(part, name, block, step) for name in "kv")
         return part.held["q"][:, block.queries], k, v
 
