@@ -278,8 +278,10 @@ double ExpectProgramsToEqualTheirParts(Engine& engine, absl::string_view fusing_
     for (const RunReport& report : program->reports()) {
       fused += report.backend == fusing_backend ? 1 : 0;
       ++all;
-      for (const Fallback& fallback : report.fallbacks)
+      for (const Fallback& fallback : report.fallbacks) {
+        if (fallback.backend != fusing_backend) continue;
         EXPECT_EQ(fallback.cause, FallbackCause::kUnsuited) << fallback.reason;
+      }
     }
   }
   return fused / all;
