@@ -101,17 +101,17 @@ class Estimate {
     const RowTiles tiles = RowTiles::Even(p_.m, recipe.height);
     const TilePlan plan = PlanTiles(p_, recipe, tiles.most, device_.multiprocessors);
     const int width = PackedTileWidth(tiles.height);
+    const bool tall = plan.weight_rows > 128, wide = width == kPackedTileRows;
     const double step =
-        (Decoding(width) + (width - 16) * 0.0023) * (plan.weight_rows == 128    ? 1
-                                                     : width == kPackedTileRows ? 1.9
-                                                                                : 1.75);
+        (Decoding(width) + (width - 16) * 0.0023) * (tall ? 1.8 : 1) * (wide ? 1.08 : 1);
     const double store = tiles.height * plan.weight_rows * 1.2e-4;
     const double whole = CeilDiv(plan.whole_tiles, plan.blocks) * (steps_ * step + store);
     if (plan.shared_tiles == 0) return kLaunch + 1 + std::max(reading_, whole);
     const bool straddles = recipe.parts == kEvenly;
     const double parts =
         plan.shared_tiles * steps_ / plan.shared_steps + (straddles ? plan.shared_tiles : 0);
-    const double shared = plan.shared_steps * step + (straddles ? 2 * store + 1 : store);
+    const double shared =
+        plan.shared_steps * step + (straddles ? 2 * store + 1 : store) + (tall ? store : 0);
     const double adding = 4.0 * parts * tiles.height * plan.weight_rows / (kMemoryBytes / 2);
     return 2 * kLaunch + 0.5 + std::max(reading_, whole + shared) + adding;
   }
