@@ -74,7 +74,7 @@ Verdict CheckGroups(const GroupedParams& groups) {
 // cuBLASLt has the better kernels for large products, but only if every row is aligned, and only
 // for some numbers of rows if scales come in blocks.
 bool BeatsLibrary(const DenseGemmParams& params) {
-  constexpr int64_t kMostFloat8Rows = 512, kMostHalfRows = 128;
+  constexpr int64_t kMostFloat8Rows = 160, kMostScaledRows = 256, kMostHalfRows = 128;
   constexpr int64_t kFewestWeights = 1 << 20;
   const GemmParams& p = params.product.gemm;
   if (p.n * p.k < kFewestWeights && !IsInBlocks(p)) return false;
@@ -82,9 +82,11 @@ bool BeatsLibrary(const DenseGemmParams& params) {
     return HasAlignedLines(view, std::min(view.row_stride, view.column_stride),
                            std::max(view.row_stride, view.column_stride), 1);
   };
-  if (IsFloat8(p.a.dtype))
-    return (IsInBlocks(p) && p.m % kLibraryRows != 0) || p.m <= kMostFloat8Rows ||
-           !is_aligned(p.out);
+  if (IsFloat8(p.a.dtype)) {
+    if (p.m <= kMostFloat8Rows || !is_aligned(p.out)) return true;
+    if (IsInBlocks(p)) return p.m % kLibraryRows != 0;
+    return p.m <= kMostScaledRows && (p.a_scale.row_stride != 0 || p.b_scale.row_stride != 0);
+  }
   if (p.m <= kMostHalfRows) return HasWholeBytes(p) && BIsAlignedAlongK(p);
   return !is_aligned(p.a) || !is_aligned(p.b) || !is_aligned(p.out);
 }
@@ -172,7 +174,7 @@ class HopperGemm final : public CudaBackend<OpType> {
 
   // Past some hundreds of rows it pays to read the weight again for the few that the library lacks.
   absl::Status LeaveOnlyLastRows(GemmParams& p, Pass& pass) const {
-    constexpr int64_t kFewestRows = 640;
+    constexpr int64_t kFewestRows = 256;
     GemmParams most = p;
     most.m -= p.m % kLibraryRows;
     if (!IsInBlocks(p) || p.m < kFewestRows || most.m == p.m || p.a_scale.row_shift != 0 ||

@@ -105,7 +105,8 @@ Lines Products(Target target) {
 Lines Float8Products(Target target) {
   const std::string scales = " dtype=float8_e4m3fn with scales=row with scales=block";
   if (!target.gpu) return {"gemm m=1 n=256 k=256" + scales};
-  return Product("gemm n=14336 k=4096", {"m=1", "m=32", "m=130", "m=448", "m=4096"}, {scales});
+  return Product("gemm n=14336 k=4096", {"m=1", "m=64", "m=130", "m=256", "m=448", "m=4096"},
+                 {scales});
 }
 
 Lines PackedProducts(Target target) {
