@@ -43,12 +43,14 @@ class Descriptor {
   Descriptor& SetAll(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                      const std::vector<T>& values) {
     if (ok())
-      status_ = cudnnBackendSetAttribute(get(), name, type, std::ssize(values), values.data());
+      status_ = cudnnBackendSetAttribute(get(), name, type, std::ssize(values),
+                                         static_cast<const void*>(values.data()));
     return *this;
   }
   template <typename T>
   Descriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, T value) {
-    if (ok()) status_ = cudnnBackendSetAttribute(get(), name, type, 1, &value);
+    if (ok())
+      status_ = cudnnBackendSetAttribute(get(), name, type, 1, static_cast<const void*>(&value));
     return *this;
   }
   Descriptor& Set(cudnnBackendAttributeName_t name, const std::vector<int64_t>& values) {
@@ -75,8 +77,8 @@ class Descriptor {
                    std::span<T> values) {
     int64_t count = 0;
     if (ok())
-      status_ =
-          cudnnBackendGetAttribute(get(), name, type, std::ssize(values), &count, values.data());
+      status_ = cudnnBackendGetAttribute(get(), name, type, std::ssize(values), &count,
+                                         static_cast<void*>(values.data()));
     return values.first(ok() ? std::min<size_t>(count, values.size()) : 0);
   }
   std::vector<Descriptor> GetDescriptors(cudnnBackendAttributeName_t name,

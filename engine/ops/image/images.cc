@@ -7,7 +7,7 @@ namespace kernelserve::host {
 namespace {
 
 // A pool's stride is its kernel's size, unless it is given.
-const Dims& StrideOf(const Call& call, const Dims& kernel) {
+Dims StrideOf(const Call& call, const Dims& kernel) {
   return call.integers("stride").empty() ? kernel : call.integers("stride");
 }
 

@@ -162,6 +162,7 @@ struct AffineGrid {
 
 // A team of threads may share each entry of theta.
 struct AffineGridGradient : AffineGrid {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): formulas are not virtual.
   KS_HOST_DEVICE const View& sites() const { return theta; }
 
   template <typename Lanes, typename Team = LoneThread>

@@ -187,6 +187,7 @@ struct FractionalMaxPool : Pooling {
 
 // Each element of the image looks at the windows that cover it, so sums have a fixed order.
 struct MaxPoolGradient : Pooling {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): formulas are not virtual.
   KS_HOST_DEVICE const View& sites() const { return image; }
 
   template <typename Lanes>
@@ -222,6 +223,7 @@ struct IndexedGradient : Pooling {
 };
 
 struct AveragePoolGradient : Pooling {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): formulas are not virtual.
   KS_HOST_DEVICE const View& sites() const { return image; }
 
   template <typename Lanes>

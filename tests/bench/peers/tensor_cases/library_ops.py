@@ -44,8 +44,18 @@ def in_float32(*args: Any, **options: Any) -> Any:
         return functional.conv2d(*args, **options)
 
 
-def convolution(name: str, shape: Any, filters: Any, dtype: Any = bfloat16, lay: Any = None, op: str = "conv2d", **options: Any) -> Case:
-    x, weight = ((lay or (lambda x: x))(normal(dtype, *s, pool=i)) for i, s in enumerate((shape, filters)))
+def convolution(
+    name: str,
+    shape: Any,
+    filters: Any,
+    dtype: Any = bfloat16,
+    lay: Any = None,
+    op: str = "conv2d",
+    **options: Any,
+) -> Case:
+    x, weight = (
+        (lay or (lambda x: x))(normal(dtype, *s, pool=i)) for i, s in enumerate((shape, filters))
+    )
     bias = normal(dtype, filters["transpose" in op], pool=1)
     peer = in_float32 if dtype == float32 else None
     return case("Convolution", name, op, x, weight, bias, peer=peer, **options)
@@ -58,7 +68,9 @@ def backward(name: str, lay: Any, batch: int, channels: int, side: int, kernel: 
 
     dout, x = (lay(normal(bfloat16, batch, channels, side, side, pool=i)) for i in (0, 1))
     weight = lay(normal(bfloat16, channels, channels, kernel, kernel, pool=1))
-    return case("Convolution", name, "convolution_backward", dout, x, weight, peer=peer, padding=kernel // 2)
+    return case(
+        "Convolution", name, "convolution_backward", dout, x, weight, peer=peer, padding=kernel // 2
+    )
 
 
 def convolutions(layout: str, lay: Any) -> list[Case]:
@@ -73,7 +85,14 @@ def convolutions(layout: str, lay: Any) -> list[Case]:
         one("7x7 depthwise", (64, 192, 28, 28), (192, 1, 7, 7), padding=3, groups=192),
         one("3x3, float32", (32, 128, 28, 28), (128, 128, 3, 3), float32, padding=1),
         one("3x3x3", (4, 64, 16, 56, 56), (64, 64, 3, 3, 3), op="conv3d", padding=1),
-        one("4x4 transposed", (32, 256, 32, 32), (256, 128, 4, 4), op="conv_transpose2d", stride=2, padding=1),
+        one(
+            "4x4 transposed",
+            (32, 256, 32, 32),
+            (256, 128, 4, 4),
+            op="conv_transpose2d",
+            stride=2,
+            padding=1,
+        ),
         backward(f"3x3 backward, {layout}", lay, 64, 128, 28, 3),
     ]
 
@@ -83,14 +102,23 @@ def pools(layout: str, lay: Any) -> list[Case]:
         return aten.avg_pool2d_backward(dout, input, [kernel_size], [], [0], False, True, None)
 
     def one(name: str, op: str, shape: Any, *args: Any, **options: Any) -> Case:
-        return case("Pooling", f"{name}, {layout}", op, lay(normal(bfloat16, *shape)), *args, **options)
+        return case(
+            "Pooling", f"{name}, {layout}", op, lay(normal(bfloat16, *shape)), *args, **options
+        )
 
     large = lay(normal(bfloat16, 64, 128, 56, 56))
     return [
         one("max 3x3", "max_pool2d", (64, 64, 112, 112), 3, 2, 1),
         one("max 2x2, with indices", "max_pool2d", (64, 128, 56, 56), 2, return_indices=True),
         one("average 2x2", "avg_pool2d", (64, 128, 56, 56), 2),
-        one("average 2x2 backward", "avg_pool_backward", (64, 128, 28, 28), kernel_size=2, input=large, peer=average_backward),
+        one(
+            "average 2x2 backward",
+            "avg_pool_backward",
+            (64, 128, 28, 28),
+            kernel_size=2,
+            input=large,
+            peer=average_backward,
+        ),
         one("global average of 7x7", "adaptive_avg_pool2d", (256, 2048, 7, 7), 1),
         one("global average of 56x56", "adaptive_avg_pool2d", (64, 128, 56, 56), 1),
         one("adaptive max to 7x7", "adaptive_max_pool2d", (64, 256, 30, 30), 7),
@@ -118,14 +146,29 @@ FEATURES = normal(bfloat16, 16, 128, 64, 64)
 
 CASES = [
     *(one for layout in LAYOUTS.items() for one in convolutions(*layout)),
-    convolution("Whisper's second", (16, 768, 3000), (768, 768, 3), op="conv1d", stride=2, padding=1),
+    convolution(
+        "Whisper's second", (16, 768, 3000), (768, 768, 3), op="conv1d", stride=2, padding=1
+    ),
     *(one for layout in LAYOUTS.items() for one in pools(*layout)),
     case("Pooling", "Lp 2x2", "lp_pool2d", normal(float32, 64, 128, 56, 56), 2, 2),
     image("nearest, twice", "interpolate", FEATURES, 128),
     image("bilinear, twice", "interpolate", FEATURES, 128, mode="bilinear"),
     image("bilinear, twice, channels last", "interpolate", last(FEATURES), 128, mode="bilinear"),
-    image("bicubic, antialiased", "interpolate", normal(float32, 32, 3, 512, 512), 224, mode="bicubic", antialias=True),
-    image("grid_sample", "grid_sample", normal(float32, 16, 64, 128, 128), uniform(float32, 16, 128, 128, 2), align_corners=False),
+    image(
+        "bicubic, antialiased",
+        "interpolate",
+        normal(float32, 32, 3, 512, 512),
+        224,
+        mode="bicubic",
+        antialias=True,
+    ),
+    image(
+        "grid_sample",
+        "grid_sample",
+        normal(float32, 16, 64, 128, 128),
+        uniform(float32, 16, 128, 128, 2),
+        align_corners=False,
+    ),
     image("pixel_shuffle", "pixel_shuffle", FEATURES, 2),
     fft("fft, 8192 of 2048", "fft", normal(complex64, 8192, 2048)),
     fft("ifft, 8192 of 2048", "ifft", normal(complex64, 8192, 2048)),
@@ -135,8 +178,15 @@ CASES = [
     fft("irfft, 16384 of 2048", "irfft", normal(complex64, 16384, 1025)),
     fft("fftn, 64 of 512 by 512", "fftn", normal(complex64, 64, 512, 512), dim=(1, 2)),
     fft("fftshift", "fftshift", normal(complex64, 4096, 4096)),
-    *(factor(op, *size) for op in ("cholesky", "lu_factor") for size in ((4096, 32), (64, 256), (1, 2048))),
-    *(factor("solve", batch, side, normal(float32, batch, side, 16)) for batch, side in ((4096, 32), (64, 256), (1, 2048))),
+    *(
+        factor(op, *size)
+        for op in ("cholesky", "lu_factor")
+        for size in ((4096, 32), (64, 256), (1, 2048))
+    ),
+    *(
+        factor("solve", batch, side, normal(float32, batch, side, 16))
+        for batch, side in ((4096, 32), (64, 256), (1, 2048))
+    ),
     *(factor("qr", *size) for size in ((128, 32), (1, 1024))),
     *(factor("svd", *size) for size in ((1024, 16), (1, 256))),
 ]
