@@ -14,27 +14,40 @@ from ._generated._options import (
     AttentionOptions,
     BatchNormOptions,
     BernoulliOptions,
+    CausalConv1DBackwardOptions,
     CopyPagesOptions,
     CountOutOptions,
+    CrossEntropyBackwardOptions,
+    DequantizeOptions,
     DivOptions,
     DtypeOutOptions,
+    FakeQuantizeOptions,
+    FractionalMaxPool2DOptions,
     GatedActivationBackwardOptions,
     GatedActivationOptions,
+    GatedDeltaRuleBackwardOptions,
     GatherOptions,
     GeluOptions,
     GemmOptions,
+    GridSampleBackwardOptions,
     GroupedGemmOptions,
+    HyperConnectionOptions,
     IndicesOutOptions,
-    LayerNormBackwardOptions,
     LayerNormOptions,
+    LinearCrossEntropyBackwardOptions,
+    LuFactorOptions,
     MergeAttentionOptions,
     MoeRouteOptions,
     NoopWithEmptyDimOutOptions,
     OutOptions,
     OutOutDtypeOptions,
-    QuantizeOptions,
+    QrOptions,
     RopeOptions,
     SampleOptions,
+    SelectiveScanBackwardOptions,
+    StreamAggregateBackwardOptions,
+    StreamMixBackwardOptions,
+    SvdOptions,
     UniqueOptions,
 )
 from ._ops._op import Op, make_op
@@ -44,9 +57,18 @@ __all__ = [
     "abs",
     "acos",
     "acosh",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_avg_pool_backward",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "add",
     "addcdiv",
     "addcmul",
+    "affine_grid",
+    "affine_grid_backward",
     "all",
     "amax",
     "amin",
@@ -63,6 +85,10 @@ __all__ = [
     "atanh",
     "attention",
     "attention_backward",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "avg_pool_backward",
     "batch_norm",
     "bernoulli",
     "binary_cross_entropy",
@@ -76,9 +102,19 @@ __all__ = [
     "bitwise_xor",
     "cast",
     "cat",
+    "causal_conv1d",
+    "causal_conv1d_backward",
     "cbrt",
     "ceil",
+    "cholesky",
     "clamp",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "convolution_backward",
     "copy_pages",
     "copysign",
     "cos",
@@ -86,6 +122,7 @@ __all__ = [
     "cosine_embedding_loss",
     "count_nonzero",
     "cross_entropy",
+    "cross_entropy_backward",
     "ctc_loss",
     "cube",
     "cummax",
@@ -105,6 +142,10 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "fake_quantize",
+    "fft",
+    "fftn",
+    "fftshift",
     "flip",
     "floor",
     "floor_divide",
@@ -112,16 +153,23 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "fold",
     "frac",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
     "full",
     "gated_activation",
     "gated_activation_backward",
+    "gated_delta_rule",
+    "gated_delta_rule_backward",
     "gather",
     "gaussian_nll_loss",
     "ge",
     "gelu",
     "gemm",
     "glu",
+    "grid_sample",
+    "grid_sample_backward",
     "group_norm",
     "grouped_gemm",
     "gt",
@@ -134,9 +182,16 @@ __all__ = [
     "hinge_embedding_loss",
     "histc",
     "huber_loss",
+    "hyper_connection",
     "hypot",
+    "ifft",
+    "ifftn",
+    "ifftshift",
     "index_add",
     "instance_norm",
+    "interpolate",
+    "interpolate_backward",
+    "irfft",
     "isinf",
     "isnan",
     "kl_div",
@@ -149,6 +204,7 @@ __all__ = [
     "lerp",
     "lgamma",
     "linear_cross_entropy",
+    "linear_cross_entropy_backward",
     "log",
     "log1p",
     "log2",
@@ -162,9 +218,16 @@ __all__ = [
     "logical_xor",
     "logit",
     "logsumexp",
+    "lp_pool1d",
+    "lp_pool2d",
     "lt",
+    "lu_factor",
     "margin_ranking_loss",
     "masked_fill",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_pool_backward",
     "maximum",
     "mean",
     "merge_attention",
@@ -180,13 +243,18 @@ __all__ = [
     "neg",
     "nextafter",
     "nll_loss",
+    "nms",
     "nonzero",
     "one_hot",
+    "ormqr",
     "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "poisson_nll_loss",
     "pow",
     "prelu",
     "prod",
+    "qr",
     "quantize",
     "rand",
     "randn",
@@ -195,8 +263,13 @@ __all__ = [
     "relu6",
     "remainder",
     "repeat",
+    "rfft",
     "rms_norm",
     "rms_norm_backward",
+    "roi_align",
+    "roi_align_backward",
+    "roi_pool",
+    "roi_pool_backward",
     "roll",
     "rope",
     "rope_backward",
@@ -208,26 +281,38 @@ __all__ = [
     "scatter_add",
     "searchsorted",
     "segment_reduce",
+    "selective_scan",
+    "selective_scan_backward",
     "selu",
     "sigmoid",
     "sign",
     "silu",
     "sin",
     "sinh",
+    "sinkhorn",
+    "sinkhorn_backward",
     "smooth_l1_loss",
     "softmax",
     "softmax_backward",
     "softplus",
     "softshrink",
     "softsign",
+    "solve",
     "sort",
     "sparsemax",
     "sqrt",
     "square",
+    "ssd_scan",
+    "ssd_scan_backward",
     "std",
+    "stream_aggregate",
+    "stream_aggregate_backward",
+    "stream_mix",
+    "stream_mix_backward",
     "subtract",
     "sum",
     "sum_to_size",
+    "svd",
     "take_along_dim",
     "tan",
     "tanh",
@@ -239,6 +324,7 @@ __all__ = [
     "triplet_margin_loss",
     "triu",
     "trunc",
+    "unfold",
     "unique",
     "unpack_weight",
     "var",
@@ -257,6 +343,100 @@ def acos(input: Tensor, **options: Unpack[OutOptions]) -> Op:
 
 def acosh(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("acosh", OutOptions, options, {"input": input})
+
+
+def adaptive_avg_pool1d(
+    input: Tensor,
+    output_size: int | Sequence[int] | Sequence[int | None],
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "adaptive_avg_pool1d", OutOptions, options, {"input": input}, output_size=output_size
+    )
+
+
+def adaptive_avg_pool2d(
+    input: Tensor,
+    output_size: int | Sequence[int] | Sequence[int | None],
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "adaptive_avg_pool2d", OutOptions, options, {"input": input}, output_size=output_size
+    )
+
+
+def adaptive_avg_pool3d(
+    input: Tensor,
+    output_size: int | Sequence[int] | Sequence[int | None],
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "adaptive_avg_pool3d", OutOptions, options, {"input": input}, output_size=output_size
+    )
+
+
+def adaptive_avg_pool_backward(
+    dout: Tensor,
+    input_size: int | Sequence[int] | None = None,
+    input: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "adaptive_avg_pool_backward",
+        OutOptions,
+        options,
+        {"dout": dout},
+        input_size=input_size,
+        input=input,
+    )
+
+
+def adaptive_max_pool1d(
+    input: Tensor,
+    output_size: int | Sequence[int] | Sequence[int | None],
+    return_indices: bool = False,
+    **options: Unpack[IndicesOutOptions],
+) -> Op:
+    return make_op(
+        "adaptive_max_pool1d",
+        IndicesOutOptions,
+        options,
+        {"input": input},
+        output_size=output_size,
+        return_indices=return_indices,
+    )
+
+
+def adaptive_max_pool2d(
+    input: Tensor,
+    output_size: int | Sequence[int] | Sequence[int | None],
+    return_indices: bool = False,
+    **options: Unpack[IndicesOutOptions],
+) -> Op:
+    return make_op(
+        "adaptive_max_pool2d",
+        IndicesOutOptions,
+        options,
+        {"input": input},
+        output_size=output_size,
+        return_indices=return_indices,
+    )
+
+
+def adaptive_max_pool3d(
+    input: Tensor,
+    output_size: int | Sequence[int] | Sequence[int | None],
+    return_indices: bool = False,
+    **options: Unpack[IndicesOutOptions],
+) -> Op:
+    return make_op(
+        "adaptive_max_pool3d",
+        IndicesOutOptions,
+        options,
+        {"input": input},
+        output_size=output_size,
+        return_indices=return_indices,
+    )
 
 
 def add(a: Tensor, b: Tensor, **options: Unpack[OutOptions]) -> Op:
@@ -292,6 +472,25 @@ def addcmul(
         options,
         {"input": input, "tensor1": tensor1, "tensor2": tensor2},
         value=value,
+    )
+
+
+def affine_grid(
+    theta: Tensor,
+    size: int | Sequence[int],
+    align_corners: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "affine_grid", OutOptions, options, {"theta": theta}, size=size, align_corners=align_corners
+    )
+
+
+def affine_grid_backward(
+    dout: Tensor, align_corners: bool = False, **options: Unpack[OutOptions]
+) -> Op:
+    return make_op(
+        "affine_grid_backward", OutOptions, options, {"dout": dout}, align_corners=align_corners
     )
 
 
@@ -430,6 +629,106 @@ def attention_backward(
     )
 
 
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "avg_pool1d",
+        OutOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+    )
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "avg_pool2d",
+        OutOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+    )
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "avg_pool3d",
+        OutOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+    )
+
+
+def avg_pool_backward(
+    dout: Tensor,
+    input_size: int | Sequence[int],
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    input: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "avg_pool_backward",
+        OutOptions,
+        options,
+        {"dout": dout},
+        input_size=input_size,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+        input=input,
+    )
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor = None,
@@ -554,6 +853,51 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, **options: Unpack[OutOptions]) 
     return make_op("cat", OutOptions, options, {"tensors": tensors}, dim=dim)
 
 
+def causal_conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    activation: Literal["silu"] | None = None,
+    cu_seqlens: Tensor = None,
+    state: Tensor = None,
+    state_indices: Tensor = None,
+    has_initial_state: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "causal_conv1d",
+        OutOptions,
+        options,
+        {"x": x, "weight": weight},
+        bias=bias,
+        activation=activation,
+        cu_seqlens=cu_seqlens,
+        state=state,
+        state_indices=state_indices,
+        has_initial_state=has_initial_state,
+    )
+
+
+def causal_conv1d_backward(
+    dout: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    activation: Literal["silu"] | None = None,
+    cu_seqlens: Tensor = None,
+    **options: Unpack[CausalConv1DBackwardOptions],
+) -> Op:
+    return make_op(
+        "causal_conv1d_backward",
+        CausalConv1DBackwardOptions,
+        options,
+        {"dout": dout, "x": x, "weight": weight},
+        bias=bias,
+        activation=activation,
+        cu_seqlens=cu_seqlens,
+    )
+
+
 def cbrt(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("cbrt", OutOptions, options, {"input": input})
 
@@ -562,10 +906,218 @@ def ceil(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("ceil", OutOptions, options, {"input": input})
 
 
+def cholesky(A: Tensor, upper: bool = False, **options: Unpack[OutOptions]) -> Op:
+    return make_op("cholesky", OutOptions, options, {"A": A}, upper=upper)
+
+
 def clamp(
     input: Tensor, min: Tensor = None, max: Tensor = None, **options: Unpack[OutOptions]
 ) -> Op:
     return make_op("clamp", OutOptions, options, {"input": input}, min=min, max=max)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    residual: Tensor = None,
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+    padding_rule: Literal["valid", "same"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "conv1d",
+        OutOptions,
+        options,
+        {"input": input, "weight": weight},
+        bias=bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        residual=residual,
+        activation=activation,
+        padding_rule=padding_rule,
+    )
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    residual: Tensor = None,
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+    padding_rule: Literal["valid", "same"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "conv2d",
+        OutOptions,
+        options,
+        {"input": input, "weight": weight},
+        bias=bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        residual=residual,
+        activation=activation,
+        padding_rule=padding_rule,
+    )
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    residual: Tensor = None,
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+    padding_rule: Literal["valid", "same"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "conv3d",
+        OutOptions,
+        options,
+        {"input": input, "weight": weight},
+        bias=bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        residual=residual,
+        activation=activation,
+        padding_rule=padding_rule,
+    )
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int = 1,
+    dilation: int | Sequence[int] = 1,
+    residual: Tensor = None,
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "conv_transpose1d",
+        OutOptions,
+        options,
+        {"input": input, "weight": weight},
+        bias=bias,
+        stride=stride,
+        padding=padding,
+        output_padding=output_padding,
+        groups=groups,
+        dilation=dilation,
+        residual=residual,
+        activation=activation,
+    )
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int = 1,
+    dilation: int | Sequence[int] = 1,
+    residual: Tensor = None,
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "conv_transpose2d",
+        OutOptions,
+        options,
+        {"input": input, "weight": weight},
+        bias=bias,
+        stride=stride,
+        padding=padding,
+        output_padding=output_padding,
+        groups=groups,
+        dilation=dilation,
+        residual=residual,
+        activation=activation,
+    )
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int = 1,
+    dilation: int | Sequence[int] = 1,
+    residual: Tensor = None,
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "conv_transpose3d",
+        OutOptions,
+        options,
+        {"input": input, "weight": weight},
+        bias=bias,
+        stride=stride,
+        padding=padding,
+        output_padding=output_padding,
+        groups=groups,
+        dilation=dilation,
+        residual=residual,
+        activation=activation,
+    )
+
+
+def convolution_backward(
+    dout: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+    dilation: int | Sequence[int] = 1,
+    transposed: bool = False,
+    output_padding: int | Sequence[int] = 0,
+    groups: int = 1,
+    output_mask: bool | Sequence[bool] | None = None,
+    padding_rule: Literal["valid", "same"] | None = None,
+    **options: Unpack[CausalConv1DBackwardOptions],
+) -> Op:
+    return make_op(
+        "convolution_backward",
+        CausalConv1DBackwardOptions,
+        options,
+        {"dout": dout, "input": input, "weight": weight},
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        transposed=transposed,
+        output_padding=output_padding,
+        groups=groups,
+        output_mask=output_mask,
+        padding_rule=padding_rule,
+    )
 
 
 def copy_pages(
@@ -645,6 +1197,29 @@ def cross_entropy(
     )
 
 
+def cross_entropy_backward(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor = None,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "none", "sum"] | None = None,
+    label_smoothing: float = 0.0,
+    dout: Tensor = None,
+    **options: Unpack[CrossEntropyBackwardOptions],
+) -> Op:
+    return make_op(
+        "cross_entropy_backward",
+        CrossEntropyBackwardOptions,
+        options,
+        {"input": input, "target": target},
+        weight=weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+        dout=dout,
+    )
+
+
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -691,8 +1266,8 @@ def cumsum(input: Tensor, dim: int, dtype: DTypeLike = None, **options: Unpack[O
     return make_op("cumsum", OutOptions, options, {"input": input}, dim=dim, dtype=dtype)
 
 
-def dequantize(x: Tensor, scale: Tensor, **options: Unpack[OutOutDtypeOptions]) -> Op:
-    return make_op("dequantize", OutOutDtypeOptions, options, {"x": x, "scale": scale})
+def dequantize(x: Tensor, scale: Tensor, **options: Unpack[DequantizeOptions]) -> Op:
+    return make_op("dequantize", DequantizeOptions, options, {"x": x, "scale": scale})
 
 
 def div(input: Tensor, other: Tensor, **options: Unpack[DivOptions]) -> Op:
@@ -709,8 +1284,8 @@ def elu(input: Tensor, alpha: float = 1.0, **options: Unpack[OutOptions]) -> Op:
     return make_op("elu", OutOptions, options, {"input": input}, alpha=alpha)
 
 
-def embedding(table: Tensor, ids: Tensor, **options: Unpack[OutOptions]) -> Op:
-    return make_op("embedding", OutOptions, options, {"table": table, "ids": ids})
+def embedding(table: Tensor, ids: Tensor, **options: Unpack[OutOutDtypeOptions]) -> Op:
+    return make_op("embedding", OutOutDtypeOptions, options, {"table": table, "ids": ids})
 
 
 def embedding_backward(
@@ -780,6 +1355,36 @@ def expm1(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("expm1", OutOptions, options, {"input": input})
 
 
+def fake_quantize(x: Tensor, dtype: DTypeLike, **options: Unpack[FakeQuantizeOptions]) -> Op:
+    return make_op("fake_quantize", FakeQuantizeOptions, options, {"x": x}, dtype=dtype)
+
+
+def fft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int | Sequence[int] = -1,
+    norm: Literal["backward", "forward", "ortho"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op("fft", OutOptions, options, {"input": input}, n=n, dim=dim, norm=norm)
+
+
+def fftn(
+    input: Tensor,
+    s: int | Sequence[int] | None = None,
+    dim: int | Sequence[int] | None = None,
+    norm: Literal["backward", "forward", "ortho"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op("fftn", OutOptions, options, {"input": input}, s=s, dim=dim, norm=norm)
+
+
+def fftshift(
+    input: Tensor, dim: int | Sequence[int] | None = None, **options: Unpack[OutOptions]
+) -> Op:
+    return make_op("fftshift", OutOptions, options, {"input": input}, dim=dim)
+
+
 def flip(input: Tensor, dims: int | Sequence[int], **options: Unpack[OutOptions]) -> Op:
     return make_op("flip", OutOptions, options, {"input": input}, dims=dims)
 
@@ -808,8 +1413,74 @@ def fmod(input: Tensor, other: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("fmod", OutOptions, options, {"input": input, "other": other})
 
 
+def fold(
+    input: Tensor,
+    output_size: int | Sequence[int],
+    kernel_size: int | Sequence[int],
+    dilation: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    stride: int | Sequence[int] = 1,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "fold",
+        OutOptions,
+        options,
+        {"input": input},
+        output_size=output_size,
+        kernel_size=kernel_size,
+        dilation=dilation,
+        padding=padding,
+        stride=stride,
+    )
+
+
 def frac(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("frac", OutOptions, options, {"input": input})
+
+
+def fractional_max_pool2d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    output_size: int | Sequence[int] | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor = None,
+    **options: Unpack[FractionalMaxPool2DOptions],
+) -> Op:
+    return make_op(
+        "fractional_max_pool2d",
+        FractionalMaxPool2DOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        output_size=output_size,
+        output_ratio=output_ratio,
+        return_indices=return_indices,
+        _random_samples=_random_samples,
+    )
+
+
+def fractional_max_pool3d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    output_size: int | Sequence[int] | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor = None,
+    **options: Unpack[FractionalMaxPool2DOptions],
+) -> Op:
+    return make_op(
+        "fractional_max_pool3d",
+        FractionalMaxPool2DOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        output_size=output_size,
+        output_ratio=output_ratio,
+        return_indices=return_indices,
+        _random_samples=_random_samples,
+    )
 
 
 def full(
@@ -832,6 +1503,10 @@ def gated_activation_backward(
     gate: Tensor,
     up: Tensor = None,
     activation: Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+    limit: float | None = None,
+    alpha: float = 1.0,
+    up_offset: float = 0.0,
+    interleaved: bool = False,
     **options: Unpack[GatedActivationBackwardOptions],
 ) -> Op:
     return make_op(
@@ -841,6 +1516,57 @@ def gated_activation_backward(
         {"dout": dout, "gate": gate},
         up=up,
         activation=activation,
+        limit=limit,
+        alpha=alpha,
+        up_offset=up_offset,
+        interleaved=interleaved,
+    )
+
+
+def gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    cu_seqlens: Tensor = None,
+    state: Tensor = None,
+    state_indices: Tensor = None,
+    has_initial_state: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "gated_delta_rule",
+        OutOptions,
+        options,
+        {"q": q, "k": k, "v": v, "g": g, "beta": beta},
+        scale=scale,
+        cu_seqlens=cu_seqlens,
+        state=state,
+        state_indices=state_indices,
+        has_initial_state=has_initial_state,
+    )
+
+
+def gated_delta_rule_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    cu_seqlens: Tensor = None,
+    **options: Unpack[GatedDeltaRuleBackwardOptions],
+) -> Op:
+    return make_op(
+        "gated_delta_rule_backward",
+        GatedDeltaRuleBackwardOptions,
+        options,
+        {"dout": dout, "q": q, "k": k, "v": v, "g": g, "beta": beta},
+        scale=scale,
+        cu_seqlens=cu_seqlens,
     )
 
 
@@ -882,6 +1608,45 @@ def gemm(a: Tensor, b: Tensor, **options: Unpack[GemmOptions]) -> Op:
 
 def glu(input: Tensor, dim: int = -1, **options: Unpack[OutOptions]) -> Op:
     return make_op("glu", OutOptions, options, {"input": input}, dim=dim)
+
+
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: Literal["bilinear", "nearest", "bicubic"] | None = None,
+    padding_mode: Literal["zeros", "border", "reflection"] | None = None,
+    align_corners: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "grid_sample",
+        OutOptions,
+        options,
+        {"input": input, "grid": grid},
+        mode=mode,
+        padding_mode=padding_mode,
+        align_corners=align_corners,
+    )
+
+
+def grid_sample_backward(
+    dout: Tensor,
+    input: Tensor,
+    grid: Tensor,
+    mode: Literal["bilinear", "nearest", "bicubic"] | None = None,
+    padding_mode: Literal["zeros", "border", "reflection"] | None = None,
+    align_corners: bool = False,
+    **options: Unpack[GridSampleBackwardOptions],
+) -> Op:
+    return make_op(
+        "grid_sample_backward",
+        GridSampleBackwardOptions,
+        options,
+        {"dout": dout, "input": input, "grid": grid},
+        mode=mode,
+        padding_mode=padding_mode,
+        align_corners=align_corners,
+    )
 
 
 def group_norm(
@@ -1010,8 +1775,55 @@ def huber_loss(
     )
 
 
+def hyper_connection(
+    x: Tensor,
+    phi: Tensor,
+    alpha: Tensor,
+    bias: Tensor,
+    iterations: int = 20,
+    eps: float = 1e-06,
+    norm_eps: float = 1e-06,
+    **options: Unpack[HyperConnectionOptions],
+) -> Op:
+    return make_op(
+        "hyper_connection",
+        HyperConnectionOptions,
+        options,
+        {"x": x, "phi": phi, "alpha": alpha, "bias": bias},
+        iterations=iterations,
+        eps=eps,
+        norm_eps=norm_eps,
+    )
+
+
 def hypot(input: Tensor, other: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("hypot", OutOptions, options, {"input": input, "other": other})
+
+
+def ifft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int | Sequence[int] = -1,
+    norm: Literal["backward", "forward", "ortho"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op("ifft", OutOptions, options, {"input": input}, n=n, dim=dim, norm=norm)
+
+
+def ifftn(
+    input: Tensor,
+    s: int | Sequence[int] | None = None,
+    dim: int | Sequence[int] | None = None,
+    norm: Literal["backward", "forward", "ortho"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op("ifftn", OutOptions, options, {"input": input}, s=s, dim=dim, norm=norm)
+
+
+def ifftshift(
+    input: Tensor, dim: int | Sequence[int] | None = None, **options: Unpack[OutOptions]
+) -> Op:
+    return make_op("ifftshift", OutOptions, options, {"input": input}, dim=dim)
 
 
 def index_add(
@@ -1056,6 +1868,74 @@ def instance_norm(
         momentum=momentum,
         eps=eps,
     )
+
+
+def interpolate(
+    input: Tensor,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: Literal[
+        "nearest", "nearest_exact", "area", "linear", "bilinear", "trilinear", "bicubic", "lanczos"
+    ]
+    | Literal["nearest-exact"]
+    | None = None,
+    align_corners: bool = False,
+    recompute_scale_factor: bool = False,
+    antialias: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "interpolate",
+        OutOptions,
+        options,
+        {"input": input},
+        size=size,
+        scale_factor=scale_factor,
+        mode=mode,
+        align_corners=align_corners,
+        recompute_scale_factor=recompute_scale_factor,
+        antialias=antialias,
+    )
+
+
+def interpolate_backward(
+    dout: Tensor,
+    input_size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: Literal[
+        "nearest", "nearest_exact", "area", "linear", "bilinear", "trilinear", "bicubic", "lanczos"
+    ]
+    | Literal["nearest-exact"]
+    | None = None,
+    align_corners: bool = False,
+    recompute_scale_factor: bool = False,
+    antialias: bool = False,
+    input: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "interpolate_backward",
+        OutOptions,
+        options,
+        {"dout": dout},
+        input_size=input_size,
+        scale_factor=scale_factor,
+        mode=mode,
+        align_corners=align_corners,
+        recompute_scale_factor=recompute_scale_factor,
+        antialias=antialias,
+        input=input,
+    )
+
+
+def irfft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int | Sequence[int] = -1,
+    norm: Literal["backward", "forward", "ortho"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op("irfft", OutOptions, options, {"input": input}, n=n, dim=dim, norm=norm)
 
 
 def isinf(input: Tensor, **options: Unpack[OutOptions]) -> Op:
@@ -1131,11 +2011,11 @@ def layer_norm_backward(
     x: Tensor,
     weight: Tensor = None,
     eps: float = 1e-05,
-    **options: Unpack[LayerNormBackwardOptions],
+    **options: Unpack[CausalConv1DBackwardOptions],
 ) -> Op:
     return make_op(
         "layer_norm_backward",
-        LayerNormBackwardOptions,
+        CausalConv1DBackwardOptions,
         options,
         {"dout": dout, "x": x},
         weight=weight,
@@ -1182,6 +2062,32 @@ def linear_cross_entropy(
         reduction=reduction,
         ignore_index=ignore_index,
         label_smoothing=label_smoothing,
+    )
+
+
+def linear_cross_entropy_backward(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    linear_bias: Tensor = None,
+    weight: Tensor = None,
+    reduction: Literal["mean", "none", "sum"] | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    dout: Tensor = None,
+    **options: Unpack[LinearCrossEntropyBackwardOptions],
+) -> Op:
+    return make_op(
+        "linear_cross_entropy_backward",
+        LinearCrossEntropyBackwardOptions,
+        options,
+        {"input": input, "linear_weight": linear_weight, "target": target},
+        linear_bias=linear_bias,
+        weight=weight,
+        reduction=reduction,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+        dout=dout,
     )
 
 
@@ -1246,8 +2152,52 @@ def logsumexp(
     return make_op("logsumexp", OutOptions, options, {"input": input}, dim=dim, keepdim=keepdim)
 
 
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    ceil_mode: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "lp_pool1d",
+        OutOptions,
+        options,
+        {"input": input},
+        norm_type=norm_type,
+        kernel_size=kernel_size,
+        stride=stride,
+        ceil_mode=ceil_mode,
+    )
+
+
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    ceil_mode: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "lp_pool2d",
+        OutOptions,
+        options,
+        {"input": input},
+        norm_type=norm_type,
+        kernel_size=kernel_size,
+        stride=stride,
+        ceil_mode=ceil_mode,
+    )
+
+
 def lt(input: Tensor, other: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("lt", OutOptions, options, {"input": input, "other": other})
+
+
+def lu_factor(A: Tensor, pivot: bool = True, **options: Unpack[LuFactorOptions]) -> Op:
+    return make_op("lu_factor", LuFactorOptions, options, {"A": A}, pivot=pivot)
 
 
 def margin_ranking_loss(
@@ -1275,6 +2225,105 @@ def margin_ranking_loss(
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op(
         "masked_fill", OutOptions, options, {"input": input, "mask": mask, "value": value}
+    )
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    **options: Unpack[IndicesOutOptions],
+) -> Op:
+    return make_op(
+        "max_pool1d",
+        IndicesOutOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        return_indices=return_indices,
+    )
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    **options: Unpack[IndicesOutOptions],
+) -> Op:
+    return make_op(
+        "max_pool2d",
+        IndicesOutOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        return_indices=return_indices,
+    )
+
+
+def max_pool3d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    **options: Unpack[IndicesOutOptions],
+) -> Op:
+    return make_op(
+        "max_pool3d",
+        IndicesOutOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        return_indices=return_indices,
+    )
+
+
+def max_pool_backward(
+    dout: Tensor,
+    indices: Tensor,
+    input_size: int | Sequence[int] | None = None,
+    kernel_size: int | Sequence[int] | None = None,
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    input: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "max_pool_backward",
+        OutOptions,
+        options,
+        {"dout": dout, "indices": indices},
+        input_size=input_size,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        input=input,
     )
 
 
@@ -1434,12 +2483,42 @@ def nll_loss(
     )
 
 
+def nms(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, **options: Unpack[CountOutOptions]
+) -> Op:
+    return make_op(
+        "nms",
+        CountOutOptions,
+        options,
+        {"boxes": boxes, "scores": scores},
+        iou_threshold=iou_threshold,
+    )
+
+
 def nonzero(input: Tensor, **options: Unpack[CountOutOptions]) -> Op:
     return make_op("nonzero", CountOutOptions, options, {"input": input})
 
 
 def one_hot(input: Tensor, num_classes: int = -1, **options: Unpack[OutOptions]) -> Op:
     return make_op("one_hot", OutOptions, options, {"input": input}, num_classes=num_classes)
+
+
+def ormqr(
+    input: Tensor,
+    tau: Tensor,
+    other: Tensor,
+    left: bool = True,
+    transpose: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "ormqr",
+        OutOptions,
+        options,
+        {"input": input, "tau": tau, "other": other},
+        left=left,
+        transpose=transpose,
+    )
 
 
 def pad(
@@ -1450,6 +2529,18 @@ def pad(
     **options: Unpack[OutOptions],
 ) -> Op:
     return make_op("pad", OutOptions, options, {"input": input}, pad=pad, mode=mode, value=value)
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int, **options: Unpack[OutOptions]) -> Op:
+    return make_op(
+        "pixel_shuffle", OutOptions, options, {"input": input}, upscale_factor=upscale_factor
+    )
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int, **options: Unpack[OutOptions]) -> Op:
+    return make_op(
+        "pixel_unshuffle", OutOptions, options, {"input": input}, downscale_factor=downscale_factor
+    )
 
 
 def poisson_nll_loss(
@@ -1494,8 +2585,14 @@ def prod(
     return make_op("prod", DtypeOutOptions, options, {"input": input}, dim=dim, keepdim=keepdim)
 
 
-def quantize(x: Tensor, out_dtype: DTypeLike, **options: Unpack[QuantizeOptions]) -> Op:
-    return make_op("quantize", QuantizeOptions, options, {"x": x}, out_dtype=out_dtype)
+def qr(
+    A: Tensor, mode: Literal["reduced", "complete", "r"] | None = None, **options: Unpack[QrOptions]
+) -> Op:
+    return make_op("qr", QrOptions, options, {"A": A}, mode=mode)
+
+
+def quantize(x: Tensor, out_dtype: DTypeLike, **options: Unpack[FakeQuantizeOptions]) -> Op:
+    return make_op("quantize", FakeQuantizeOptions, options, {"x": x}, out_dtype=out_dtype)
 
 
 def rand(
@@ -1530,6 +2627,16 @@ def repeat(input: Tensor, repeats: int | Sequence[int], **options: Unpack[OutOpt
     return make_op("repeat", OutOptions, options, {"input": input}, repeats=repeats)
 
 
+def rfft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int | Sequence[int] = -1,
+    norm: Literal["backward", "forward", "ortho"] | None = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op("rfft", OutOptions, options, {"input": input}, n=n, dim=dim, norm=norm)
+
+
 def rms_norm(
     x: Tensor, weight: Tensor = None, bias: Tensor = None, **options: Unpack[LayerNormOptions]
 ) -> Op:
@@ -1541,15 +2648,90 @@ def rms_norm_backward(
     x: Tensor,
     weight: Tensor = None,
     eps: float = 1e-06,
-    **options: Unpack[LayerNormBackwardOptions],
+    **options: Unpack[CausalConv1DBackwardOptions],
 ) -> Op:
     return make_op(
         "rms_norm_backward",
-        LayerNormBackwardOptions,
+        CausalConv1DBackwardOptions,
         options,
         {"dout": dout, "x": x},
         weight=weight,
         eps=eps,
+    )
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "roi_align",
+        OutOptions,
+        options,
+        {"input": input, "boxes": boxes},
+        output_size=output_size,
+        spatial_scale=spatial_scale,
+        sampling_ratio=sampling_ratio,
+        aligned=aligned,
+    )
+
+
+def roi_align_backward(
+    dout: Tensor,
+    boxes: Tensor,
+    input_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "roi_align_backward",
+        OutOptions,
+        options,
+        {"dout": dout, "boxes": boxes},
+        input_size=input_size,
+        spatial_scale=spatial_scale,
+        sampling_ratio=sampling_ratio,
+        aligned=aligned,
+    )
+
+
+def roi_pool(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "roi_pool",
+        OutOptions,
+        options,
+        {"input": input, "boxes": boxes},
+        output_size=output_size,
+        spatial_scale=spatial_scale,
+    )
+
+
+def roi_pool_backward(
+    dout: Tensor,
+    input: Tensor,
+    boxes: Tensor,
+    spatial_scale: float = 1.0,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "roi_pool_backward",
+        OutOptions,
+        options,
+        {"dout": dout, "input": input, "boxes": boxes},
+        spatial_scale=spatial_scale,
     )
 
 
@@ -1679,6 +2861,65 @@ def segment_reduce(
     )
 
 
+def selective_scan(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor = None,
+    z: Tensor = None,
+    dt_bias: Tensor = None,
+    dt_softplus: bool = False,
+    cu_seqlens: Tensor = None,
+    state: Tensor = None,
+    state_indices: Tensor = None,
+    has_initial_state: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "selective_scan",
+        OutOptions,
+        options,
+        {"x": x, "dt": dt, "A": A, "B": B, "C": C},
+        D=D,
+        z=z,
+        dt_bias=dt_bias,
+        dt_softplus=dt_softplus,
+        cu_seqlens=cu_seqlens,
+        state=state,
+        state_indices=state_indices,
+        has_initial_state=has_initial_state,
+    )
+
+
+def selective_scan_backward(
+    dout: Tensor,
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor = None,
+    z: Tensor = None,
+    dt_bias: Tensor = None,
+    dt_softplus: bool = False,
+    cu_seqlens: Tensor = None,
+    **options: Unpack[SelectiveScanBackwardOptions],
+) -> Op:
+    return make_op(
+        "selective_scan_backward",
+        SelectiveScanBackwardOptions,
+        options,
+        {"dout": dout, "x": x, "dt": dt, "A": A, "B": B, "C": C},
+        D=D,
+        z=z,
+        dt_bias=dt_bias,
+        dt_softplus=dt_softplus,
+        cu_seqlens=cu_seqlens,
+    )
+
+
 def selu(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("selu", OutOptions, options, {"input": input})
 
@@ -1701,6 +2942,25 @@ def sin(input: Tensor, **options: Unpack[OutOptions]) -> Op:
 
 def sinh(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("sinh", OutOptions, options, {"input": input})
+
+
+def sinkhorn(
+    x: Tensor, iterations: int = 20, eps: float = 1e-06, **options: Unpack[OutOptions]
+) -> Op:
+    return make_op("sinkhorn", OutOptions, options, {"x": x}, iterations=iterations, eps=eps)
+
+
+def sinkhorn_backward(
+    dout: Tensor, x: Tensor, iterations: int = 20, eps: float = 1e-06, **options: Unpack[OutOptions]
+) -> Op:
+    return make_op(
+        "sinkhorn_backward",
+        OutOptions,
+        options,
+        {"dout": dout, "x": x},
+        iterations=iterations,
+        eps=eps,
+    )
 
 
 def smooth_l1_loss(
@@ -1748,6 +3008,10 @@ def softsign(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("softsign", OutOptions, options, {"input": input})
 
 
+def solve(A: Tensor, B: Tensor, left: bool = True, **options: Unpack[OutOptions]) -> Op:
+    return make_op("solve", OutOptions, options, {"A": A, "B": B}, left=left)
+
+
 def sort(
     input: Tensor,
     dim: int = -1,
@@ -1778,6 +3042,65 @@ def square(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("square", OutOptions, options, {"input": input})
 
 
+def ssd_scan(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor = None,
+    z: Tensor = None,
+    dt_bias: Tensor = None,
+    dt_softplus: bool = False,
+    cu_seqlens: Tensor = None,
+    state: Tensor = None,
+    state_indices: Tensor = None,
+    has_initial_state: Tensor = None,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "ssd_scan",
+        OutOptions,
+        options,
+        {"x": x, "dt": dt, "A": A, "B": B, "C": C},
+        D=D,
+        z=z,
+        dt_bias=dt_bias,
+        dt_softplus=dt_softplus,
+        cu_seqlens=cu_seqlens,
+        state=state,
+        state_indices=state_indices,
+        has_initial_state=has_initial_state,
+    )
+
+
+def ssd_scan_backward(
+    dout: Tensor,
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor = None,
+    z: Tensor = None,
+    dt_bias: Tensor = None,
+    dt_softplus: bool = False,
+    cu_seqlens: Tensor = None,
+    **options: Unpack[SelectiveScanBackwardOptions],
+) -> Op:
+    return make_op(
+        "ssd_scan_backward",
+        SelectiveScanBackwardOptions,
+        options,
+        {"dout": dout, "x": x, "dt": dt, "A": A, "B": B, "C": C},
+        D=D,
+        z=z,
+        dt_bias=dt_bias,
+        dt_softplus=dt_softplus,
+        cu_seqlens=cu_seqlens,
+    )
+
+
 def std(
     input: Tensor,
     dim: int | Sequence[int] | None = None,
@@ -1798,6 +3121,43 @@ def std(
     )
 
 
+def stream_aggregate(x: Tensor, pre: Tensor, **options: Unpack[OutOptions]) -> Op:
+    return make_op("stream_aggregate", OutOptions, options, {"x": x, "pre": pre})
+
+
+def stream_aggregate_backward(
+    dout: Tensor, x: Tensor, pre: Tensor, **options: Unpack[StreamAggregateBackwardOptions]
+) -> Op:
+    return make_op(
+        "stream_aggregate_backward",
+        StreamAggregateBackwardOptions,
+        options,
+        {"dout": dout, "x": x, "pre": pre},
+    )
+
+
+def stream_mix(
+    x: Tensor, mix: Tensor, post: Tensor, y: Tensor, **options: Unpack[OutOptions]
+) -> Op:
+    return make_op("stream_mix", OutOptions, options, {"x": x, "mix": mix, "post": post, "y": y})
+
+
+def stream_mix_backward(
+    dout: Tensor,
+    x: Tensor,
+    mix: Tensor,
+    post: Tensor,
+    y: Tensor,
+    **options: Unpack[StreamMixBackwardOptions],
+) -> Op:
+    return make_op(
+        "stream_mix_backward",
+        StreamMixBackwardOptions,
+        options,
+        {"dout": dout, "x": x, "mix": mix, "post": post, "y": y},
+    )
+
+
 def subtract(a: Tensor, b: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("subtract", OutOptions, options, {"a": a, "b": b})
 
@@ -1815,6 +3175,10 @@ def sum_to_size(
     input: Tensor, size: int | Sequence[int] | None = None, **options: Unpack[OutOptions]
 ) -> Op:
     return make_op("sum_to_size", OutOptions, options, {"input": input}, size=size)
+
+
+def svd(A: Tensor, full_matrices: bool = True, **options: Unpack[SvdOptions]) -> Op:
+    return make_op("svd", SvdOptions, options, {"A": A}, full_matrices=full_matrices)
 
 
 def take_along_dim(
@@ -1905,6 +3269,26 @@ def triu(input: Tensor, diagonal: int = 0, **options: Unpack[OutOptions]) -> Op:
 
 def trunc(input: Tensor, **options: Unpack[OutOptions]) -> Op:
     return make_op("trunc", OutOptions, options, {"input": input})
+
+
+def unfold(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    dilation: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    stride: int | Sequence[int] = 1,
+    **options: Unpack[OutOptions],
+) -> Op:
+    return make_op(
+        "unfold",
+        OutOptions,
+        options,
+        {"input": input},
+        kernel_size=kernel_size,
+        dilation=dilation,
+        padding=padding,
+        stride=stride,
+    )
 
 
 def unique(

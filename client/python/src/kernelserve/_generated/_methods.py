@@ -14,27 +14,40 @@ from ._options import (
     AttentionOptions,
     BatchNormOptions,
     BernoulliOptions,
+    CausalConv1DBackwardOptions,
     CopyPagesOptions,
     CountOutOptions,
+    CrossEntropyBackwardOptions,
+    DequantizeOptions,
     DivOptions,
     DtypeOutOptions,
+    FakeQuantizeOptions,
+    FractionalMaxPool2DOptions,
     GatedActivationBackwardOptions,
     GatedActivationOptions,
+    GatedDeltaRuleBackwardOptions,
     GatherOptions,
     GeluOptions,
     GemmOptions,
+    GridSampleBackwardOptions,
     GroupedGemmOptions,
+    HyperConnectionOptions,
     IndicesOutOptions,
-    LayerNormBackwardOptions,
     LayerNormOptions,
+    LinearCrossEntropyBackwardOptions,
+    LuFactorOptions,
     MergeAttentionOptions,
     MoeRouteOptions,
     NoopWithEmptyDimOutOptions,
     OutOptions,
     OutOutDtypeOptions,
-    QuantizeOptions,
+    QrOptions,
     RopeOptions,
     SampleOptions,
+    SelectiveScanBackwardOptions,
+    StreamAggregateBackwardOptions,
+    StreamMixBackwardOptions,
+    SvdOptions,
     UniqueOptions,
 )
 
@@ -57,6 +70,95 @@ class OpMethods(OpRunner):
     ) -> Result:
         """The inverse of cosh. Outputs: `.out`."""
         return self._run(ops.acosh(input, **options), timeout)
+
+    def adaptive_avg_pool1d(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int] | Sequence[int | None],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The mean of each of a given number of windows. Outputs: `.out`."""
+        return self._run(ops.adaptive_avg_pool1d(input, output_size, **options), timeout)
+
+    def adaptive_avg_pool2d(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int] | Sequence[int | None],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The mean of each of a given number of windows. Outputs: `.out`."""
+        return self._run(ops.adaptive_avg_pool2d(input, output_size, **options), timeout)
+
+    def adaptive_avg_pool3d(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int] | Sequence[int | None],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The mean of each of a given number of windows. Outputs: `.out`."""
+        return self._run(ops.adaptive_avg_pool3d(input, output_size, **options), timeout)
+
+    def adaptive_avg_pool_backward(
+        self,
+        dout: Tensor,
+        input_size: int | Sequence[int] | None = None,
+        input: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of any adaptive average pool. Outputs: `.out`."""
+        return self._run(
+            ops.adaptive_avg_pool_backward(dout, input_size, input, **options), timeout
+        )
+
+    def adaptive_max_pool1d(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int] | Sequence[int | None],
+        return_indices: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[IndicesOutOptions],
+    ) -> Result:
+        """The largest element of each of a given number of windows. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.adaptive_max_pool1d(input, output_size, return_indices, **options), timeout
+        )
+
+    def adaptive_max_pool2d(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int] | Sequence[int | None],
+        return_indices: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[IndicesOutOptions],
+    ) -> Result:
+        """The largest element of each of a given number of windows. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.adaptive_max_pool2d(input, output_size, return_indices, **options), timeout
+        )
+
+    def adaptive_max_pool3d(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int] | Sequence[int | None],
+        return_indices: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[IndicesOutOptions],
+    ) -> Result:
+        """The largest element of each of a given number of windows. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.adaptive_max_pool3d(input, output_size, return_indices, **options), timeout
+        )
 
     def add(
         self, a: Tensor, b: Tensor, *, timeout: float | None = None, **options: Unpack[OutOptions]
@@ -89,6 +191,29 @@ class OpMethods(OpRunner):
     ) -> Result:
         """input + value * tensor1 * tensor2. Outputs: `.out`."""
         return self._run(ops.addcmul(input, tensor1, tensor2, value, **options), timeout)
+
+    def affine_grid(
+        self,
+        theta: Tensor,
+        size: int | Sequence[int],
+        align_corners: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The grid at which grid_sample applies an affine transform. Outputs: `.out`."""
+        return self._run(ops.affine_grid(theta, size, align_corners, **options), timeout)
+
+    def affine_grid_backward(
+        self,
+        dout: Tensor,
+        align_corners: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of affine_grid. Outputs: `.out`."""
+        return self._run(ops.affine_grid_backward(dout, align_corners, **options), timeout)
 
     def all(
         self,
@@ -261,9 +386,125 @@ class OpMethods(OpRunner):
         **options: Unpack[AttentionBackwardOptions],
     ) -> Result:
         """The gradients of attention, given the forward pass's inputs, options and outputs.
-        Outputs: `.dq`, `.dk`, `.dv`, `.dsinks`.
+        Outputs: `.dq`, `.dk`, `.dv`, `.dsinks`, `.dbias`.
         """
         return self._run(ops.attention_backward(dout, q, k, v, out, lse, **options), timeout)
+
+    def avg_pool1d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The mean of each window. Outputs: `.out`."""
+        return self._run(
+            ops.avg_pool1d(
+                input,
+                kernel_size,
+                stride,
+                padding,
+                ceil_mode,
+                count_include_pad,
+                divisor_override,
+                **options,
+            ),
+            timeout,
+        )
+
+    def avg_pool2d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The mean of each window. Outputs: `.out`."""
+        return self._run(
+            ops.avg_pool2d(
+                input,
+                kernel_size,
+                stride,
+                padding,
+                ceil_mode,
+                count_include_pad,
+                divisor_override,
+                **options,
+            ),
+            timeout,
+        )
+
+    def avg_pool3d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The mean of each window. Outputs: `.out`."""
+        return self._run(
+            ops.avg_pool3d(
+                input,
+                kernel_size,
+                stride,
+                padding,
+                ceil_mode,
+                count_include_pad,
+                divisor_override,
+                **options,
+            ),
+            timeout,
+        )
+
+    def avg_pool_backward(
+        self,
+        dout: Tensor,
+        input_size: int | Sequence[int],
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        input: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of avg_pool1d, avg_pool2d or avg_pool3d. Outputs: `.out`."""
+        return self._run(
+            ops.avg_pool_backward(
+                dout,
+                input_size,
+                kernel_size,
+                stride,
+                padding,
+                ceil_mode,
+                count_include_pad,
+                divisor_override,
+                input,
+                **options,
+            ),
+            timeout,
+        )
 
     def batch_norm(
         self,
@@ -438,6 +679,54 @@ class OpMethods(OpRunner):
         """Joins tensors along one dimension. Outputs: `.out`."""
         return self._run(ops.cat(tensors, dim, **options), timeout)
 
+    def causal_conv1d(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        activation: Literal["silu"] | None = None,
+        cu_seqlens: Tensor = None,
+        state: Tensor = None,
+        state_indices: Tensor = None,
+        has_initial_state: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Convolves each channel with its last W inputs. Outputs: `.out`."""
+        return self._run(
+            ops.causal_conv1d(
+                x,
+                weight,
+                bias,
+                activation,
+                cu_seqlens,
+                state,
+                state_indices,
+                has_initial_state,
+                **options,
+            ),
+            timeout,
+        )
+
+    def causal_conv1d_backward(
+        self,
+        dout: Tensor,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        activation: Literal["silu"] | None = None,
+        cu_seqlens: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[CausalConv1DBackwardOptions],
+    ) -> Result:
+        """The gradients of causal_conv1d with no state. Outputs: `.out`, `.dweight`, `.dbias`."""
+        return self._run(
+            ops.causal_conv1d_backward(dout, x, weight, bias, activation, cu_seqlens, **options),
+            timeout,
+        )
+
     def cbrt(
         self, input: Tensor, *, timeout: float | None = None, **options: Unpack[OutOptions]
     ) -> Result:
@@ -450,6 +739,19 @@ class OpMethods(OpRunner):
         """Rounds up. Outputs: `.out`."""
         return self._run(ops.ceil(input, **options), timeout)
 
+    def cholesky(
+        self,
+        A: Tensor,
+        upper: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The lower triangular L for which A = L L*, where A is positive definite. Outputs:
+        `.out`.
+        """
+        return self._run(ops.cholesky(A, upper, **options), timeout)
+
     def clamp(
         self,
         input: Tensor,
@@ -461,6 +763,248 @@ class OpMethods(OpRunner):
     ) -> Result:
         """Each element, raised to min and then lowered to max. Outputs: `.out`."""
         return self._run(ops.clamp(input, min, max, **options), timeout)
+
+    def conv1d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        residual: Tensor = None,
+        activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+        padding_rule: Literal["valid", "same"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Cross-correlates signals with filters. Outputs: `.out`."""
+        return self._run(
+            ops.conv1d(
+                input,
+                weight,
+                bias,
+                stride,
+                padding,
+                dilation,
+                groups,
+                residual,
+                activation,
+                padding_rule,
+                **options,
+            ),
+            timeout,
+        )
+
+    def conv2d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        residual: Tensor = None,
+        activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+        padding_rule: Literal["valid", "same"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Cross-correlates images with filters. Outputs: `.out`."""
+        return self._run(
+            ops.conv2d(
+                input,
+                weight,
+                bias,
+                stride,
+                padding,
+                dilation,
+                groups,
+                residual,
+                activation,
+                padding_rule,
+                **options,
+            ),
+            timeout,
+        )
+
+    def conv3d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        residual: Tensor = None,
+        activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+        padding_rule: Literal["valid", "same"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Cross-correlates volumes with filters. Outputs: `.out`."""
+        return self._run(
+            ops.conv3d(
+                input,
+                weight,
+                bias,
+                stride,
+                padding,
+                dilation,
+                groups,
+                residual,
+                activation,
+                padding_rule,
+                **options,
+            ),
+            timeout,
+        )
+
+    def conv_transpose1d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        dilation: int | Sequence[int] = 1,
+        residual: Tensor = None,
+        activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The transpose of conv1d. Outputs: `.out`."""
+        return self._run(
+            ops.conv_transpose1d(
+                input,
+                weight,
+                bias,
+                stride,
+                padding,
+                output_padding,
+                groups,
+                dilation,
+                residual,
+                activation,
+                **options,
+            ),
+            timeout,
+        )
+
+    def conv_transpose2d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        dilation: int | Sequence[int] = 1,
+        residual: Tensor = None,
+        activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The transpose of conv2d. Outputs: `.out`."""
+        return self._run(
+            ops.conv_transpose2d(
+                input,
+                weight,
+                bias,
+                stride,
+                padding,
+                output_padding,
+                groups,
+                dilation,
+                residual,
+                activation,
+                **options,
+            ),
+            timeout,
+        )
+
+    def conv_transpose3d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        dilation: int | Sequence[int] = 1,
+        residual: Tensor = None,
+        activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The transpose of conv3d. Outputs: `.out`."""
+        return self._run(
+            ops.conv_transpose3d(
+                input,
+                weight,
+                bias,
+                stride,
+                padding,
+                output_padding,
+                groups,
+                dilation,
+                residual,
+                activation,
+                **options,
+            ),
+            timeout,
+        )
+
+    def convolution_backward(
+        self,
+        dout: Tensor,
+        input: Tensor,
+        weight: Tensor,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] | Literal["valid", "same"] = 0,
+        dilation: int | Sequence[int] = 1,
+        transposed: bool = False,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        output_mask: bool | Sequence[bool] | None = None,
+        padding_rule: Literal["valid", "same"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[CausalConv1DBackwardOptions],
+    ) -> Result:
+        """The gradients of any convolution that has no activation. Outputs: `.out`, `.dweight`,
+        `.dbias`.
+        """
+        return self._run(
+            ops.convolution_backward(
+                dout,
+                input,
+                weight,
+                stride,
+                padding,
+                dilation,
+                transposed,
+                output_padding,
+                groups,
+                output_mask,
+                padding_rule,
+                **options,
+            ),
+            timeout,
+        )
 
     def copy_pages(
         self,
@@ -561,6 +1105,27 @@ class OpMethods(OpRunner):
             timeout,
         )
 
+    def cross_entropy_backward(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor = None,
+        ignore_index: int = -100,
+        reduction: Literal["mean", "none", "sum"] | None = None,
+        label_smoothing: float = 0.0,
+        dout: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[CrossEntropyBackwardOptions],
+    ) -> Result:
+        """The gradient of cross_entropy, and the loss itself. Outputs: `.out`, `.loss`."""
+        return self._run(
+            ops.cross_entropy_backward(
+                input, target, weight, ignore_index, reduction, label_smoothing, dout, **options
+            ),
+            timeout,
+        )
+
     def ctc_loss(
         self,
         log_probs: Tensor,
@@ -649,9 +1214,9 @@ class OpMethods(OpRunner):
         scale: Tensor,
         *,
         timeout: float | None = None,
-        **options: Unpack[OutOutDtypeOptions],
+        **options: Unpack[DequantizeOptions],
     ) -> Result:
-        """out = x * scale. Outputs: `.out`."""
+        """out = (x - zero_point) * scale. Outputs: `.out`."""
         return self._run(ops.dequantize(x, scale, **options), timeout)
 
     def div(
@@ -696,7 +1261,7 @@ class OpMethods(OpRunner):
         ids: Tensor,
         *,
         timeout: float | None = None,
-        **options: Unpack[OutOptions],
+        **options: Unpack[OutOutDtypeOptions],
     ) -> Result:
         """out = table[ids]. Outputs: `.out`."""
         return self._run(ops.embedding(table, ids, **options), timeout)
@@ -792,6 +1357,56 @@ class OpMethods(OpRunner):
         """exp(x) - 1, accurate near 0. Outputs: `.out`."""
         return self._run(ops.expm1(input, **options), timeout)
 
+    def fake_quantize(
+        self,
+        x: Tensor,
+        dtype: DTypeLike,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[FakeQuantizeOptions],
+    ) -> Result:
+        """quantize and then dequantize, to x's dtype. Outputs: `.out`, `.out_scale`,
+        `.out_zero_point`.
+        """
+        return self._run(ops.fake_quantize(x, dtype, **options), timeout)
+
+    def fft(
+        self,
+        input: Tensor,
+        n: int | None = None,
+        dim: int | Sequence[int] = -1,
+        norm: Literal["backward", "forward", "ortho"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The discrete Fourier transform along one dimension. Outputs: `.out`."""
+        return self._run(ops.fft(input, n, dim, norm, **options), timeout)
+
+    def fftn(
+        self,
+        input: Tensor,
+        s: int | Sequence[int] | None = None,
+        dim: int | Sequence[int] | None = None,
+        norm: Literal["backward", "forward", "ortho"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The discrete Fourier transform along several dimensions. Outputs: `.out`."""
+        return self._run(ops.fftn(input, s, dim, norm, **options), timeout)
+
+    def fftshift(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Rolls frequency 0 to the middle. Outputs: `.out`."""
+        return self._run(ops.fftshift(input, dim, **options), timeout)
+
     def flip(
         self,
         input: Tensor,
@@ -865,11 +1480,82 @@ class OpMethods(OpRunner):
         """What input / other leaves over, with input's sign. Outputs: `.out`."""
         return self._run(ops.fmod(input, other, **options), timeout)
 
+    def fold(
+        self,
+        input: Tensor,
+        output_size: int | Sequence[int],
+        kernel_size: int | Sequence[int],
+        dilation: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        stride: int | Sequence[int] = 1,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Sums columns into an image: the transpose, and so the gradient, of unfold. Outputs:
+        `.out`.
+        """
+        return self._run(
+            ops.fold(input, output_size, kernel_size, dilation, padding, stride, **options), timeout
+        )
+
     def frac(
         self, input: Tensor, *, timeout: float | None = None, **options: Unpack[OutOptions]
     ) -> Result:
         """x - trunc(x). Outputs: `.out`."""
         return self._run(ops.frac(input, **options), timeout)
+
+    def fractional_max_pool2d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        output_size: int | Sequence[int] | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[FractionalMaxPool2DOptions],
+    ) -> Result:
+        """The largest element of each window, at random strides. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.fractional_max_pool2d(
+                input,
+                kernel_size,
+                output_size,
+                output_ratio,
+                return_indices,
+                _random_samples,
+                **options,
+            ),
+            timeout,
+        )
+
+    def fractional_max_pool3d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        output_size: int | Sequence[int] | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[FractionalMaxPool2DOptions],
+    ) -> Result:
+        """The largest element of each window, at random strides. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.fractional_max_pool3d(
+                input,
+                kernel_size,
+                output_size,
+                output_ratio,
+                return_indices,
+                _random_samples,
+                **options,
+            ),
+            timeout,
+        )
 
     def full(
         self,
@@ -891,7 +1577,7 @@ class OpMethods(OpRunner):
         timeout: float | None = None,
         **options: Unpack[GatedActivationOptions],
     ) -> Result:
-        """out = activation(gate) * up. Outputs: `.out`."""
+        """out = activation(gate) * (up + up_offset). Outputs: `.out`."""
         return self._run(ops.gated_activation(gate, up, **options), timeout)
 
     def gated_activation_backward(
@@ -900,13 +1586,78 @@ class OpMethods(OpRunner):
         gate: Tensor,
         up: Tensor = None,
         activation: Literal["silu", "relu", "gelu", "gelu_tanh", "sigmoid"] | None = None,
+        limit: float | None = None,
+        alpha: float = 1.0,
+        up_offset: float = 0.0,
+        interleaved: bool = False,
         *,
         timeout: float | None = None,
         **options: Unpack[GatedActivationBackwardOptions],
     ) -> Result:
         """The gradients of gated_activation. Outputs: `.out`, `.dup`."""
         return self._run(
-            ops.gated_activation_backward(dout, gate, up, activation, **options), timeout
+            ops.gated_activation_backward(
+                dout, gate, up, activation, limit, alpha, up_offset, interleaved, **options
+            ),
+            timeout,
+        )
+
+    def gated_delta_rule(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        g: Tensor,
+        beta: Tensor,
+        scale: float | None = None,
+        cu_seqlens: Tensor = None,
+        state: Tensor = None,
+        state_indices: Tensor = None,
+        has_initial_state: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Linear attention: S = exp(g) S, then S += k beta (v - k S), and out = scale q S.
+        Outputs: `.out`.
+        """
+        return self._run(
+            ops.gated_delta_rule(
+                q,
+                k,
+                v,
+                g,
+                beta,
+                scale,
+                cu_seqlens,
+                state,
+                state_indices,
+                has_initial_state,
+                **options,
+            ),
+            timeout,
+        )
+
+    def gated_delta_rule_backward(
+        self,
+        dout: Tensor,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        g: Tensor,
+        beta: Tensor,
+        scale: float | None = None,
+        cu_seqlens: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[GatedDeltaRuleBackwardOptions],
+    ) -> Result:
+        """The gradients of gated_delta_rule with no state. Outputs: `.out`, `.dk`, `.dv`, `.dg`,
+        `.dbeta`.
+        """
+        return self._run(
+            ops.gated_delta_rule_backward(dout, q, k, v, g, beta, scale, cu_seqlens, **options),
+            timeout,
         )
 
     def gather(
@@ -972,6 +1723,42 @@ class OpMethods(OpRunner):
     ) -> Result:
         """a * sigmoid(b), where a and b are the halves of one dimension. Outputs: `.out`."""
         return self._run(ops.glu(input, dim, **options), timeout)
+
+    def grid_sample(
+        self,
+        input: Tensor,
+        grid: Tensor,
+        mode: Literal["bilinear", "nearest", "bicubic"] | None = None,
+        padding_mode: Literal["zeros", "border", "reflection"] | None = None,
+        align_corners: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Samples images at the points of a grid. Outputs: `.out`."""
+        return self._run(
+            ops.grid_sample(input, grid, mode, padding_mode, align_corners, **options), timeout
+        )
+
+    def grid_sample_backward(
+        self,
+        dout: Tensor,
+        input: Tensor,
+        grid: Tensor,
+        mode: Literal["bilinear", "nearest", "bicubic"] | None = None,
+        padding_mode: Literal["zeros", "border", "reflection"] | None = None,
+        align_corners: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[GridSampleBackwardOptions],
+    ) -> Result:
+        """The gradients of grid_sample. Outputs: `.out`, `.dgrid`."""
+        return self._run(
+            ops.grid_sample_backward(
+                dout, input, grid, mode, padding_mode, align_corners, **options
+            ),
+            timeout,
+        )
 
     def group_norm(
         self,
@@ -1121,6 +1908,26 @@ class OpMethods(OpRunner):
             ops.huber_loss(input, target, reduction, delta, weight, **options), timeout
         )
 
+    def hyper_connection(
+        self,
+        x: Tensor,
+        phi: Tensor,
+        alpha: Tensor,
+        bias: Tensor,
+        iterations: int = 20,
+        eps: float = 1e-06,
+        norm_eps: float = 1e-06,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[HyperConnectionOptions],
+    ) -> Result:
+        """A layer's input and the weights of its stream_mix, from the streams. Outputs: `.out`,
+        `.pre`, `.post`, `.mix`.
+        """
+        return self._run(
+            ops.hyper_connection(x, phi, alpha, bias, iterations, eps, norm_eps, **options), timeout
+        )
+
     def hypot(
         self,
         input: Tensor,
@@ -1131,6 +1938,43 @@ class OpMethods(OpRunner):
     ) -> Result:
         """sqrt(input^2 + other^2), with no early overflow. Outputs: `.out`."""
         return self._run(ops.hypot(input, other, **options), timeout)
+
+    def ifft(
+        self,
+        input: Tensor,
+        n: int | None = None,
+        dim: int | Sequence[int] = -1,
+        norm: Literal["backward", "forward", "ortho"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The inverse of fft. Outputs: `.out`."""
+        return self._run(ops.ifft(input, n, dim, norm, **options), timeout)
+
+    def ifftn(
+        self,
+        input: Tensor,
+        s: int | Sequence[int] | None = None,
+        dim: int | Sequence[int] | None = None,
+        norm: Literal["backward", "forward", "ortho"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The inverse of fftn. Outputs: `.out`."""
+        return self._run(ops.ifftn(input, s, dim, norm, **options), timeout)
+
+    def ifftshift(
+        self,
+        input: Tensor,
+        dim: int | Sequence[int] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The inverse of fftshift. Outputs: `.out`."""
+        return self._run(ops.ifftshift(input, dim, **options), timeout)
 
     def index_add(
         self,
@@ -1179,6 +2023,99 @@ class OpMethods(OpRunner):
             ),
             timeout,
         )
+
+    def interpolate(
+        self,
+        input: Tensor,
+        size: int | Sequence[int] | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: Literal[
+            "nearest",
+            "nearest_exact",
+            "area",
+            "linear",
+            "bilinear",
+            "trilinear",
+            "bicubic",
+            "lanczos",
+        ]
+        | Literal["nearest-exact"]
+        | None = None,
+        align_corners: bool = False,
+        recompute_scale_factor: bool = False,
+        antialias: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Resizes signals, images or volumes. Outputs: `.out`."""
+        return self._run(
+            ops.interpolate(
+                input,
+                size,
+                scale_factor,
+                mode,
+                align_corners,
+                recompute_scale_factor,
+                antialias,
+                **options,
+            ),
+            timeout,
+        )
+
+    def interpolate_backward(
+        self,
+        dout: Tensor,
+        input_size: int | Sequence[int] | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: Literal[
+            "nearest",
+            "nearest_exact",
+            "area",
+            "linear",
+            "bilinear",
+            "trilinear",
+            "bicubic",
+            "lanczos",
+        ]
+        | Literal["nearest-exact"]
+        | None = None,
+        align_corners: bool = False,
+        recompute_scale_factor: bool = False,
+        antialias: bool = False,
+        input: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of interpolate. Outputs: `.out`."""
+        return self._run(
+            ops.interpolate_backward(
+                dout,
+                input_size,
+                scale_factor,
+                mode,
+                align_corners,
+                recompute_scale_factor,
+                antialias,
+                input,
+                **options,
+            ),
+            timeout,
+        )
+
+    def irfft(
+        self,
+        input: Tensor,
+        n: int | None = None,
+        dim: int | Sequence[int] = -1,
+        norm: Literal["backward", "forward", "ortho"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The inverse of rfft. Outputs: `.out`."""
+        return self._run(ops.irfft(input, n, dim, norm, **options), timeout)
 
     def isinf(
         self, input: Tensor, *, timeout: float | None = None, **options: Unpack[OutOptions]
@@ -1264,7 +2201,7 @@ class OpMethods(OpRunner):
         eps: float = 1e-05,
         *,
         timeout: float | None = None,
-        **options: Unpack[LayerNormBackwardOptions],
+        **options: Unpack[CausalConv1DBackwardOptions],
     ) -> Result:
         """The gradients of layer_norm. Outputs: `.out`, `.dweight`, `.dbias`."""
         return self._run(ops.layer_norm_backward(dout, x, weight, eps, **options), timeout)
@@ -1336,6 +2273,40 @@ class OpMethods(OpRunner):
                 reduction,
                 ignore_index,
                 label_smoothing,
+                **options,
+            ),
+            timeout,
+        )
+
+    def linear_cross_entropy_backward(
+        self,
+        input: Tensor,
+        linear_weight: Tensor,
+        target: Tensor,
+        linear_bias: Tensor = None,
+        weight: Tensor = None,
+        reduction: Literal["mean", "none", "sum"] | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        dout: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[LinearCrossEntropyBackwardOptions],
+    ) -> Result:
+        """The gradients of linear_cross_entropy, and the loss itself. Outputs: `.out`,
+        `.dweight`, `.dbias`, `.loss`.
+        """
+        return self._run(
+            ops.linear_cross_entropy_backward(
+                input,
+                linear_weight,
+                target,
+                linear_bias,
+                weight,
+                reduction,
+                ignore_index,
+                label_smoothing,
+                dout,
                 **options,
             ),
             timeout,
@@ -1462,6 +2433,38 @@ class OpMethods(OpRunner):
         """log(sum(exp(x))), with no early overflow. Outputs: `.out`."""
         return self._run(ops.logsumexp(input, dim, keepdim, **options), timeout)
 
+    def lp_pool1d(
+        self,
+        input: Tensor,
+        norm_type: float,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        ceil_mode: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The p-th root of each window's sum of p-th powers. Outputs: `.out`."""
+        return self._run(
+            ops.lp_pool1d(input, norm_type, kernel_size, stride, ceil_mode, **options), timeout
+        )
+
+    def lp_pool2d(
+        self,
+        input: Tensor,
+        norm_type: float,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        ceil_mode: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The p-th root of each window's sum of p-th powers. Outputs: `.out`."""
+        return self._run(
+            ops.lp_pool2d(input, norm_type, kernel_size, stride, ceil_mode, **options), timeout
+        )
+
     def lt(
         self,
         input: Tensor,
@@ -1472,6 +2475,17 @@ class OpMethods(OpRunner):
     ) -> Result:
         """input < other. Outputs: `.out`."""
         return self._run(ops.lt(input, other, **options), timeout)
+
+    def lu_factor(
+        self,
+        A: Tensor,
+        pivot: bool = True,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[LuFactorOptions],
+    ) -> Result:
+        """The LU factorisation, with partial pivoting. Outputs: `.out`, `.pivots`."""
+        return self._run(ops.lu_factor(A, pivot, **options), timeout)
 
     def margin_ranking_loss(
         self,
@@ -1505,6 +2519,101 @@ class OpMethods(OpRunner):
     ) -> Result:
         """value where the mask holds, and input elsewhere. Outputs: `.out`."""
         return self._run(ops.masked_fill(input, mask, value, **options), timeout)
+
+    def max_pool1d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[IndicesOutOptions],
+    ) -> Result:
+        """The largest element of each window. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.max_pool1d(
+                input, kernel_size, stride, padding, dilation, ceil_mode, return_indices, **options
+            ),
+            timeout,
+        )
+
+    def max_pool2d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[IndicesOutOptions],
+    ) -> Result:
+        """The largest element of each window. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.max_pool2d(
+                input, kernel_size, stride, padding, dilation, ceil_mode, return_indices, **options
+            ),
+            timeout,
+        )
+
+    def max_pool3d(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[IndicesOutOptions],
+    ) -> Result:
+        """The largest element of each window. Outputs: `.out`, `.indices`."""
+        return self._run(
+            ops.max_pool3d(
+                input, kernel_size, stride, padding, dilation, ceil_mode, return_indices, **options
+            ),
+            timeout,
+        )
+
+    def max_pool_backward(
+        self,
+        dout: Tensor,
+        indices: Tensor,
+        input_size: int | Sequence[int] | None = None,
+        kernel_size: int | Sequence[int] | None = None,
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        ceil_mode: bool = False,
+        input: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of any max pool. Outputs: `.out`."""
+        return self._run(
+            ops.max_pool_backward(
+                dout,
+                indices,
+                input_size,
+                kernel_size,
+                stride,
+                padding,
+                dilation,
+                ceil_mode,
+                input,
+                **options,
+            ),
+            timeout,
+        )
 
     def maximum(
         self,
@@ -1707,6 +2816,20 @@ class OpMethods(OpRunner):
             timeout,
         )
 
+    def nms(
+        self,
+        boxes: Tensor,
+        scores: Tensor,
+        iou_threshold: float,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[CountOutOptions],
+    ) -> Result:
+        """Non-maximum suppression: keeps each box that overlaps no kept box with a higher score.
+        Outputs: `.out`, `.count`.
+        """
+        return self._run(ops.nms(boxes, scores, iou_threshold, **options), timeout)
+
     def nonzero(
         self, input: Tensor, *, timeout: float | None = None, **options: Unpack[CountOutOptions]
     ) -> Result:
@@ -1726,6 +2849,22 @@ class OpMethods(OpRunner):
         """For each class, a row of zeros with a 1 at that place. Outputs: `.out`."""
         return self._run(ops.one_hot(input, num_classes, **options), timeout)
 
+    def ormqr(
+        self,
+        input: Tensor,
+        tau: Tensor,
+        other: Tensor,
+        left: bool = True,
+        transpose: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Multiplies by the Q that LAPACK's geqrf leaves as Householder reflectors. Outputs:
+        `.out`.
+        """
+        return self._run(ops.ormqr(input, tau, other, left, transpose, **options), timeout)
+
     def pad(
         self,
         input: Tensor,
@@ -1738,6 +2877,28 @@ class OpMethods(OpRunner):
     ) -> Result:
         """Widens the last few dimensions, or cuts them. Outputs: `.out`."""
         return self._run(ops.pad(input, pad, mode, value, **options), timeout)
+
+    def pixel_shuffle(
+        self,
+        input: Tensor,
+        upscale_factor: int,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Spreads each r x r channels over r x r pixels. Outputs: `.out`."""
+        return self._run(ops.pixel_shuffle(input, upscale_factor, **options), timeout)
+
+    def pixel_unshuffle(
+        self,
+        input: Tensor,
+        downscale_factor: int,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The inverse, and so the gradient, of pixel_shuffle. Outputs: `.out`."""
+        return self._run(ops.pixel_unshuffle(input, downscale_factor, **options), timeout)
 
     def poisson_nll_loss(
         self,
@@ -1795,15 +2956,28 @@ class OpMethods(OpRunner):
         """The product over some dimensions, or over all. Outputs: `.out`."""
         return self._run(ops.prod(input, dim, keepdim, **options), timeout)
 
+    def qr(
+        self,
+        A: Tensor,
+        mode: Literal["reduced", "complete", "r"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[QrOptions],
+    ) -> Result:
+        """The QR factorisation. Outputs: `.out`, `.R`."""
+        return self._run(ops.qr(A, mode, **options), timeout)
+
     def quantize(
         self,
         x: Tensor,
         out_dtype: DTypeLike,
         *,
         timeout: float | None = None,
-        **options: Unpack[QuantizeOptions],
+        **options: Unpack[FakeQuantizeOptions],
     ) -> Result:
-        """out = cast(x / scale), which rounds and saturates. Outputs: `.out`, `.out_scale`."""
+        """out = cast(x / scale) + zero_point, which rounds and saturates. Outputs: `.out`,
+        `.out_scale`, `.out_zero_point`.
+        """
         return self._run(ops.quantize(x, out_dtype, **options), timeout)
 
     def rand(
@@ -1868,6 +3042,19 @@ class OpMethods(OpRunner):
         """Tiles the input. Outputs: `.out`."""
         return self._run(ops.repeat(input, repeats, **options), timeout)
 
+    def rfft(
+        self,
+        input: Tensor,
+        n: int | None = None,
+        dim: int | Sequence[int] = -1,
+        norm: Literal["backward", "forward", "ortho"] | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The first n / 2 + 1 frequencies of a real signal. Outputs: `.out`."""
+        return self._run(ops.rfft(input, n, dim, norm, **options), timeout)
+
     def rms_norm(
         self,
         x: Tensor,
@@ -1890,10 +3077,78 @@ class OpMethods(OpRunner):
         eps: float = 1e-06,
         *,
         timeout: float | None = None,
-        **options: Unpack[LayerNormBackwardOptions],
+        **options: Unpack[CausalConv1DBackwardOptions],
     ) -> Result:
         """The gradients of rms_norm. Outputs: `.out`, `.dweight`, `.dbias`."""
         return self._run(ops.rms_norm_backward(dout, x, weight, eps, **options), timeout)
+
+    def roi_align(
+        self,
+        input: Tensor,
+        boxes: Tensor,
+        output_size: int | Sequence[int],
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = -1,
+        aligned: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The mean of bilinear samples in each bin of each box. Outputs: `.out`."""
+        return self._run(
+            ops.roi_align(
+                input, boxes, output_size, spatial_scale, sampling_ratio, aligned, **options
+            ),
+            timeout,
+        )
+
+    def roi_align_backward(
+        self,
+        dout: Tensor,
+        boxes: Tensor,
+        input_size: int | Sequence[int],
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = -1,
+        aligned: bool = False,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of roi_align. Outputs: `.out`."""
+        return self._run(
+            ops.roi_align_backward(
+                dout, boxes, input_size, spatial_scale, sampling_ratio, aligned, **options
+            ),
+            timeout,
+        )
+
+    def roi_pool(
+        self,
+        input: Tensor,
+        boxes: Tensor,
+        output_size: int | Sequence[int],
+        spatial_scale: float = 1.0,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The largest pixel in each bin of each box. Outputs: `.out`."""
+        return self._run(ops.roi_pool(input, boxes, output_size, spatial_scale, **options), timeout)
+
+    def roi_pool_backward(
+        self,
+        dout: Tensor,
+        input: Tensor,
+        boxes: Tensor,
+        spatial_scale: float = 1.0,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of roi_pool. Outputs: `.out`."""
+        return self._run(
+            ops.roi_pool_backward(dout, input, boxes, spatial_scale, **options), timeout
+        )
 
     def roll(
         self,
@@ -2047,6 +3302,73 @@ class OpMethods(OpRunner):
             timeout,
         )
 
+    def selective_scan(
+        self,
+        x: Tensor,
+        dt: Tensor,
+        A: Tensor,
+        B: Tensor,
+        C: Tensor,
+        D: Tensor = None,
+        z: Tensor = None,
+        dt_bias: Tensor = None,
+        dt_softplus: bool = False,
+        cu_seqlens: Tensor = None,
+        state: Tensor = None,
+        state_indices: Tensor = None,
+        has_initial_state: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Mamba's scan: h = exp(dt A) h + dt x B, and out = h C. Outputs: `.out`."""
+        return self._run(
+            ops.selective_scan(
+                x,
+                dt,
+                A,
+                B,
+                C,
+                D,
+                z,
+                dt_bias,
+                dt_softplus,
+                cu_seqlens,
+                state,
+                state_indices,
+                has_initial_state,
+                **options,
+            ),
+            timeout,
+        )
+
+    def selective_scan_backward(
+        self,
+        dout: Tensor,
+        x: Tensor,
+        dt: Tensor,
+        A: Tensor,
+        B: Tensor,
+        C: Tensor,
+        D: Tensor = None,
+        z: Tensor = None,
+        dt_bias: Tensor = None,
+        dt_softplus: bool = False,
+        cu_seqlens: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[SelectiveScanBackwardOptions],
+    ) -> Result:
+        """The gradients of selective_scan with no state. Outputs: `.out`, `.ddt`, `.dA`, `.dB`,
+        `.dC`, `.dD`, `.dz`, `.ddt_bias`.
+        """
+        return self._run(
+            ops.selective_scan_backward(
+                dout, x, dt, A, B, C, D, z, dt_bias, dt_softplus, cu_seqlens, **options
+            ),
+            timeout,
+        )
+
     def selu(
         self, input: Tensor, *, timeout: float | None = None, **options: Unpack[OutOptions]
     ) -> Result:
@@ -2082,6 +3404,33 @@ class OpMethods(OpRunner):
     ) -> Result:
         """The hyperbolic sine. Outputs: `.out`."""
         return self._run(ops.sinh(input, **options), timeout)
+
+    def sinkhorn(
+        self,
+        x: Tensor,
+        iterations: int = 20,
+        eps: float = 1e-06,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Makes exp(x) doubly stochastic, by dividing rows and columns by their sums. Outputs:
+        `.out`.
+        """
+        return self._run(ops.sinkhorn(x, iterations, eps, **options), timeout)
+
+    def sinkhorn_backward(
+        self,
+        dout: Tensor,
+        x: Tensor,
+        iterations: int = 20,
+        eps: float = 1e-06,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The gradient of sinkhorn. Outputs: `.out`."""
+        return self._run(ops.sinkhorn_backward(dout, x, iterations, eps, **options), timeout)
 
     def smooth_l1_loss(
         self,
@@ -2157,6 +3506,18 @@ class OpMethods(OpRunner):
         """x / (1 + |x|). Outputs: `.out`."""
         return self._run(ops.softsign(input, **options), timeout)
 
+    def solve(
+        self,
+        A: Tensor,
+        B: Tensor,
+        left: bool = True,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """The X for which A X = B. Outputs: `.out`."""
+        return self._run(ops.solve(A, B, left, **options), timeout)
+
     def sort(
         self,
         input: Tensor,
@@ -2195,6 +3556,73 @@ class OpMethods(OpRunner):
         """x * x. Outputs: `.out`."""
         return self._run(ops.square(input, **options), timeout)
 
+    def ssd_scan(
+        self,
+        x: Tensor,
+        dt: Tensor,
+        A: Tensor,
+        B: Tensor,
+        C: Tensor,
+        D: Tensor = None,
+        z: Tensor = None,
+        dt_bias: Tensor = None,
+        dt_softplus: bool = False,
+        cu_seqlens: Tensor = None,
+        state: Tensor = None,
+        state_indices: Tensor = None,
+        has_initial_state: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Mamba-2's scan: selective_scan with one decay for each head. Outputs: `.out`."""
+        return self._run(
+            ops.ssd_scan(
+                x,
+                dt,
+                A,
+                B,
+                C,
+                D,
+                z,
+                dt_bias,
+                dt_softplus,
+                cu_seqlens,
+                state,
+                state_indices,
+                has_initial_state,
+                **options,
+            ),
+            timeout,
+        )
+
+    def ssd_scan_backward(
+        self,
+        dout: Tensor,
+        x: Tensor,
+        dt: Tensor,
+        A: Tensor,
+        B: Tensor,
+        C: Tensor,
+        D: Tensor = None,
+        z: Tensor = None,
+        dt_bias: Tensor = None,
+        dt_softplus: bool = False,
+        cu_seqlens: Tensor = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[SelectiveScanBackwardOptions],
+    ) -> Result:
+        """The gradients of ssd_scan with no state. Outputs: `.out`, `.ddt`, `.dA`, `.dB`, `.dC`,
+        `.dD`, `.dz`, `.ddt_bias`.
+        """
+        return self._run(
+            ops.ssd_scan_backward(
+                dout, x, dt, A, B, C, D, z, dt_bias, dt_softplus, cu_seqlens, **options
+            ),
+            timeout,
+        )
+
     def std(
         self,
         input: Tensor,
@@ -2208,6 +3636,51 @@ class OpMethods(OpRunner):
     ) -> Result:
         """The standard deviation over some dimensions, or over all. Outputs: `.out`."""
         return self._run(ops.std(input, dim, unbiased, keepdim, correction, **options), timeout)
+
+    def stream_aggregate(
+        self, x: Tensor, pre: Tensor, *, timeout: float | None = None, **options: Unpack[OutOptions]
+    ) -> Result:
+        """out = the sum over j of pre[j] * x[j]. Outputs: `.out`."""
+        return self._run(ops.stream_aggregate(x, pre, **options), timeout)
+
+    def stream_aggregate_backward(
+        self,
+        dout: Tensor,
+        x: Tensor,
+        pre: Tensor,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[StreamAggregateBackwardOptions],
+    ) -> Result:
+        """The gradients of stream_aggregate. Outputs: `.out`, `.dpre`."""
+        return self._run(ops.stream_aggregate_backward(dout, x, pre, **options), timeout)
+
+    def stream_mix(
+        self,
+        x: Tensor,
+        mix: Tensor,
+        post: Tensor,
+        y: Tensor,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """out[i] = the sum over j of mix[i, j] * x[j], plus post[i] * y. Outputs: `.out`."""
+        return self._run(ops.stream_mix(x, mix, post, y, **options), timeout)
+
+    def stream_mix_backward(
+        self,
+        dout: Tensor,
+        x: Tensor,
+        mix: Tensor,
+        post: Tensor,
+        y: Tensor,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[StreamMixBackwardOptions],
+    ) -> Result:
+        """The gradients of stream_mix. Outputs: `.out`, `.dmix`, `.dpost`, `.dy`."""
+        return self._run(ops.stream_mix_backward(dout, x, mix, post, y, **options), timeout)
 
     def subtract(
         self, a: Tensor, b: Tensor, *, timeout: float | None = None, **options: Unpack[OutOptions]
@@ -2239,6 +3712,17 @@ class OpMethods(OpRunner):
         `.out`.
         """
         return self._run(ops.sum_to_size(input, size, **options), timeout)
+
+    def svd(
+        self,
+        A: Tensor,
+        full_matrices: bool = True,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[SvdOptions],
+    ) -> Result:
+        """The singular value decomposition A = U diag(S) Vh. Outputs: `.out`, `.S`, `.Vh`."""
+        return self._run(ops.svd(A, full_matrices, **options), timeout)
 
     def take_along_dim(
         self,
@@ -2368,6 +3852,22 @@ class OpMethods(OpRunner):
         """Rounds toward 0. Outputs: `.out`."""
         return self._run(ops.trunc(input, **options), timeout)
 
+    def unfold(
+        self,
+        input: Tensor,
+        kernel_size: int | Sequence[int],
+        dilation: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        stride: int | Sequence[int] = 1,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[OutOptions],
+    ) -> Result:
+        """Each window of an image as a column. Outputs: `.out`."""
+        return self._run(
+            ops.unfold(input, kernel_size, dilation, padding, stride, **options), timeout
+        )
+
     def unique(
         self,
         input: Tensor,
@@ -2436,9 +3936,18 @@ class AsyncOpMethods:
     abs = awaitable(OpMethods.abs)
     acos = awaitable(OpMethods.acos)
     acosh = awaitable(OpMethods.acosh)
+    adaptive_avg_pool1d = awaitable(OpMethods.adaptive_avg_pool1d)
+    adaptive_avg_pool2d = awaitable(OpMethods.adaptive_avg_pool2d)
+    adaptive_avg_pool3d = awaitable(OpMethods.adaptive_avg_pool3d)
+    adaptive_avg_pool_backward = awaitable(OpMethods.adaptive_avg_pool_backward)
+    adaptive_max_pool1d = awaitable(OpMethods.adaptive_max_pool1d)
+    adaptive_max_pool2d = awaitable(OpMethods.adaptive_max_pool2d)
+    adaptive_max_pool3d = awaitable(OpMethods.adaptive_max_pool3d)
     add = awaitable(OpMethods.add)
     addcdiv = awaitable(OpMethods.addcdiv)
     addcmul = awaitable(OpMethods.addcmul)
+    affine_grid = awaitable(OpMethods.affine_grid)
+    affine_grid_backward = awaitable(OpMethods.affine_grid_backward)
     all = awaitable(OpMethods.all)
     amax = awaitable(OpMethods.amax)
     amin = awaitable(OpMethods.amin)
@@ -2455,6 +3964,10 @@ class AsyncOpMethods:
     atanh = awaitable(OpMethods.atanh)
     attention = awaitable(OpMethods.attention)
     attention_backward = awaitable(OpMethods.attention_backward)
+    avg_pool1d = awaitable(OpMethods.avg_pool1d)
+    avg_pool2d = awaitable(OpMethods.avg_pool2d)
+    avg_pool3d = awaitable(OpMethods.avg_pool3d)
+    avg_pool_backward = awaitable(OpMethods.avg_pool_backward)
     batch_norm = awaitable(OpMethods.batch_norm)
     bernoulli = awaitable(OpMethods.bernoulli)
     binary_cross_entropy = awaitable(OpMethods.binary_cross_entropy)
@@ -2468,9 +3981,19 @@ class AsyncOpMethods:
     bitwise_xor = awaitable(OpMethods.bitwise_xor)
     cast = awaitable(OpMethods.cast)
     cat = awaitable(OpMethods.cat)
+    causal_conv1d = awaitable(OpMethods.causal_conv1d)
+    causal_conv1d_backward = awaitable(OpMethods.causal_conv1d_backward)
     cbrt = awaitable(OpMethods.cbrt)
     ceil = awaitable(OpMethods.ceil)
+    cholesky = awaitable(OpMethods.cholesky)
     clamp = awaitable(OpMethods.clamp)
+    conv1d = awaitable(OpMethods.conv1d)
+    conv2d = awaitable(OpMethods.conv2d)
+    conv3d = awaitable(OpMethods.conv3d)
+    conv_transpose1d = awaitable(OpMethods.conv_transpose1d)
+    conv_transpose2d = awaitable(OpMethods.conv_transpose2d)
+    conv_transpose3d = awaitable(OpMethods.conv_transpose3d)
+    convolution_backward = awaitable(OpMethods.convolution_backward)
     copy_pages = awaitable(OpMethods.copy_pages)
     copysign = awaitable(OpMethods.copysign)
     cos = awaitable(OpMethods.cos)
@@ -2478,6 +4001,7 @@ class AsyncOpMethods:
     cosine_embedding_loss = awaitable(OpMethods.cosine_embedding_loss)
     count_nonzero = awaitable(OpMethods.count_nonzero)
     cross_entropy = awaitable(OpMethods.cross_entropy)
+    cross_entropy_backward = awaitable(OpMethods.cross_entropy_backward)
     ctc_loss = awaitable(OpMethods.ctc_loss)
     cube = awaitable(OpMethods.cube)
     cummax = awaitable(OpMethods.cummax)
@@ -2497,6 +4021,10 @@ class AsyncOpMethods:
     exp = awaitable(OpMethods.exp)
     exp2 = awaitable(OpMethods.exp2)
     expm1 = awaitable(OpMethods.expm1)
+    fake_quantize = awaitable(OpMethods.fake_quantize)
+    fft = awaitable(OpMethods.fft)
+    fftn = awaitable(OpMethods.fftn)
+    fftshift = awaitable(OpMethods.fftshift)
     flip = awaitable(OpMethods.flip)
     floor = awaitable(OpMethods.floor)
     floor_divide = awaitable(OpMethods.floor_divide)
@@ -2504,16 +4032,23 @@ class AsyncOpMethods:
     fmax = awaitable(OpMethods.fmax)
     fmin = awaitable(OpMethods.fmin)
     fmod = awaitable(OpMethods.fmod)
+    fold = awaitable(OpMethods.fold)
     frac = awaitable(OpMethods.frac)
+    fractional_max_pool2d = awaitable(OpMethods.fractional_max_pool2d)
+    fractional_max_pool3d = awaitable(OpMethods.fractional_max_pool3d)
     full = awaitable(OpMethods.full)
     gated_activation = awaitable(OpMethods.gated_activation)
     gated_activation_backward = awaitable(OpMethods.gated_activation_backward)
+    gated_delta_rule = awaitable(OpMethods.gated_delta_rule)
+    gated_delta_rule_backward = awaitable(OpMethods.gated_delta_rule_backward)
     gather = awaitable(OpMethods.gather)
     gaussian_nll_loss = awaitable(OpMethods.gaussian_nll_loss)
     ge = awaitable(OpMethods.ge)
     gelu = awaitable(OpMethods.gelu)
     gemm = awaitable(OpMethods.gemm)
     glu = awaitable(OpMethods.glu)
+    grid_sample = awaitable(OpMethods.grid_sample)
+    grid_sample_backward = awaitable(OpMethods.grid_sample_backward)
     group_norm = awaitable(OpMethods.group_norm)
     grouped_gemm = awaitable(OpMethods.grouped_gemm)
     gt = awaitable(OpMethods.gt)
@@ -2526,9 +4061,16 @@ class AsyncOpMethods:
     hinge_embedding_loss = awaitable(OpMethods.hinge_embedding_loss)
     histc = awaitable(OpMethods.histc)
     huber_loss = awaitable(OpMethods.huber_loss)
+    hyper_connection = awaitable(OpMethods.hyper_connection)
     hypot = awaitable(OpMethods.hypot)
+    ifft = awaitable(OpMethods.ifft)
+    ifftn = awaitable(OpMethods.ifftn)
+    ifftshift = awaitable(OpMethods.ifftshift)
     index_add = awaitable(OpMethods.index_add)
     instance_norm = awaitable(OpMethods.instance_norm)
+    interpolate = awaitable(OpMethods.interpolate)
+    interpolate_backward = awaitable(OpMethods.interpolate_backward)
+    irfft = awaitable(OpMethods.irfft)
     isinf = awaitable(OpMethods.isinf)
     isnan = awaitable(OpMethods.isnan)
     kl_div = awaitable(OpMethods.kl_div)
@@ -2541,6 +4083,7 @@ class AsyncOpMethods:
     lerp = awaitable(OpMethods.lerp)
     lgamma = awaitable(OpMethods.lgamma)
     linear_cross_entropy = awaitable(OpMethods.linear_cross_entropy)
+    linear_cross_entropy_backward = awaitable(OpMethods.linear_cross_entropy_backward)
     log = awaitable(OpMethods.log)
     log10 = awaitable(OpMethods.log10)
     log1p = awaitable(OpMethods.log1p)
@@ -2554,9 +4097,16 @@ class AsyncOpMethods:
     logical_xor = awaitable(OpMethods.logical_xor)
     logit = awaitable(OpMethods.logit)
     logsumexp = awaitable(OpMethods.logsumexp)
+    lp_pool1d = awaitable(OpMethods.lp_pool1d)
+    lp_pool2d = awaitable(OpMethods.lp_pool2d)
     lt = awaitable(OpMethods.lt)
+    lu_factor = awaitable(OpMethods.lu_factor)
     margin_ranking_loss = awaitable(OpMethods.margin_ranking_loss)
     masked_fill = awaitable(OpMethods.masked_fill)
+    max_pool1d = awaitable(OpMethods.max_pool1d)
+    max_pool2d = awaitable(OpMethods.max_pool2d)
+    max_pool3d = awaitable(OpMethods.max_pool3d)
+    max_pool_backward = awaitable(OpMethods.max_pool_backward)
     maximum = awaitable(OpMethods.maximum)
     mean = awaitable(OpMethods.mean)
     merge_attention = awaitable(OpMethods.merge_attention)
@@ -2572,13 +4122,18 @@ class AsyncOpMethods:
     neg = awaitable(OpMethods.neg)
     nextafter = awaitable(OpMethods.nextafter)
     nll_loss = awaitable(OpMethods.nll_loss)
+    nms = awaitable(OpMethods.nms)
     nonzero = awaitable(OpMethods.nonzero)
     one_hot = awaitable(OpMethods.one_hot)
+    ormqr = awaitable(OpMethods.ormqr)
     pad = awaitable(OpMethods.pad)
+    pixel_shuffle = awaitable(OpMethods.pixel_shuffle)
+    pixel_unshuffle = awaitable(OpMethods.pixel_unshuffle)
     poisson_nll_loss = awaitable(OpMethods.poisson_nll_loss)
     pow = awaitable(OpMethods.pow)
     prelu = awaitable(OpMethods.prelu)
     prod = awaitable(OpMethods.prod)
+    qr = awaitable(OpMethods.qr)
     quantize = awaitable(OpMethods.quantize)
     rand = awaitable(OpMethods.rand)
     randn = awaitable(OpMethods.randn)
@@ -2587,8 +4142,13 @@ class AsyncOpMethods:
     relu6 = awaitable(OpMethods.relu6)
     remainder = awaitable(OpMethods.remainder)
     repeat = awaitable(OpMethods.repeat)
+    rfft = awaitable(OpMethods.rfft)
     rms_norm = awaitable(OpMethods.rms_norm)
     rms_norm_backward = awaitable(OpMethods.rms_norm_backward)
+    roi_align = awaitable(OpMethods.roi_align)
+    roi_align_backward = awaitable(OpMethods.roi_align_backward)
+    roi_pool = awaitable(OpMethods.roi_pool)
+    roi_pool_backward = awaitable(OpMethods.roi_pool_backward)
     roll = awaitable(OpMethods.roll)
     rope = awaitable(OpMethods.rope)
     rope_backward = awaitable(OpMethods.rope_backward)
@@ -2600,26 +4160,38 @@ class AsyncOpMethods:
     scatter_add = awaitable(OpMethods.scatter_add)
     searchsorted = awaitable(OpMethods.searchsorted)
     segment_reduce = awaitable(OpMethods.segment_reduce)
+    selective_scan = awaitable(OpMethods.selective_scan)
+    selective_scan_backward = awaitable(OpMethods.selective_scan_backward)
     selu = awaitable(OpMethods.selu)
     sigmoid = awaitable(OpMethods.sigmoid)
     sign = awaitable(OpMethods.sign)
     silu = awaitable(OpMethods.silu)
     sin = awaitable(OpMethods.sin)
     sinh = awaitable(OpMethods.sinh)
+    sinkhorn = awaitable(OpMethods.sinkhorn)
+    sinkhorn_backward = awaitable(OpMethods.sinkhorn_backward)
     smooth_l1_loss = awaitable(OpMethods.smooth_l1_loss)
     softmax = awaitable(OpMethods.softmax)
     softmax_backward = awaitable(OpMethods.softmax_backward)
     softplus = awaitable(OpMethods.softplus)
     softshrink = awaitable(OpMethods.softshrink)
     softsign = awaitable(OpMethods.softsign)
+    solve = awaitable(OpMethods.solve)
     sort = awaitable(OpMethods.sort)
     sparsemax = awaitable(OpMethods.sparsemax)
     sqrt = awaitable(OpMethods.sqrt)
     square = awaitable(OpMethods.square)
+    ssd_scan = awaitable(OpMethods.ssd_scan)
+    ssd_scan_backward = awaitable(OpMethods.ssd_scan_backward)
     std = awaitable(OpMethods.std)
+    stream_aggregate = awaitable(OpMethods.stream_aggregate)
+    stream_aggregate_backward = awaitable(OpMethods.stream_aggregate_backward)
+    stream_mix = awaitable(OpMethods.stream_mix)
+    stream_mix_backward = awaitable(OpMethods.stream_mix_backward)
     subtract = awaitable(OpMethods.subtract)
     sum = awaitable(OpMethods.sum)
     sum_to_size = awaitable(OpMethods.sum_to_size)
+    svd = awaitable(OpMethods.svd)
     take_along_dim = awaitable(OpMethods.take_along_dim)
     tan = awaitable(OpMethods.tan)
     tanh = awaitable(OpMethods.tanh)
@@ -2631,6 +4203,7 @@ class AsyncOpMethods:
     triplet_margin_loss = awaitable(OpMethods.triplet_margin_loss)
     triu = awaitable(OpMethods.triu)
     trunc = awaitable(OpMethods.trunc)
+    unfold = awaitable(OpMethods.unfold)
     unique = awaitable(OpMethods.unique)
     unpack_weight = awaitable(OpMethods.unpack_weight)
     var = awaitable(OpMethods.var)
@@ -2642,9 +4215,18 @@ class BuilderOpMethods:
     abs = builder_method(ops.abs)
     acos = builder_method(ops.acos)
     acosh = builder_method(ops.acosh)
+    adaptive_avg_pool1d = builder_method(ops.adaptive_avg_pool1d)
+    adaptive_avg_pool2d = builder_method(ops.adaptive_avg_pool2d)
+    adaptive_avg_pool3d = builder_method(ops.adaptive_avg_pool3d)
+    adaptive_avg_pool_backward = builder_method(ops.adaptive_avg_pool_backward)
+    adaptive_max_pool1d = builder_method(ops.adaptive_max_pool1d)
+    adaptive_max_pool2d = builder_method(ops.adaptive_max_pool2d)
+    adaptive_max_pool3d = builder_method(ops.adaptive_max_pool3d)
     add = builder_method(ops.add)
     addcdiv = builder_method(ops.addcdiv)
     addcmul = builder_method(ops.addcmul)
+    affine_grid = builder_method(ops.affine_grid)
+    affine_grid_backward = builder_method(ops.affine_grid_backward)
     all = builder_method(ops.all)
     amax = builder_method(ops.amax)
     amin = builder_method(ops.amin)
@@ -2661,6 +4243,10 @@ class BuilderOpMethods:
     atanh = builder_method(ops.atanh)
     attention = builder_method(ops.attention)
     attention_backward = builder_method(ops.attention_backward)
+    avg_pool1d = builder_method(ops.avg_pool1d)
+    avg_pool2d = builder_method(ops.avg_pool2d)
+    avg_pool3d = builder_method(ops.avg_pool3d)
+    avg_pool_backward = builder_method(ops.avg_pool_backward)
     batch_norm = builder_method(ops.batch_norm)
     bernoulli = builder_method(ops.bernoulli)
     binary_cross_entropy = builder_method(ops.binary_cross_entropy)
@@ -2674,9 +4260,19 @@ class BuilderOpMethods:
     bitwise_xor = builder_method(ops.bitwise_xor)
     cast = builder_method(ops.cast)
     cat = builder_method(ops.cat)
+    causal_conv1d = builder_method(ops.causal_conv1d)
+    causal_conv1d_backward = builder_method(ops.causal_conv1d_backward)
     cbrt = builder_method(ops.cbrt)
     ceil = builder_method(ops.ceil)
+    cholesky = builder_method(ops.cholesky)
     clamp = builder_method(ops.clamp)
+    conv1d = builder_method(ops.conv1d)
+    conv2d = builder_method(ops.conv2d)
+    conv3d = builder_method(ops.conv3d)
+    conv_transpose1d = builder_method(ops.conv_transpose1d)
+    conv_transpose2d = builder_method(ops.conv_transpose2d)
+    conv_transpose3d = builder_method(ops.conv_transpose3d)
+    convolution_backward = builder_method(ops.convolution_backward)
     copy_pages = builder_method(ops.copy_pages)
     copysign = builder_method(ops.copysign)
     cos = builder_method(ops.cos)
@@ -2684,6 +4280,7 @@ class BuilderOpMethods:
     cosine_embedding_loss = builder_method(ops.cosine_embedding_loss)
     count_nonzero = builder_method(ops.count_nonzero)
     cross_entropy = builder_method(ops.cross_entropy)
+    cross_entropy_backward = builder_method(ops.cross_entropy_backward)
     ctc_loss = builder_method(ops.ctc_loss)
     cube = builder_method(ops.cube)
     cummax = builder_method(ops.cummax)
@@ -2703,6 +4300,10 @@ class BuilderOpMethods:
     exp = builder_method(ops.exp)
     exp2 = builder_method(ops.exp2)
     expm1 = builder_method(ops.expm1)
+    fake_quantize = builder_method(ops.fake_quantize)
+    fft = builder_method(ops.fft)
+    fftn = builder_method(ops.fftn)
+    fftshift = builder_method(ops.fftshift)
     flip = builder_method(ops.flip)
     floor = builder_method(ops.floor)
     floor_divide = builder_method(ops.floor_divide)
@@ -2710,16 +4311,23 @@ class BuilderOpMethods:
     fmax = builder_method(ops.fmax)
     fmin = builder_method(ops.fmin)
     fmod = builder_method(ops.fmod)
+    fold = builder_method(ops.fold)
     frac = builder_method(ops.frac)
+    fractional_max_pool2d = builder_method(ops.fractional_max_pool2d)
+    fractional_max_pool3d = builder_method(ops.fractional_max_pool3d)
     full = builder_method(ops.full)
     gated_activation = builder_method(ops.gated_activation)
     gated_activation_backward = builder_method(ops.gated_activation_backward)
+    gated_delta_rule = builder_method(ops.gated_delta_rule)
+    gated_delta_rule_backward = builder_method(ops.gated_delta_rule_backward)
     gather = builder_method(ops.gather)
     gaussian_nll_loss = builder_method(ops.gaussian_nll_loss)
     ge = builder_method(ops.ge)
     gelu = builder_method(ops.gelu)
     gemm = builder_method(ops.gemm)
     glu = builder_method(ops.glu)
+    grid_sample = builder_method(ops.grid_sample)
+    grid_sample_backward = builder_method(ops.grid_sample_backward)
     group_norm = builder_method(ops.group_norm)
     grouped_gemm = builder_method(ops.grouped_gemm)
     gt = builder_method(ops.gt)
@@ -2732,9 +4340,16 @@ class BuilderOpMethods:
     hinge_embedding_loss = builder_method(ops.hinge_embedding_loss)
     histc = builder_method(ops.histc)
     huber_loss = builder_method(ops.huber_loss)
+    hyper_connection = builder_method(ops.hyper_connection)
     hypot = builder_method(ops.hypot)
+    ifft = builder_method(ops.ifft)
+    ifftn = builder_method(ops.ifftn)
+    ifftshift = builder_method(ops.ifftshift)
     index_add = builder_method(ops.index_add)
     instance_norm = builder_method(ops.instance_norm)
+    interpolate = builder_method(ops.interpolate)
+    interpolate_backward = builder_method(ops.interpolate_backward)
+    irfft = builder_method(ops.irfft)
     isinf = builder_method(ops.isinf)
     isnan = builder_method(ops.isnan)
     kl_div = builder_method(ops.kl_div)
@@ -2747,6 +4362,7 @@ class BuilderOpMethods:
     lerp = builder_method(ops.lerp)
     lgamma = builder_method(ops.lgamma)
     linear_cross_entropy = builder_method(ops.linear_cross_entropy)
+    linear_cross_entropy_backward = builder_method(ops.linear_cross_entropy_backward)
     log = builder_method(ops.log)
     log10 = builder_method(ops.log10)
     log1p = builder_method(ops.log1p)
@@ -2760,9 +4376,16 @@ class BuilderOpMethods:
     logical_xor = builder_method(ops.logical_xor)
     logit = builder_method(ops.logit)
     logsumexp = builder_method(ops.logsumexp)
+    lp_pool1d = builder_method(ops.lp_pool1d)
+    lp_pool2d = builder_method(ops.lp_pool2d)
     lt = builder_method(ops.lt)
+    lu_factor = builder_method(ops.lu_factor)
     margin_ranking_loss = builder_method(ops.margin_ranking_loss)
     masked_fill = builder_method(ops.masked_fill)
+    max_pool1d = builder_method(ops.max_pool1d)
+    max_pool2d = builder_method(ops.max_pool2d)
+    max_pool3d = builder_method(ops.max_pool3d)
+    max_pool_backward = builder_method(ops.max_pool_backward)
     maximum = builder_method(ops.maximum)
     mean = builder_method(ops.mean)
     merge_attention = builder_method(ops.merge_attention)
@@ -2778,13 +4401,18 @@ class BuilderOpMethods:
     neg = builder_method(ops.neg)
     nextafter = builder_method(ops.nextafter)
     nll_loss = builder_method(ops.nll_loss)
+    nms = builder_method(ops.nms)
     nonzero = builder_method(ops.nonzero)
     one_hot = builder_method(ops.one_hot)
+    ormqr = builder_method(ops.ormqr)
     pad = builder_method(ops.pad)
+    pixel_shuffle = builder_method(ops.pixel_shuffle)
+    pixel_unshuffle = builder_method(ops.pixel_unshuffle)
     poisson_nll_loss = builder_method(ops.poisson_nll_loss)
     pow = builder_method(ops.pow)
     prelu = builder_method(ops.prelu)
     prod = builder_method(ops.prod)
+    qr = builder_method(ops.qr)
     quantize = builder_method(ops.quantize)
     rand = builder_method(ops.rand)
     randn = builder_method(ops.randn)
@@ -2793,8 +4421,13 @@ class BuilderOpMethods:
     relu6 = builder_method(ops.relu6)
     remainder = builder_method(ops.remainder)
     repeat = builder_method(ops.repeat)
+    rfft = builder_method(ops.rfft)
     rms_norm = builder_method(ops.rms_norm)
     rms_norm_backward = builder_method(ops.rms_norm_backward)
+    roi_align = builder_method(ops.roi_align)
+    roi_align_backward = builder_method(ops.roi_align_backward)
+    roi_pool = builder_method(ops.roi_pool)
+    roi_pool_backward = builder_method(ops.roi_pool_backward)
     roll = builder_method(ops.roll)
     rope = builder_method(ops.rope)
     rope_backward = builder_method(ops.rope_backward)
@@ -2806,26 +4439,38 @@ class BuilderOpMethods:
     scatter_add = builder_method(ops.scatter_add)
     searchsorted = builder_method(ops.searchsorted)
     segment_reduce = builder_method(ops.segment_reduce)
+    selective_scan = builder_method(ops.selective_scan)
+    selective_scan_backward = builder_method(ops.selective_scan_backward)
     selu = builder_method(ops.selu)
     sigmoid = builder_method(ops.sigmoid)
     sign = builder_method(ops.sign)
     silu = builder_method(ops.silu)
     sin = builder_method(ops.sin)
     sinh = builder_method(ops.sinh)
+    sinkhorn = builder_method(ops.sinkhorn)
+    sinkhorn_backward = builder_method(ops.sinkhorn_backward)
     smooth_l1_loss = builder_method(ops.smooth_l1_loss)
     softmax = builder_method(ops.softmax)
     softmax_backward = builder_method(ops.softmax_backward)
     softplus = builder_method(ops.softplus)
     softshrink = builder_method(ops.softshrink)
     softsign = builder_method(ops.softsign)
+    solve = builder_method(ops.solve)
     sort = builder_method(ops.sort)
     sparsemax = builder_method(ops.sparsemax)
     sqrt = builder_method(ops.sqrt)
     square = builder_method(ops.square)
+    ssd_scan = builder_method(ops.ssd_scan)
+    ssd_scan_backward = builder_method(ops.ssd_scan_backward)
     std = builder_method(ops.std)
+    stream_aggregate = builder_method(ops.stream_aggregate)
+    stream_aggregate_backward = builder_method(ops.stream_aggregate_backward)
+    stream_mix = builder_method(ops.stream_mix)
+    stream_mix_backward = builder_method(ops.stream_mix_backward)
     subtract = builder_method(ops.subtract)
     sum = builder_method(ops.sum)
     sum_to_size = builder_method(ops.sum_to_size)
+    svd = builder_method(ops.svd)
     take_along_dim = builder_method(ops.take_along_dim)
     tan = builder_method(ops.tan)
     tanh = builder_method(ops.tanh)
@@ -2837,6 +4482,7 @@ class BuilderOpMethods:
     triplet_margin_loss = builder_method(ops.triplet_margin_loss)
     triu = builder_method(ops.triu)
     trunc = builder_method(ops.trunc)
+    unfold = builder_method(ops.unfold)
     unique = builder_method(ops.unique)
     unpack_weight = builder_method(ops.unpack_weight)
     var = builder_method(ops.var)

@@ -16,10 +16,13 @@ class ForwardOptions(Routing, total=False):
     block_size: int | Sequence[int] | None
     block_table: Tensor
     causal: bool | None
+    chunk: int | None
     cu_seqlens_kv: Tensor
     cu_seqlens_q: Tensor
     dropout: float | None
+    float8_weights: bool | None
     k_scale: Tensor
+    kv_start: Tensor
     layout: Literal["bshd", "bhsd", "thd"] | None
     mask: Tensor
     out_dtype: DTypeLike
@@ -28,6 +31,7 @@ class ForwardOptions(Routing, total=False):
     q_scale: Tensor
     scale: float | None
     seed: int | None
+    seeds: Tensor
     seqused_kv: Tensor
     seqused_q: Tensor
     sinks: Tensor
@@ -37,6 +41,11 @@ class ForwardOptions(Routing, total=False):
 
 
 class OutOptions(Routing, total=False):
+    out: Tensor
+
+
+class IndicesOutOptions(Routing, total=False):
+    indices: Tensor
     out: Tensor
 
 
@@ -63,10 +72,13 @@ class AttentionOptions(Routing, total=False):
     block_size: int | Sequence[int] | None
     block_table: Tensor
     causal: bool | None
+    chunk: int | None
     cu_seqlens_kv: Tensor
     cu_seqlens_q: Tensor
     dropout: float | None
+    float8_weights: bool | None
     k_scale: Tensor
+    kv_start: Tensor
     layout: Literal["bshd", "bhsd", "thd"] | None
     lse: Tensor
     mask: Tensor
@@ -81,6 +93,7 @@ class AttentionOptions(Routing, total=False):
     row_sum: Tensor
     scale: float | None
     seed: int | None
+    seeds: Tensor
     seqused_kv: Tensor
     seqused_q: Tensor
     sinks: Tensor
@@ -98,24 +111,30 @@ class AttentionBackwardOptions(Routing, total=False):
     block_size: int | Sequence[int] | None
     block_table: Tensor
     causal: bool | None
+    chunk: int | None
     cu_seqlens_kv: Tensor
     cu_seqlens_q: Tensor
+    dbias: Tensor
     dk: Tensor
     dq: Tensor
     dropout: float | None
     dsinks: Tensor
     dv: Tensor
+    float8_weights: bool | None
     k_scale: Tensor
+    kv_start: Tensor
     layout: Literal["bshd", "bhsd", "thd"] | None
     mask: Tensor
     out_dtype: DTypeLike
     page_layout: Literal["nhd", "hnd", "nz"] | None
     prefix_lens: Tensor
     q_scale: Tensor
+    return_dbias: bool | None
     return_lse: bool | None
     return_stats: bool | None
     scale: float | None
     seed: int | None
+    seeds: Tensor
     seqused_kv: Tensor
     seqused_q: Tensor
     sinks: Tensor
@@ -141,19 +160,28 @@ class CountOutOptions(Routing, total=False):
     out: Tensor
 
 
+class CausalConv1DBackwardOptions(Routing, total=False):
+    dbias: Tensor
+    dweight: Tensor
+    out: Tensor
+
+
 class CopyPagesOptions(Routing, total=False):
     axis: int | None
     source: Tensor
 
 
-class IndicesOutOptions(Routing, total=False):
-    indices: Tensor
+class CrossEntropyBackwardOptions(Routing, total=False):
+    loss: Tensor
     out: Tensor
 
 
-class OutOutDtypeOptions(Routing, total=False):
+class DequantizeOptions(Routing, total=False):
+    axis: int | None
+    group_size: int | None
     out: Tensor
     out_dtype: DTypeLike
+    zero_point: Tensor
 
 
 class DivOptions(Routing, total=False):
@@ -161,10 +189,37 @@ class DivOptions(Routing, total=False):
     rounding_mode: Literal["trunc", "floor"] | None
 
 
-class GatedActivationOptions(Routing, total=False):
-    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None
+class OutOutDtypeOptions(Routing, total=False):
     out: Tensor
     out_dtype: DTypeLike
+
+
+class FakeQuantizeOptions(Routing, total=False):
+    asymmetric: bool | None
+    axis: int | None
+    granularity: Literal["tensor", "row", "block", "tile"] | None
+    group_size: int | None
+    out: Tensor
+    out_scale: Tensor
+    out_zero_point: Tensor
+    scale: Tensor
+    zero_point: Tensor
+
+
+class FractionalMaxPool2DOptions(Routing, total=False):
+    indices: Tensor
+    out: Tensor
+    seed: int | None
+
+
+class GatedActivationOptions(Routing, total=False):
+    activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None
+    alpha: float | None
+    interleaved: bool | None
+    limit: float | None
+    out: Tensor
+    out_dtype: DTypeLike
+    up_offset: float | None
 
 
 class GatedActivationBackwardOptions(Routing, total=False):
@@ -172,9 +227,18 @@ class GatedActivationBackwardOptions(Routing, total=False):
     out: Tensor
 
 
+class GatedDeltaRuleBackwardOptions(Routing, total=False):
+    dbeta: Tensor
+    dg: Tensor
+    dk: Tensor
+    dv: Tensor
+    out: Tensor
+
+
 class GatherOptions(Routing, total=False):
     axis: int | None
     out: Tensor
+    out_dtype: DTypeLike
 
 
 class GeluOptions(Routing, total=False):
@@ -196,6 +260,11 @@ class GemmOptions(Routing, total=False):
     trans_b: bool | None
 
 
+class GridSampleBackwardOptions(Routing, total=False):
+    dgrid: Tensor
+    out: Tensor
+
+
 class GroupedGemmOptions(Routing, total=False):
     a_scale: Tensor
     activation: Literal["relu", "silu", "gelu", "gelu_tanh", "sigmoid"] | None
@@ -209,6 +278,13 @@ class GroupedGemmOptions(Routing, total=False):
     weights: Tensor
 
 
+class HyperConnectionOptions(Routing, total=False):
+    mix: Tensor
+    out: Tensor
+    post: Tensor
+    pre: Tensor
+
+
 class LayerNormOptions(Routing, total=False):
     eps: float | None
     out: Tensor
@@ -217,10 +293,16 @@ class LayerNormOptions(Routing, total=False):
     residual_out: Tensor
 
 
-class LayerNormBackwardOptions(Routing, total=False):
+class LinearCrossEntropyBackwardOptions(Routing, total=False):
     dbias: Tensor
     dweight: Tensor
+    loss: Tensor
     out: Tensor
+
+
+class LuFactorOptions(Routing, total=False):
+    out: Tensor
+    pivots: Tensor
 
 
 class DtypeOutOptions(Routing, total=False):
@@ -235,12 +317,17 @@ class MergeAttentionOptions(Routing, total=False):
 
 
 class MoeRouteOptions(Routing, total=False):
+    bias: Tensor
     counts: Tensor
     experts: Tensor
+    groups: int | None
     mask: Tensor
     offsets: Tensor
     order: Tensor
     renormalize: bool | None
+    scale: float | None
+    scoring: Literal["softmax", "sigmoid"] | None
+    top_groups: int | None
     weights: Tensor
 
 
@@ -265,16 +352,17 @@ class PackWeightOptions(Routing, total=False):
     qzeros: Tensor
     scales: Tensor
     weight: Tensor
+    weight_global_scale: Tensor
     weight_packed: Tensor
     weight_scale: Tensor
+    weight_scale_2: Tensor
     weight_scale_inv: Tensor
+    weight_zero_point: Tensor
 
 
-class QuantizeOptions(Routing, total=False):
-    granularity: Literal["tensor", "row", "block", "tile"] | None
+class QrOptions(Routing, total=False):
+    R: Tensor
     out: Tensor
-    out_scale: Tensor
-    scale: Tensor
 
 
 class RopeOptions(Routing, total=False):
@@ -327,6 +415,35 @@ class SampleOptions(Routing, total=False):
     top_logprobs: int | None
     top_p: float | Sequence[float] | Tensor
     top_ps: Tensor
+
+
+class SelectiveScanBackwardOptions(Routing, total=False):
+    dA: Tensor
+    dB: Tensor
+    dC: Tensor
+    dD: Tensor
+    ddt: Tensor
+    ddt_bias: Tensor
+    dz: Tensor
+    out: Tensor
+
+
+class StreamAggregateBackwardOptions(Routing, total=False):
+    dpre: Tensor
+    out: Tensor
+
+
+class StreamMixBackwardOptions(Routing, total=False):
+    dmix: Tensor
+    dpost: Tensor
+    dy: Tensor
+    out: Tensor
+
+
+class SvdOptions(Routing, total=False):
+    S: Tensor
+    Vh: Tensor
+    out: Tensor
 
 
 class UniqueOptions(Routing, total=False):

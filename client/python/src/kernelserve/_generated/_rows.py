@@ -7,6 +7,13 @@ ROWS = {
     "abs": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "acos": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "acosh": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "adaptive_avg_pool1d": Row({"input": "floats"}, outputs=("out",)),
+    "adaptive_avg_pool2d": Row({"input": "floats"}, outputs=("out",)),
+    "adaptive_avg_pool3d": Row({"input": "floats"}, outputs=("out",)),
+    "adaptive_avg_pool_backward": Row({"dout": "floats", "input": "floats"}, outputs=("out",)),
+    "adaptive_max_pool1d": Row({"input": "floats"}, outputs=("out", "indices")),
+    "adaptive_max_pool2d": Row({"input": "floats"}, outputs=("out", "indices")),
+    "adaptive_max_pool3d": Row({"input": "floats"}, outputs=("out", "indices")),
     "add": Row({"a": "any", "b": "any"}, numbers=("a", "b"), outputs=("out",)),
     "addcdiv": Row(
         {"input": "any", "tensor1": "any", "tensor2": "any", "value": "any"},
@@ -18,6 +25,8 @@ ROWS = {
         numbers=("input", "tensor1", "tensor2", "value"),
         outputs=("out",),
     ),
+    "affine_grid": Row({"theta": "floats"}, outputs=("out",)),
+    "affine_grid_backward": Row({"dout": "floats"}, outputs=("out",)),
     "all": Row({"input": "any"}, outputs=("out",)),
     "amax": Row({"input": "any"}, outputs=("out",)),
     "amin": Row({"input": "any"}, outputs=("out",)),
@@ -57,11 +66,13 @@ ROWS = {
             "seqused_q": "indices",
             "seqused_kv": "indices",
             "prefix_lens": "indices",
+            "kv_start": "indices",
             "alibi_slopes": "float32",
             "sinks": "float32",
             "bias": "floats",
             "mask": "mask",
             "block_mask": "mask",
+            "seeds": "as_stored",
             "block_table": "indices",
             "q_scale": "float32",
             "k_scale": "float32",
@@ -82,14 +93,20 @@ ROWS = {
             "seqused_q": "indices",
             "seqused_kv": "indices",
             "prefix_lens": "indices",
+            "kv_start": "indices",
             "alibi_slopes": "float32",
             "sinks": "float32",
             "bias": "floats",
             "mask": "mask",
             "block_mask": "mask",
+            "seeds": "as_stored",
         },
-        outputs=("dq", "dk", "dv", "dsinks"),
+        outputs=("dq", "dk", "dv", "dsinks", "dbias"),
     ),
+    "avg_pool1d": Row({"input": "any"}, outputs=("out",)),
+    "avg_pool2d": Row({"input": "any"}, outputs=("out",)),
+    "avg_pool3d": Row({"input": "any"}, outputs=("out",)),
+    "avg_pool_backward": Row({"dout": "floats", "input": "floats"}, outputs=("out",)),
     "batch_norm": Row(
         {
             "input": "floats",
@@ -127,12 +144,56 @@ ROWS = {
     ),
     "cast": Row({"x": "any"}, outputs=("out",)),
     "cat": Row({"tensors": "any"}, lists=("tensors",), outputs=("out",)),
+    "causal_conv1d": Row(
+        {
+            "x": "floats",
+            "weight": "floats",
+            "bias": "floats",
+            "cu_seqlens": "indices",
+            "state_indices": "indices",
+            "has_initial_state": "any",
+        },
+        outputs=("out",),
+        updates=("state",),
+    ),
+    "causal_conv1d_backward": Row(
+        {
+            "dout": "floats",
+            "x": "floats",
+            "weight": "floats",
+            "bias": "floats",
+            "cu_seqlens": "indices",
+        },
+        outputs=("out", "dweight", "dbias"),
+    ),
     "cbrt": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "ceil": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "cholesky": Row({"A": "floats"}, outputs=("out",)),
     "clamp": Row(
         {"input": "any", "min": "any", "max": "any"},
         numbers=("input", "min", "max"),
         outputs=("out",),
+    ),
+    "conv1d": Row(
+        {"input": "any", "weight": "any", "bias": "any", "residual": "any"}, outputs=("out",)
+    ),
+    "conv2d": Row(
+        {"input": "any", "weight": "any", "bias": "any", "residual": "any"}, outputs=("out",)
+    ),
+    "conv3d": Row(
+        {"input": "any", "weight": "any", "bias": "any", "residual": "any"}, outputs=("out",)
+    ),
+    "conv_transpose1d": Row(
+        {"input": "any", "weight": "any", "bias": "any", "residual": "any"}, outputs=("out",)
+    ),
+    "conv_transpose2d": Row(
+        {"input": "any", "weight": "any", "bias": "any", "residual": "any"}, outputs=("out",)
+    ),
+    "conv_transpose3d": Row(
+        {"input": "any", "weight": "any", "bias": "any", "residual": "any"}, outputs=("out",)
+    ),
+    "convolution_backward": Row(
+        {"dout": "floats", "input": "floats", "weight": "any"}, outputs=("out", "dweight", "dbias")
     ),
     "copy_pages": Row(
         {"src_pages": "indices", "dst_pages": "indices", "source": "as_stored"}, updates=("cache",)
@@ -146,6 +207,10 @@ ROWS = {
     "count_nonzero": Row({"input": "any"}, outputs=("out",)),
     "cross_entropy": Row(
         {"input": "floats", "target": "any", "weight": "floats"}, outputs=("out",)
+    ),
+    "cross_entropy_backward": Row(
+        {"input": "floats", "target": "any", "weight": "floats", "dout": "floats"},
+        outputs=("out", "loss"),
     ),
     "ctc_loss": Row(
         {
@@ -161,7 +226,10 @@ ROWS = {
     "cummin": Row({"input": "any"}, outputs=("out", "indices")),
     "cumprod": Row({"input": "any"}, outputs=("out",)),
     "cumsum": Row({"input": "any"}, outputs=("out",)),
-    "dequantize": Row({"x": "floats_or_quantized", "scale": "float32"}, outputs=("out",)),
+    "dequantize": Row(
+        {"x": "floats_or_quantized", "scale": "float32", "zero_point": "as_stored"},
+        outputs=("out",),
+    ),
     "div": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
     "dropout": Row({"input": "floats"}, outputs=("out",)),
     "elu": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
@@ -182,6 +250,13 @@ ROWS = {
     "exp": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "exp2": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "expm1": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "fake_quantize": Row(
+        {"x": "floats", "scale": "float32", "zero_point": "as_stored"},
+        outputs=("out", "out_scale", "out_zero_point"),
+    ),
+    "fft": Row({"input": "any"}, outputs=("out",)),
+    "fftn": Row({"input": "any"}, outputs=("out",)),
+    "fftshift": Row({"input": "any"}, outputs=("out",)),
     "flip": Row({"input": "any"}, outputs=("out",)),
     "floor": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "floor_divide": Row(
@@ -191,11 +266,44 @@ ROWS = {
     "fmax": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
     "fmin": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
     "fmod": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
+    "fold": Row({"input": "any"}, outputs=("out",)),
     "frac": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "fractional_max_pool2d": Row(
+        {"input": "floats", "_random_samples": "floats"}, outputs=("out", "indices")
+    ),
+    "fractional_max_pool3d": Row(
+        {"input": "floats", "_random_samples": "floats"}, outputs=("out", "indices")
+    ),
     "full": Row({"fill_value": "any"}, numbers=("fill_value",), outputs=("out",)),
     "gated_activation": Row({"gate": "floats", "up": "floats"}, outputs=("out",)),
     "gated_activation_backward": Row(
         {"dout": "floats", "gate": "floats", "up": "floats"}, outputs=("out", "dup")
+    ),
+    "gated_delta_rule": Row(
+        {
+            "q": "floats",
+            "k": "floats",
+            "v": "floats",
+            "g": "floats",
+            "beta": "floats",
+            "cu_seqlens": "indices",
+            "state_indices": "indices",
+            "has_initial_state": "any",
+        },
+        outputs=("out",),
+        updates=("state",),
+    ),
+    "gated_delta_rule_backward": Row(
+        {
+            "dout": "floats",
+            "q": "floats",
+            "k": "floats",
+            "v": "floats",
+            "g": "floats",
+            "beta": "floats",
+            "cu_seqlens": "indices",
+        },
+        outputs=("out", "dk", "dv", "dg", "dbeta"),
     ),
     "gather": Row({"x": "any", "indices": "indices"}, outputs=("out",)),
     "gaussian_nll_loss": Row(
@@ -215,6 +323,10 @@ ROWS = {
         outputs=("out",),
     ),
     "glu": Row({"input": "floats"}, outputs=("out",)),
+    "grid_sample": Row({"input": "floats", "grid": "floats"}, outputs=("out",)),
+    "grid_sample_backward": Row(
+        {"dout": "floats", "input": "floats", "grid": "floats"}, outputs=("out", "dgrid")
+    ),
     "group_norm": Row({"input": "floats", "weight": "floats", "bias": "floats"}, outputs=("out",)),
     "grouped_gemm": Row(
         {
@@ -241,7 +353,14 @@ ROWS = {
     "hinge_embedding_loss": Row({"input": "floats", "target": "any"}, outputs=("out",)),
     "histc": Row({"input": "floats"}, outputs=("out",)),
     "huber_loss": Row({"input": "floats", "target": "any", "weight": "floats"}, outputs=("out",)),
+    "hyper_connection": Row(
+        {"x": "floats", "phi": "floats", "alpha": "floats", "bias": "floats"},
+        outputs=("out", "pre", "post", "mix"),
+    ),
     "hypot": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
+    "ifft": Row({"input": "any"}, outputs=("out",)),
+    "ifftn": Row({"input": "any"}, outputs=("out",)),
+    "ifftshift": Row({"input": "any"}, outputs=("out",)),
     "index_add": Row(
         {"input": "any", "index": "indices", "source": "any", "alpha": "any"},
         numbers=("alpha",),
@@ -257,6 +376,9 @@ ROWS = {
         },
         outputs=("out", "running_mean_out", "running_var_out"),
     ),
+    "interpolate": Row({"input": "any"}, outputs=("out",)),
+    "interpolate_backward": Row({"dout": "floats", "input": "floats"}, outputs=("out",)),
+    "irfft": Row({"input": "any"}, outputs=("out",)),
     "isinf": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "isnan": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "kl_div": Row({"input": "floats", "target": "floats"}, outputs=("out",)),
@@ -287,6 +409,17 @@ ROWS = {
         },
         outputs=("out",),
     ),
+    "linear_cross_entropy_backward": Row(
+        {
+            "input": "floats",
+            "linear_weight": "floats",
+            "target": "any",
+            "linear_bias": "floats",
+            "weight": "floats",
+            "dout": "floats",
+        },
+        outputs=("out", "dweight", "dbias", "loss"),
+    ),
     "log": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "log10": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "log1p": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
@@ -306,7 +439,10 @@ ROWS = {
     ),
     "logit": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "logsumexp": Row({"input": "any"}, outputs=("out",)),
+    "lp_pool1d": Row({"input": "floats"}, outputs=("out",)),
+    "lp_pool2d": Row({"input": "floats"}, outputs=("out",)),
     "lt": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
+    "lu_factor": Row({"A": "floats"}, outputs=("out", "pivots")),
     "margin_ranking_loss": Row(
         {"input1": "any", "input2": "any", "target": "any"}, outputs=("out",)
     ),
@@ -314,6 +450,12 @@ ROWS = {
         {"input": "any", "mask": "mask", "value": "any"},
         numbers=("input", "mask", "value"),
         outputs=("out",),
+    ),
+    "max_pool1d": Row({"input": "any"}, outputs=("out", "indices")),
+    "max_pool2d": Row({"input": "any"}, outputs=("out", "indices")),
+    "max_pool3d": Row({"input": "any"}, outputs=("out", "indices")),
+    "max_pool_backward": Row(
+        {"dout": "floats", "indices": "indices", "input": "floats"}, outputs=("out",)
     ),
     "maximum": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
     "mean": Row({"input": "any"}, outputs=("out",)),
@@ -323,7 +465,8 @@ ROWS = {
     "minimum": Row({"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)),
     "mish": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "moe_route": Row(
-        {"logits": "floats"}, outputs=("experts", "weights", "mask", "counts", "offsets", "order")
+        {"logits": "floats", "bias": "as_stored"},
+        outputs=("experts", "weights", "mask", "counts", "offsets", "order"),
     ),
     "mse_loss": Row({"input": "floats", "target": "any", "weight": "floats"}, outputs=("out",)),
     "multi_margin_loss": Row(
@@ -340,8 +483,10 @@ ROWS = {
         {"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)
     ),
     "nll_loss": Row({"input": "floats", "target": "indices", "weight": "floats"}, outputs=("out",)),
+    "nms": Row({"boxes": "floats", "scores": "floats"}, outputs=("out", "count")),
     "nonzero": Row({"input": "any"}, outputs=("out", "count")),
     "one_hot": Row({"input": "indices"}, outputs=("out",)),
+    "ormqr": Row({"input": "floats", "tau": "floats", "other": "floats"}, outputs=("out",)),
     "pack_weight": Row(
         {
             "qweight": "as_stored",
@@ -360,17 +505,26 @@ ROWS = {
             "weight_packed": "as_stored",
             "compressed": "as_stored",
             "bitmask": "as_stored",
+            "weight_zero_point": "as_stored",
+            "weight_global_scale": "as_stored",
+            "weight_scale_2": "as_stored",
         },
         outputs=("packed",),
     ),
     "pad": Row({"input": "any", "value": "any"}, numbers=("value",), outputs=("out",)),
+    "pixel_shuffle": Row({"input": "any"}, outputs=("out",)),
+    "pixel_unshuffle": Row({"input": "any"}, outputs=("out",)),
     "poisson_nll_loss": Row({"input": "any", "target": "any"}, outputs=("out",)),
     "pow": Row(
         {"input": "any", "exponent": "any"}, numbers=("input", "exponent"), outputs=("out",)
     ),
     "prelu": Row({"input": "any", "weight": "any"}, numbers=("input", "weight"), outputs=("out",)),
     "prod": Row({"input": "any"}, outputs=("out",)),
-    "quantize": Row({"x": "floats", "scale": "float32"}, outputs=("out", "out_scale")),
+    "qr": Row({"A": "floats"}, outputs=("out", "R")),
+    "quantize": Row(
+        {"x": "floats", "scale": "float32", "zero_point": "as_stored"},
+        outputs=("out", "out_scale", "out_zero_point"),
+    ),
     "rand": Row({}, outputs=("out",)),
     "randn": Row({}, outputs=("out",)),
     "reciprocal": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
@@ -380,12 +534,19 @@ ROWS = {
         {"input": "any", "other": "any"}, numbers=("input", "other"), outputs=("out",)
     ),
     "repeat": Row({"input": "any"}, outputs=("out",)),
+    "rfft": Row({"input": "any"}, outputs=("out",)),
     "rms_norm": Row(
         {"x": "floats", "weight": "floats", "bias": "floats", "residual": "floats"},
         outputs=("out", "residual_out"),
     ),
     "rms_norm_backward": Row(
         {"dout": "floats", "x": "floats", "weight": "floats"}, outputs=("out", "dweight", "dbias")
+    ),
+    "roi_align": Row({"input": "floats", "boxes": "floats"}, outputs=("out",)),
+    "roi_align_backward": Row({"dout": "floats", "boxes": "floats"}, outputs=("out",)),
+    "roi_pool": Row({"input": "floats", "boxes": "floats"}, outputs=("out",)),
+    "roi_pool_backward": Row(
+        {"dout": "floats", "input": "floats", "boxes": "floats"}, outputs=("out",)
     ),
     "roll": Row({"input": "any"}, outputs=("out",)),
     "rope": Row(
@@ -456,26 +617,105 @@ ROWS = {
     "segment_reduce": Row(
         {"data": "floats", "lengths": "indices", "offsets": "indices"}, outputs=("out",)
     ),
+    "selective_scan": Row(
+        {
+            "x": "floats",
+            "dt": "floats",
+            "A": "floats",
+            "B": "floats",
+            "C": "floats",
+            "D": "floats",
+            "z": "floats",
+            "dt_bias": "floats",
+            "cu_seqlens": "indices",
+            "state_indices": "indices",
+            "has_initial_state": "any",
+        },
+        outputs=("out",),
+        updates=("state",),
+    ),
+    "selective_scan_backward": Row(
+        {
+            "dout": "floats",
+            "x": "floats",
+            "dt": "floats",
+            "A": "floats",
+            "B": "floats",
+            "C": "floats",
+            "D": "floats",
+            "z": "floats",
+            "dt_bias": "floats",
+            "cu_seqlens": "indices",
+        },
+        outputs=("out", "ddt", "dA", "dB", "dC", "dD", "dz", "ddt_bias"),
+    ),
     "selu": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "sigmoid": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "sign": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "silu": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "sin": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "sinh": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "sinkhorn": Row({"x": "floats"}, outputs=("out",)),
+    "sinkhorn_backward": Row({"dout": "floats", "x": "floats"}, outputs=("out",)),
     "smooth_l1_loss": Row({"input": "floats", "target": "any"}, outputs=("out",)),
     "softmax": Row({"x": "floats"}, outputs=("out",)),
     "softmax_backward": Row({"dout": "floats", "y": "floats"}, outputs=("out",)),
     "softplus": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "softshrink": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "softsign": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "solve": Row({"A": "floats", "B": "floats"}, outputs=("out",)),
     "sort": Row({"input": "any"}, outputs=("out", "indices")),
     "sparsemax": Row({"input": "floats"}, outputs=("out",)),
     "sqrt": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "square": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "ssd_scan": Row(
+        {
+            "x": "floats",
+            "dt": "floats",
+            "A": "floats",
+            "B": "floats",
+            "C": "floats",
+            "D": "floats",
+            "z": "floats",
+            "dt_bias": "floats",
+            "cu_seqlens": "indices",
+            "state_indices": "indices",
+            "has_initial_state": "any",
+        },
+        outputs=("out",),
+        updates=("state",),
+    ),
+    "ssd_scan_backward": Row(
+        {
+            "dout": "floats",
+            "x": "floats",
+            "dt": "floats",
+            "A": "floats",
+            "B": "floats",
+            "C": "floats",
+            "D": "floats",
+            "z": "floats",
+            "dt_bias": "floats",
+            "cu_seqlens": "indices",
+        },
+        outputs=("out", "ddt", "dA", "dB", "dC", "dD", "dz", "ddt_bias"),
+    ),
     "std": Row({"input": "floats"}, outputs=("out",)),
+    "stream_aggregate": Row({"x": "floats", "pre": "floats"}, outputs=("out",)),
+    "stream_aggregate_backward": Row(
+        {"dout": "floats", "x": "floats", "pre": "floats"}, outputs=("out", "dpre")
+    ),
+    "stream_mix": Row(
+        {"x": "floats", "mix": "floats", "post": "floats", "y": "floats"}, outputs=("out",)
+    ),
+    "stream_mix_backward": Row(
+        {"dout": "floats", "x": "floats", "mix": "floats", "post": "floats", "y": "floats"},
+        outputs=("out", "dmix", "dpost", "dy"),
+    ),
     "subtract": Row({"a": "any", "b": "any"}, numbers=("a", "b"), outputs=("out",)),
     "sum": Row({"input": "any"}, outputs=("out",)),
     "sum_to_size": Row({"input": "any"}, outputs=("out",)),
+    "svd": Row({"A": "floats"}, outputs=("out", "S", "Vh")),
     "take_along_dim": Row({"input": "any", "indices": "indices"}, outputs=("out",)),
     "tan": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
     "tanh": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
@@ -489,6 +729,7 @@ ROWS = {
     ),
     "triu": Row({"input": "any"}, outputs=("out",)),
     "trunc": Row({"input": "any"}, numbers=("input",), outputs=("out",)),
+    "unfold": Row({"input": "any"}, outputs=("out",)),
     "unique": Row({"input": "any"}, outputs=("out", "inverse_indices", "counts", "count")),
     "unpack_weight": Row({"weight": "floats"}, outputs=("out",)),
     "var": Row({"input": "floats"}, outputs=("out",)),
