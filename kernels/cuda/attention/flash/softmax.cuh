@@ -34,7 +34,7 @@ inline constexpr float kMostHeadroom = 8;  // Larger weights could overflow floa
 // Online softmax in base 2. A row's reference point moves only when a score passes it by a factor
 // of 2^headroom, so most tiles skip the shuffles and the rescaling. With no headroom it is the
 // maximum.
-template <int kLaneRows>
+template <int kLaneRows, bool kIsFloat32 = false>
 class OnlineSoftmax {
  public:
   __device__ __forceinline__ OnlineSoftmax(float scale, float headroom)
@@ -92,7 +92,7 @@ class OnlineSoftmax {
 
  private:
   // Past this, rounding in reference * to_log2_ would show, so the subtraction comes first.
-  static constexpr float kLargestFusedShift = 1024;
+  static constexpr float kLargestFusedShift = kIsFloat32 ? 1 : 1024;
 
   template <typename Out>
   __device__ __forceinline__ void MoveReferences(const float (&largest)[kLaneRows], Out& out) {

@@ -24,7 +24,7 @@ class Consumer {
           AdvanceInHalves(plain);
         } else {
           if constexpr (kOverlap == Overlap::kSpareWeights) AdvanceInPairs(plain / 2);
-          if constexpr (L::kHasFloat8Weights) AdvanceWithFloat8Weights(plain);
+          if constexpr (L::kHasFloat8Weights && kOverlap == Overlap::kNone) AdvanceWithFloat8Weights(plain);
           Advance<Place::kWithinTile>();
         }
       }
@@ -115,13 +115,14 @@ class Consumer {
       if (!landed) Tiles().Await();
       Scores scores;
       StartScores(scores);
-      StartValues(earlier, NoTerm());
+      Term term;
+      StartValues(earlier, term);
       WaitForProducts<1>();
       scores.Pin();
       Tiles().FreeKeys();
       landed = NextTiles().HaveLanded();
       const Decay decay = softmax_.Continue(scores, weights);
-      FinishValues(NoTerm());
+      FinishValues(term);
       Rescale(decay);
       CountStep();
     };
@@ -143,7 +144,6 @@ class Consumer {
       StartScores(scores);
       landed = NextTiles().HaveLanded();
       FinishValues</*kStillRunning=*/1>(term);
-      out_.Pin();
       WaitForProducts<0>();
       scores.Pin();
       Tiles().FreeKeys();
@@ -157,11 +157,13 @@ class Consumer {
     Scores scores;
     auto& halves = reinterpret_cast<Sums<L::kKeys / 2>(&)[2]>(scores);
     auto& weights = reinterpret_cast<Fragment(&)[2][kKeySlices / 2]>(weights_);
+    Term term;
+    Out& sums = SumsOfValues(term);
     const auto start = [&](int half, StepTiles<L> tiles) {
-      out_.Pin();
+      sums.Pin();
       BeginProducts();
       tiles.MultiplyKeys(halves[half], Queries(), half * L::kKeys / 2);
-      tiles.MultiplyValues(out_, weights[half], half * L::kKeys / 2);
+      tiles.MultiplyValues(sums, weights[half], half * L::kKeys / 2);
       CommitProducts();
       // Or the compiler would spread those over the softmax, and leave the last no time to run. It
       // cannot move a look at a barrier ahead of them.
@@ -170,7 +172,7 @@ class Consumer {
     const auto finish = [&](int half) {
       WaitForProducts<0>();
       halves[half].Pin();
-      out_.Pin();
+      sums.Pin();
     };
     Tiles().Await();
     ZeroStaleValues();
@@ -182,6 +184,7 @@ class Consumer {
       const bool landed = NextTiles().HaveLanded();
       const Decay of_first = softmax_.Continue(halves[0], weights[0]);
       finish(1);
+      if constexpr (L::kHasFloat8Weights) Add(term);
       if (of_first.applies || !landed) {
         Rescale(of_first);
         NextTiles().Await();
@@ -193,19 +196,21 @@ class Consumer {
       CountStep();
       finish(0);
       Rescale(of_second);
+      if constexpr (L::kHasFloat8Weights) Rescale(of_second, term);
     }
     start(1, Tiles());
     Step step = Tiles().Read();
     step.flags = FromElected(step.flags);
-    FinishValues(NoTerm());
+    FinishValues(term);
     FinishScores(scores, step);
     CountStep();
     Rescale(softmax_.Continue(scores, weights_));
   }
 
-  __device__ __forceinline__ void Rescale(const Decay& decay) {
+  __device__ __forceinline__ void Rescale(const Decay& decay) { Rescale(decay, out_); }
+  static __device__ __forceinline__ void Rescale(const Decay& decay, Out& sums) {
     if (decay.applies)
-      out_.ForEach([&](float& value, int row, int) { value *= decay.of_row[row]; });
+      sums.ForEach([&](float& value, int row, int) { value *= decay.of_row[row]; });
   }
 
   __device__ __forceinline__ void FinishScores(Scores& scores, Step step) {
@@ -312,8 +317,15 @@ class Consumer {
     WaitForProducts<kStillRunning>();
     term.Pin();
     Tiles().FreeValues();
-    out_.ForEach([&](float& value, int row, int i) { value += term.At(row, i); });
+    Add(term);
   }
+  __device__ __forceinline__ void Add(Out& term) {
+    out_.ForEach([&](float& value, int row, int i) { value += term.At(row, i); });
+    out_.Pin();
+  }
+
+  __device__ __forceinline__ Out& SumsOfValues(NoTerm) { return out_; }
+  __device__ __forceinline__ Out& SumsOfValues(Out& term) { return term; }
 
   // What only some tiles of scores need.
   __device__ __forceinline__ void Adjust(Scores& scores, int first_key) const {

@@ -95,7 +95,8 @@ class Softmax {
 #pragma unroll
       for (const Fragment& slice : weights)
         carries |= (slice.words[row] + 0x02020202) | (slice.words[row + 2] + 0x02020202);
-      return (carries & 0x80808080) != 0;
+      // The sum adds nothing, but without it the compiler holds all the weights to add them later.
+      return (carries & 0x80808080) != 0 || isnan(sum);
     } else {
       return !(sum <= kLargestSum);
     }

@@ -71,16 +71,21 @@ struct StepTiles {
     }
   }
 
-  // In float8, v is transposed, and `out` is overwritten.
+  // In float8, v is transposed, and the tile's first keys overwrite `out`.
   template <typename Out, int kSlices>
-  __device__ __forceinline__ void MultiplyValues(Out& out, const Fragment (&weights)[kSlices]) const
+  __device__ __forceinline__ void MultiplyValues(Out& out, const Fragment (&weights)[kSlices],
+                                                 int first = 0) const
     requires(L::kHasFloat8Weights)
   {
-    const Descriptor tile = Descriptor::Of(L::Values(values().stage()));
-    Multiply<typename L::Weight, false, false>(out, weights[0], tile);
+    const Descriptor tile = Descriptor::Of(L::Values(values().stage())).Plus(first);
 #pragma unroll
-    for (int slice = 1; slice < kSlices; ++slice)
-      Multiply<typename L::Weight, true, false>(out, weights[slice], tile.Plus(slice * 32));
+    for (int slice = 0; slice < kSlices; ++slice) {
+      if (first == 0 && slice == 0) {
+        Multiply<typename L::Weight, false, false>(out, weights[0], tile);
+      } else {
+        Multiply<typename L::Weight, true, false>(out, weights[slice], tile.Plus(slice * 32));
+      }
+    }
   }
 };
 

@@ -78,6 +78,8 @@ CONVERTERS: dict[tuple[str, str], Callable[[str, object], Array]] = {
     ("gemm", "b"): _arrays.as_factor,
     ("dequantize", "x"): _arrays.as_factor,
     ("sample", "logit_bias"): _arrays.as_floats,
+    ("attention", "seeds"): _arrays.as_seeds,
+    ("attention_backward", "seeds"): _arrays.as_seeds,
     ("sample", "seeds"): _arrays.as_uint64,
     ("sample", "offsets"): _arrays.as_uint64,
     ("pack_weight", "g_idx"): _arrays.as_int32,

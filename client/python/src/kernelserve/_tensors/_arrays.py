@@ -165,6 +165,11 @@ def as_uint64(name: str, value: object) -> Array:
     return cast_to(name, value, UINT64)
 
 
+def as_seeds(name: str, value: object) -> Array:
+    """An array keeps its dtype, since PyTorch draws seeds as int64."""
+    return (as_uint64 if isinstance(value, int | list | tuple) else as_array)(name, value)
+
+
 def as_words(name: str, value: object) -> Array:
     """A checkpoint's packed fields, whose words some libraries call unsigned."""
     array = view(name, value)
