@@ -91,7 +91,7 @@ const Kind& KindOf(const v1::Op& message) {
     for (int i = 0; i < v1::Op::GetDescriptor()->field_count(); ++i) {
       const FieldDescriptor& field = *v1::Op::GetDescriptor()->field(i);
       kinds->resize(std::max<size_t>(kinds->size(), field.number() + 1));
-      if (FindOp(field.name()) != nullptr) (*kinds)[field.number()] = KindOf(field);
+      (*kinds)[field.number()] = KindOf(field);
     }
     return kinds;
   }();

@@ -38,8 +38,9 @@ def first_of(result: Any) -> Any:
 
 
 def sample_of(tensor: Any) -> Any:
-    count = math.prod(tensor.shape)
-    return tensor.reshape(count)[:: count // SAMPLED | 1]
+    """The same elements, whatever the layout."""
+    each = math.ceil(SAMPLED ** (1 / max(len(tensor.shape), 1)))
+    return tensor[tuple(slice(None, None, size // each | 1) for size in tensor.shape)]
 
 
 def race(rig: Rig, operands: Operands, case: Case) -> tuple[float, float, str]:
@@ -47,7 +48,7 @@ def race(rig: Rig, operands: Operands, case: Case) -> tuple[float, float, str]:
     builder = operands.client.program()
     args, options = operands.ours((case.args, case.options))
     for _ in range(case.repeats):
-        made = getattr(builder, case.op)(*args, **options)
+        made = getattr(builder, case.op)(*args, **options, warm_up=True)
     program = builder.build({"sample": sample_of(first_of(made))})
     peer_args, peer_options = operands.theirs((case.args, case.options))
 
@@ -58,7 +59,8 @@ def race(rig: Rig, operands: Operands, case: Case) -> tuple[float, float, str]:
         answered = program.run({}, explain=True)
         expected = sample_of(first_of(peer(0)))
         if case.eps is not None:
-            check(torch.as_tensor(answered["sample"].astype("float64")), expected, case.eps)
+            got = torch.as_tensor(answered["sample"].astype("complex128"))
+            check(*(torch.view_as_real(x.to(got.dtype)) for x in (got, expected)), case.eps)
         ours, theirs = [], []
         for _ in range(rig.rounds):
             program.run({})  # It takes the cost of switching the GPU between processes.

@@ -7,7 +7,7 @@ import kernelserve
 import pytest
 import torch
 from library_samples import LibraryCall, assert_agrees, assert_near
-from support import ON_GPU, refused
+from support import oracle, ON_GPU, refused
 from torch.nn import functional
 
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.filterwarnings("ignore")]
@@ -245,7 +245,7 @@ def random_boxes(count, side):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_boxes_against_torchvision(client, dtype):
-    ops = pytest.importorskip("torchvision.ops")
+    ops = oracle("torchvision.ops")
     x, boxes = torch.randn(2, 11, 12, 14).to(dtype), [random_boxes(9, 28).to(dtype) for _ in "ab"]
     wide = [part.double() for part in boxes]
     for options in itertools.product([0.5], (-1, 2), (False, True)):
