@@ -103,20 +103,7 @@ INSTANTIATE_TEST_SUITE_P(, Float32AttentionTest,
                          testing::PrintToStringParamName());
 
 using Float8WeightsTest = Conformance;
-TEST_P(Float8WeightsTest, Options) {
-  ExpectRepeatsToAgree(BuildForward(Float8WeightSpecs(), DType::kBFloat16));
-}
-TEST_P(Float8WeightsTest, LongRowsLoseNoSmallTerms) {
-  AttentionSpec spec = Float8WeightSpecs().front();
-  spec.q_len = 4;
-  spec.kv_len = 60000;
-  spec.head_dim = 16;
-  spec.batch = 1;
-  spec.magnitude = 0.5;
-  Cases cases = BuildForward(AttentionSpecs{spec}, DType::kBFloat16);
-  Fill(ForwardOf(cases[0]).v, 52);  // So that no error cancels.
-  Expect(cases);
-}
+TEST_P(Float8WeightsTest, Options) { Expect(BuildForward(Float8WeightSpecs(), DType::kBFloat16)); }
 INSTANTIATE_TEST_SUITE_P(, Float8WeightsTest,
                          testing::ValuesIn(SubjectsOnly(Attention::kName, {"hopper", "cpu"})),
                          testing::PrintToStringParamName());

@@ -98,7 +98,7 @@ OpRow AttentionRow(Attention& op) {
                      Attribute("batch_invariant", op.batch_invariant,
                                "Give each sequence the same bits whatever else is in the batch"),
                      Attribute("float8_weights", op.float8_weights,
-                               "With float8 q, k and v: faster, with a wider tolerance")},
+                               "With float8 q, k and v: allow weights in float8 too")},
           .positional = {"q", "k", "v"},
           .example = "--q=q.npy --k=kv.safetensors:k --v=kv.safetensors:v --causal",
           .always_in_metrics = true};

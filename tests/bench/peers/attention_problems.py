@@ -43,6 +43,12 @@ USUAL = [
     Problem(128, 12, 12, 256, 256, 32),
     Problem(128, 12, 12, 197, 197, 64),
     Problem(4, 32, 8, 2048, 2048, 128, causal=True, backward=True),
+    Problem(4, 12, 12, 1024, 1024, 64, dtype="float32", backward=True),
+    Problem(4, 8, 4, 12, 5000, 128, dtype="float32"),
+    Problem(60, 16, 8, 136, 136, 64, "bias"),
+    Problem(4, 8, 4, 1, 5000, 128, "mask"),
+    Problem(4, 8, 4, 1, 5000, 128, "prefix", causal=True),
+    Problem(4, 8, 4, 1000, 1000, 256, "bias", backward=True),
 ]
 
 

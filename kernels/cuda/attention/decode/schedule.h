@@ -10,7 +10,6 @@
 //          one record for each row of each piece.
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 
 #include "kernels/common/params/sequence.h"
 #include "kernels/cuda/primitives/divisor.h"
@@ -125,7 +124,7 @@ inline Schedule MakeSchedule(const AttentionParams& p, int multiprocessors,
   const int likely_rows =
       (is_planned && LikelyQueries(p) > kMostQueries ? 1 : LikelyQueries(p)) * s.group;
   // A load from a mask or a bias returns only after the tiles that were asked for before it.
-  const bool waits = (p.bias.present() || p.mask.present()) && !getenv("KS_LIGHT");
+  const bool waits = p.bias.present() || p.mask.present();
   const bool is_light = !IsQuantized(p.k.dtype) && !p.batch_invariant && !waits &&
                         likely_rows <= s.tile_rows / 4 && PaddedHeadDim(p) <= 128 &&
                         int64_t{p.batch} * p.kv_heads <= multiprocessors;

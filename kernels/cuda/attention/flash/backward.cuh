@@ -379,7 +379,8 @@ class BackwardBlock {
   Stats own_stats_[Scores::kLaneRows] = {};
   Gradient of_dots_;    // dq or dk, before the scale. In pairs, whichever the warp sums.
   Gradient of_values_;  // dv
-  OnlineSoftmax<Scores::kLaneRows, sizeof(T) == 4> softmax_{1, /*headroom=*/0};  // For kCoarseWeights.
+  OnlineSoftmax<Scores::kLaneRows, sizeof(T) == 4> softmax_{1,
+                                                            /*headroom=*/0};  // For kCoarseWeights.
 };
 
 template <typename T, typename S, Sums kSums, bool kOptions>

@@ -24,7 +24,6 @@ class Consumer {
           AdvanceInHalves(plain);
         } else {
           if constexpr (kOverlap == Overlap::kSpareWeights) AdvanceInPairs(plain / 2);
-          if constexpr (L::kHasFloat8Weights && kOverlap == Overlap::kNone) AdvanceWithFloat8Weights(plain);
           Advance<Place::kWithinTile>();
         }
       }
@@ -34,9 +33,8 @@ class Consumer {
     }
     Tiles().AwaitValues();
     ZeroStaleValues();
-    Term term;
-    StartValues(weights_, term);
-    FinishValues(term);
+    StartValues(weights_);
+    FinishValues();
     StorePreviousTile({softmax_.Partial(0), softmax_.Partial(1)});
   }
 
@@ -44,17 +42,12 @@ class Consumer {
   using Scores = Sums<L::kKeys>;
   using Out = typename Epilogue<L>::Out;
   static constexpr bool kQueriesInRegisters = L::kTuning.queries_in_registers;
-  static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kWeightSlices;
+  static constexpr int kDotSlices = L::kDotPanels * 4, kKeySlices = L::kKeys / 16;
 
   static constexpr Overlap kOverlap = L::kTuning.overlap;
   static_assert(kOverlap == Overlap::kNone || L::kConsumers == 2);
   using Weights = Fragment[kKeySlices];
   using Options = std::conditional_t<L::kGeneral, ScoreOptions<L>, NoScoreOptions>;
-
-  // Tensor cores keep only about 14 bits of a sum of float8 products, and a long row's small terms
-  // would be lost. So each tile's are summed apart, and then added to the output.
-  struct NoTerm {};
-  using Term = std::conditional_t<L::kHasFloat8Weights, Out, NoTerm>;
 
   enum class Place { kVeryFirst, kFirstOfTile, kWithinTile };
 
@@ -82,8 +75,7 @@ class Consumer {
     AwaitTurn();
     Scores scores;
     StartScores(scores);
-    Term term;
-    if constexpr (kHasValues) StartValues(weights_, term);
+    if constexpr (kHasValues) StartValues(weights_);
     PassTurn();
     step.flags = FromElected(step.flags);
     if constexpr (L::kGeneral) step.first_key = FromElected(step.first_key);
@@ -92,7 +84,7 @@ class Consumer {
     WaitForProducts<kHasValues ? 1 : 0>();
     FinishScores(scores, step);
     if constexpr (L::kGeneral) options.Adjust(scores, fetched_bias_);
-    if constexpr (kHasValues) FinishValues(term);
+    if constexpr (kHasValues) FinishValues();
     CountStep();
     if constexpr (kPlace == Place::kWithinTile) {
       Rescale(L::kGeneral && a_.tracks_max ? softmax_.Track(scores, weights_)
@@ -115,14 +107,13 @@ class Consumer {
       if (!landed) Tiles().Await();
       Scores scores;
       StartScores(scores);
-      Term term;
-      StartValues(earlier, term);
+      StartValues(earlier);
       WaitForProducts<1>();
       scores.Pin();
       Tiles().FreeKeys();
       landed = NextTiles().HaveLanded();
       const Decay decay = softmax_.Continue(scores, weights);
-      FinishValues(term);
+      FinishValues();
       Rescale(decay);
       CountStep();
     };
@@ -133,37 +124,16 @@ class Consumer {
     }
   }
 
-  // The values go first, so that their term is added while the scores are computed.
-  __device__ __forceinline__ void AdvanceWithFloat8Weights(int plain) {
-#pragma unroll 1
-    for (bool landed = false; plain > 0; --plain) {
-      if (!landed) Tiles().Await();
-      Term term;
-      Scores scores;
-      StartValues(weights_, term);
-      StartScores(scores);
-      landed = NextTiles().HaveLanded();
-      FinishValues</*kStillRunning=*/1>(term);
-      WaitForProducts<0>();
-      scores.Pin();
-      Tiles().FreeKeys();
-      CountStep();
-      Rescale(softmax_.Continue(scores, weights_));
-    }
-  }
-
   // Takes the plain steps and the step after them.
   __device__ __forceinline__ void AdvanceInHalves(int plain) {
     Scores scores;
     auto& halves = reinterpret_cast<Sums<L::kKeys / 2>(&)[2]>(scores);
     auto& weights = reinterpret_cast<Fragment(&)[2][kKeySlices / 2]>(weights_);
-    Term term;
-    Out& sums = SumsOfValues(term);
     const auto start = [&](int half, StepTiles<L> tiles) {
-      sums.Pin();
+      out_.Pin();
       BeginProducts();
       tiles.MultiplyKeys(halves[half], Queries(), half * L::kKeys / 2);
-      tiles.MultiplyValues(sums, weights[half], half * L::kKeys / 2);
+      tiles.MultiplyValues(out_, weights[half], half * L::kKeys / 2);
       CommitProducts();
       // Or the compiler would spread those over the softmax, and leave the last no time to run. It
       // cannot move a look at a barrier ahead of them.
@@ -172,7 +142,7 @@ class Consumer {
     const auto finish = [&](int half) {
       WaitForProducts<0>();
       halves[half].Pin();
-      sums.Pin();
+      out_.Pin();
     };
     Tiles().Await();
     ZeroStaleValues();
@@ -184,7 +154,6 @@ class Consumer {
       const bool landed = NextTiles().HaveLanded();
       const Decay of_first = softmax_.Continue(halves[0], weights[0]);
       finish(1);
-      if constexpr (L::kHasFloat8Weights) Add(term);
       if (of_first.applies || !landed) {
         Rescale(of_first);
         NextTiles().Await();
@@ -196,21 +165,19 @@ class Consumer {
       CountStep();
       finish(0);
       Rescale(of_second);
-      if constexpr (L::kHasFloat8Weights) Rescale(of_second, term);
     }
     start(1, Tiles());
     Step step = Tiles().Read();
     step.flags = FromElected(step.flags);
-    FinishValues(term);
+    FinishValues();
     FinishScores(scores, step);
     CountStep();
     Rescale(softmax_.Continue(scores, weights_));
   }
 
-  __device__ __forceinline__ void Rescale(const Decay& decay) { Rescale(decay, out_); }
-  static __device__ __forceinline__ void Rescale(const Decay& decay, Out& sums) {
+  __device__ __forceinline__ void Rescale(const Decay& decay) {
     if (decay.applies)
-      sums.ForEach([&](float& value, int row, int) { value *= decay.of_row[row]; });
+      out_.ForEach([&](float& value, int row, int) { value *= decay.of_row[row]; });
   }
 
   __device__ __forceinline__ void FinishScores(Scores& scores, Step step) {
@@ -280,7 +247,7 @@ class Consumer {
   __device__ __forceinline__ void ZeroStaleValues() const {
     const int stale = flags_ >> Step::kStaleShift & Step::kMostStale;
     const int padding = L::kGeneral ? flags_ >> Step::kPaddingShift : 0;
-    if (L::kHasFloat8Weights || (stale | padding) == 0) return;
+    if ((stale | padding) == 0) return;
     constexpr int kChunks = kRowBytes / 16;
     const int thread = warp_ % kGroupWarps * kWarpSize + Lane();
     const uint32_t chunk = L::Values(Tiles().values().stage()) + Lane() % kChunks * 16;
@@ -295,37 +262,18 @@ class Consumer {
     SyncThreads(L::kFirstOwnBarrier + Index(), kGroupThreads);
   }
 
-  __device__ __forceinline__ void StartValues(const Weights& weights, NoTerm) {
+  __device__ __forceinline__ void StartValues(const Weights& weights) {
     out_.Pin();
     BeginProducts();
     Tiles().MultiplyValues(out_, weights);
     CommitProducts();
   }
-  __device__ __forceinline__ void FinishValues(NoTerm) {
+
+  __device__ __forceinline__ void FinishValues() {
     WaitForProducts<0>();
     out_.Pin();
     Tiles().FreeValues();
   }
-
-  __device__ __forceinline__ void StartValues(const Weights& weights, Out& term) {
-    BeginProducts();
-    Tiles().MultiplyValues(term, weights);
-    CommitProducts();
-  }
-  template <int kStillRunning = 0>
-  __device__ __forceinline__ void FinishValues(Out& term) {
-    WaitForProducts<kStillRunning>();
-    term.Pin();
-    Tiles().FreeValues();
-    Add(term);
-  }
-  __device__ __forceinline__ void Add(Out& term) {
-    out_.ForEach([&](float& value, int row, int i) { value += term.At(row, i); });
-    out_.Pin();
-  }
-
-  __device__ __forceinline__ Out& SumsOfValues(NoTerm) { return out_; }
-  __device__ __forceinline__ Out& SumsOfValues(Out& term) { return term; }
 
   // What only some tiles of scores need.
   __device__ __forceinline__ void Adjust(Scores& scores, int first_key) const {
@@ -365,7 +313,7 @@ class Consumer {
   int fetched_bias_ = kNoKey;  // The first key of the bias that is on its way.
   Fragment queries_[kQueriesInRegisters ? kDotSlices : 1];
   Weights weights_;
-  Softmax<typename L::Weight, L::kIsFloat8 && !L::kHasFloat8Weights> softmax_;
+  Softmax<typename L::Weight, L::kIsFloat8> softmax_;
   Out out_;
 };
 

@@ -20,6 +20,12 @@ constexpr Tuning k128Paged = [] {
   tuning.pages_in_bands = true;
   return tuning;
 }();
+constexpr Tuning k128Float8{.head_dim = 128,
+                            .value_dim = 128,
+                            .keys = 128,
+                            .stages = 4,
+                            .queries_in_registers = true,
+                            .overlap = Overlap::kSpareWeights};
 constexpr Tuning k192And128{.head_dim = 192, .value_dim = 128, .keys = 128};
 constexpr Tuning k256{.head_dim = 256, .value_dim = 256, .keys = 64};
 
@@ -56,8 +62,11 @@ cudaError_t LaunchForHeadSize(const Launch& launch) {
 }  // namespace
 
 cudaError_t LaunchPlainForward(const Launch& launch) {
-  return launch.p.q.dtype == DType::kFloat16 ? LaunchForHeadSize<__half>(launch)
-                                             : LaunchForHeadSize<__nv_bfloat16>(launch);
+  const DType dtype = launch.p.q.dtype;
+  if (dtype == DType::kFloat8E4M3)
+    return LaunchForward<Layout<__nv_fp8_e4m3, __half, k128Float8>>(launch);
+  return dtype == DType::kFloat16 ? LaunchForHeadSize<__half>(launch)
+                                  : LaunchForHeadSize<__nv_bfloat16>(launch);
 }
 
 }  // namespace kernelserve::hopper

@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(L::kThreads, 1) Forward(const __grid_constant_
   if (warp < kGroupWarps) {
     GiveUpRegistersTo<L::kProducerRegisters>();
     if (warp >= a.producers) {
-      if constexpr (L::kIsFloat8 && !L::kHasFloat8Weights) WidenLaterLanes(a.widening);
+      if constexpr (L::kIsFloat8) WidenLaterLanes(a.widening);
     } else if (L::kTuning.pages_in_bands || (!L::kIsFloat8 && a.p.paging.present())) {
       Producer<L, true>(a, warp).Run();
     } else {
@@ -90,8 +90,6 @@ inline Arguments ArgumentsFor(const Launch& launch, int tile_keys) {
       .lanes = plan.Lanes(p),
       .by_group = Divisor(plan.group),
       .mask = scratch.mask,
-      .batches_first =
-          p.bias.batch_stride == 0 && p.bias.head_stride != 0 && p.bias.query_stride != 0,
       .bias_in_pairs = bias_strides % 2 == 0 && reinterpret_cast<uintptr_t>(p.bias.data) % 4 == 0,
       .tracks_max = given.row_max.present() || p.alibi_slopes.present()};
 }
@@ -113,16 +111,6 @@ inline cudaError_t EncodeTensorMaps(Arguments& a, bool in_bands) {
   };
   if (const cudaError_t error = encode(a.k, p.k, p.head_dim)) return error;
   return encode(a.v, p.v, p.value_dim);
-}
-
-// Its tokens are v's channels, and its batches are tiles.
-inline cudaError_t EncodeMapOfTransposed(CUtensorMap& map, const Launch& launch) {
-  constexpr int kSide = kTransposedTile, kBytes = kSide * kSide;
-  const int64_t tiles = TransposedTiles(launch.p);
-  const HeadsView view{
-      launch.scratch.transposed_values, launch.p.v.dtype, kBytes, tiles * kBytes, kSide, 1};
-  return EncodeTensorMap(map, view, {kSide, kSide, launch.p.kv_heads, static_cast<int>(tiles)},
-                         kSide);
 }
 
 // The lanes of v that the blocks' first tiles read. The spare warps can keep ahead of the rest if
@@ -154,7 +142,7 @@ cudaError_t LaunchForward(const Launch& launch) {
   } else if (const cudaError_t error = LaunchPlanTurns(launch, L::kQueries)) {
     return error;
   }
-  if constexpr (L::kIsFloat8 && !L::kHasFloat8Weights) {
+  if constexpr (L::kIsFloat8) {
     a.widening = Widening::Of(p.v, ExtentsOfKeys(a, p.value_dim), launch.scratch.widened_values,
                               launch.scratch.widening_counters);
     a.widening.first_lanes = LanesToWidenFirst(a, blocks);
@@ -162,9 +150,6 @@ cudaError_t LaunchForward(const Launch& launch) {
     if (const cudaError_t error = LaunchWiden(a.widening, stream)) return error;
   }
   if (const cudaError_t error = EncodeTensorMaps(a, L::kTuning.pages_in_bands)) return error;
-  if constexpr (L::kHasFloat8Weights) {
-    if (const cudaError_t error = EncodeMapOfTransposed(a.v, launch)) return error;
-  }
   return LaunchDependent(Forward<L>, blocks, {L::kThreads, L::kSharedBytes}, stream, a);
 }
 

@@ -19,10 +19,7 @@ cudaError_t LaunchHopperAttention(const AttentionParams& params, const hopper::P
   then(plan.gathers(), hopper::LaunchGather);
   then(plan.group > 1, hopper::LaunchPackQueries);
   then(scratch.mask.tiles() > 0, hopper::LaunchMaskBits);
-  then(hopper::HasFloat8Weights(params), hopper::LaunchTransposeValues);
-  then(true, is_general                    ? hopper::LaunchGeneralForward
-             : IsQuantized(params.q.dtype) ? hopper::LaunchFloat8Forward
-                                           : hopper::LaunchPlainForward);
+  then(true, is_general ? hopper::LaunchGeneralForward : hopper::LaunchPlainForward);
   then(plan.splits(), hopper::LaunchMergeParts);
   return error;
 }

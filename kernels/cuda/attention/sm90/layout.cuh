@@ -52,14 +52,12 @@ struct Arguments {
   const Turn* turns;
   unsigned* tiles_taken;
 
-  Widening widening;  // Only in float8, with weights in float16.
+  Widening widening;  // Only in float8.
 
   // Only in the general kernel. As in Plan, but with one part at least.
   int group, parts, lanes;
   Divisor by_group;
   MaskBits mask;
-  bool
-      batches_first;  // In a dense op, lanes go by head and then by batch, since they share a bias.
   bool bias_in_pairs;  // Each row starts on a 4-byte boundary.
   bool tracks_max;     // Each step finds its rows' maxima: they are wanted, or likely to rise.
 };
@@ -111,17 +109,13 @@ struct Layout {
   using Weight = WeightType;
   static constexpr Tuning kTuning = kTuningValue;
   static constexpr bool kIsFloat8 = sizeof(Dot) == 1, kGeneral = kTuning.general;
-  static constexpr bool kHasFloat8Weights = sizeof(Weight) == 1;
-  static constexpr int kWeightSlices = kTuning.keys * sizeof(Weight) / 32;
   static constexpr int kConsumers = kTuning.consumers, kStages = kTuning.stages;
   static constexpr int kQueries = kConsumers * kGroupRows, kKeys = kTuning.keys;
   static constexpr int kThreads = (1 + kConsumers) * kGroupThreads;
 
-  // For each thread. Two sets of weights beside the queries, or two of output, need all that there
-  // are.
+  // For each thread. Two sets of weights beside the queries need all that there are.
   static constexpr bool kIsCramped =
-      kHasFloat8Weights ||
-      (kTuning.queries_in_registers && kTuning.overlap == Overlap::kSpareWeights);
+      kTuning.queries_in_registers && kTuning.overlap == Overlap::kSpareWeights;
   static constexpr int kConsumerRegisters = kConsumers == 3 ? 160
                                             : kIsCramped    ? 240
                                             : kGeneral      ? 224

@@ -85,22 +85,6 @@ inline bool HasRareOptions(const AttentionParams& p) {
          (p.kv_start.present() && (p.paging.present() || p.block_mask.present()));
 }
 
-// With weights in float8, v is first transposed, in square tiles. Each sequence has whole ones.
-inline constexpr int kTransposedTile = 128;
-KS_HOST_DEVICE int TilesBetweenBatches(const AttentionParams& p) {
-  return p.cu_seqlens_kv.present() ? 1 : CeilDiv(p.kv_len, +kTransposedTile);
-}
-inline int64_t TransposedTiles(const AttentionParams& p) {
-  return int64_t{p.batch} * TilesBetweenBatches(p) +
-         (p.cu_seqlens_kv.present() ? p.kv_len / kTransposedTile : 0);
-}
-
-// The option only allows it. Short sequences would gain nothing, and fill their tiles badly.
-inline bool HasFloat8Weights(const AttentionParams& p) {
-  const int keys = p.cu_seqlens_kv.present() ? p.kv_len / p.batch : p.kv_len;
-  return p.float8_weights && keys >= kTransposedTile && !p.kv_start.present() && !p.batch_invariant;
-}
-
 inline bool NeedsGathering(const AttentionParams& p) {
   return p.k.dtype != p.q.dtype || p.k.run_shift != HeadsView::kOneRun ||
          (p.paging.present() && p.paging.page_size % kPageMultiple != 0);
@@ -205,7 +189,6 @@ struct Scratch {
   // If q is float8: room for v in float16, and for batch * kv_heads + 1 counters.
   void* widened_values = nullptr;
   unsigned* widening_counters = nullptr;
-  void* transposed_values = nullptr;  // Or with weights in float8, for its tiles.
 
   static Scratch Take(const AttentionParams& p, const Plan& plan, WorkspaceAllocator& allocator) {
     const auto view = [&](DType dtype, int64_t batches, int64_t heads, int64_t rows, int channels) {
@@ -237,10 +220,7 @@ struct Scratch {
     }
     s.mask.words = allocator.Take<uint32_t>(static_cast<int64_t>(s.mask.bytes()) / 4);
     s.mask.classes = allocator.Take<MaskBits::Class>(s.mask.tiles());
-    if (HasFloat8Weights(p)) {
-      s.transposed_values =
-          allocator.Take<char>(TransposedTiles(p) * p.kv_heads * kTransposedTile * kTransposedTile);
-    } else if (IsQuantized(p.q.dtype)) {
+    if (IsQuantized(p.q.dtype)) {
       const int64_t lanes = int64_t{p.cu_seqlens_kv.present() ? 1 : p.batch} * p.kv_heads;
       s.widened_values = allocator.Take<uint16_t>(lanes * p.kv_len * p.value_dim);
       s.widening_counters = allocator.Take<unsigned>(lanes + 1);

@@ -5,7 +5,6 @@
 // share. Without pages it works alone. That case is compiled apart, since with short sequences each
 // instruction between two tiles of queries holds up the consumers.
 #include "kernels/cuda/attention/sm90/key_walk.cuh"
-#include "kernels/cuda/attention/sm90/softmax.cuh"
 #include "kernels/cuda/attention/sm90/widen.cuh"
 
 namespace kernelserve::hopper {
@@ -90,8 +89,6 @@ class Producer {
     if (index >= Tiles()) return {};
     if (IsDense()) {
       const auto [lane, tile] = a_.dense_order.Pick(index);
-      if (L::kGeneral && a_.batches_first)
-        return {lane % p_.batch, lane / p_.batch, tile * L::kQueries};
       return {lane / p_.q_heads, lane % p_.q_heads, tile * L::kQueries};
     }
     for (int passed = kWarpSize; passed == kWarpSize; turn_ += passed) {
@@ -125,21 +122,20 @@ class Producer {
     const int row = s.q.start * Group() + tile.first_row, shift = L::kGeneral ? 0 : tile.first_row;
     if (Leads() && IsElected()) {
       const int out_bytes = p_.out.dtype == DType::kFloat32 ? 4 : 2;
-      L::WorkAt(works_) = {
-          .out = static_cast<std::byte*>(p_.out.data) +
-                 p_.out.Offset(tile.batch, tile.lane, row) * out_bytes,
-          .lse = p_.lse.present() ? &p_.lse.FloatAt(p_.lse.Offset(tile.batch, tile.lane, row))
-                                  : nullptr,
-          .used_rows = s.q.length * Group() - tile.first_row,
-          .owned_rows = s.q.owned * Group() - tile.first_row,
-          .value_scale =
-              value_scale * (L::kGeneral ? p_.dropout.kept_scale : 1 / kBoost<typename L::Weight>),
-          .sink = p_.sinks.ValueOr(tile.lane, -kInf),
-          .band = {s.band.first + shift, s.band.last + shift},
-          .kv_len = s.kv.length,
-          .scale = fused ? scale : 1,
-          .raw_scale = scale,
-          .exists = 1};
+      L::WorkAt(works_) = {.out = static_cast<std::byte*>(p_.out.data) +
+                                  p_.out.Offset(tile.batch, tile.lane, row) * out_bytes,
+                           .lse = p_.lse.present()
+                                      ? &p_.lse.FloatAt(p_.lse.Offset(tile.batch, tile.lane, row))
+                                      : nullptr,
+                           .used_rows = s.q.length * Group() - tile.first_row,
+                           .owned_rows = s.q.owned * Group() - tile.first_row,
+                           .value_scale = value_scale * (L::kGeneral ? p_.dropout.kept_scale : 1),
+                           .sink = p_.sinks.ValueOr(tile.lane, -kInf),
+                           .band = {s.band.first + shift, s.band.last + shift},
+                           .kv_len = s.kv.length,
+                           .scale = fused ? scale : 1,
+                           .raw_scale = scale,
+                           .exists = 1};
       if constexpr (L::kGeneral) {
         L::RowsAt(works_) = {tile.batch, FirstHead(tile), tile.first_row, s.position,
                              s.prefix,   s.first_key,     tile.lane,      row};
@@ -186,8 +182,7 @@ class Producer {
     const Sequence s = SequenceOf(tile.batch);
     const int kv_head = p_.KvHead(tile.lane);
     const int tile_flags = Describe(tile, kv_head, s);
-    if constexpr (L::kIsFloat8 && !L::kHasFloat8Weights)
-      AwaitWidened(a_.widening, tile.batch, kv_head);
+    if constexpr (L::kIsFloat8) AwaitWidened(a_.widening, tile.batch, kv_head);
 
     const int last_query = min(tile.first_row + L::kQueries, s.q.length) - 1;
     const int end = last_query < tile.first_row ? 0 : s.KeyEnd<false>(last_query);
@@ -205,8 +200,7 @@ class Producer {
     for (bool first = true, last = false, claimed = false; !last; first = false) {
       const int next = NextOn(blocks, key + L::kKeys, end);
       last = next >= end;
-      const int stale =
-          IsDense() || L::kHasFloat8Weights ? 0 : max(key + L::kKeys - s.kv.length, 0);
+      const int stale = IsDense() ? 0 : max(key + L::kKeys - s.kv.length, 0);
       const PlainSteps plain = tile_flags == 0 && next >= all_see_from
                                    ? FindPlain(blocks, next, min(all_see_to, end))
                                    : PlainSteps();
@@ -289,8 +283,7 @@ class Producer {
   __device__ __forceinline__ Corner CornerOfKeys(int batch, int head, const Sequence& s, int key,
                                                  int begin, int end) const {
     const Paging& paging = p_.paging;
-    if (!kPaged)
-      return {s.kv.start + key, head, a_.packed_keys && !L::kHasFloat8Weights ? 0 : batch};
+    if (!kPaged) return {s.kv.start + key, head, a_.packed_keys ? 0 : batch};
     key += BoxRow();
     const bool needed = BoxRow() < L::kKeys && key < end &&
                         (key + a_.box_rows > begin || (L::kGeneral && key < s.prefix));
@@ -314,16 +307,12 @@ class Producer {
     }
   }
   __device__ __forceinline__ void CopyKeys(int row, Corner corner) const {
-    if (L::kHasFloat8Weights && a_.packed_keys) corner.batch = 0;  // Only v's tiles need it.
     CopyRows<L::kDotPanels, typename L::Dot>(L::Keys(Keys().stage()), row, a_.k, p_.k.head_stride,
                                              corner, L::OfKeys(Keys().stage()).filled);
   }
   __device__ __forceinline__ void CopyValues(int row) const {
-    Corner corner = values_;
-    if constexpr (L::kHasFloat8Weights)
-      corner = {0, corner.head, corner.token / L::kKeys + corner.batch * TilesBetweenBatches(p_)};
     CopyRows<L::kValuePanels, typename L::Weight>(L::Values(Values().stage()), row, a_.v,
-                                                  p_.v.head_stride, corner,
+                                                  p_.v.head_stride, values_,
                                                   L::OfValues(Values().stage()).filled);
   }
 

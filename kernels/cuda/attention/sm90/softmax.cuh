@@ -20,12 +20,6 @@ struct Decay {
   float of_row[2];
 };
 
-// Weights in float8 are raised by this, clear of its subnormal numbers.
-template <typename Weight>
-inline constexpr int kBoostBits = sizeof(Weight) == 1 ? 6 : 0;
-template <typename Weight>
-inline constexpr float kBoost = 1 << kBoostBits<Weight>;
-
 // Online softmax of a lane's two rows, in base 2. It first weighs a tile against the reference
 // points that it has, and looks for a row's maximum only if those weights come out too large. What
 // a row gets never depends on its neighbours, which may belong to another sequence.
@@ -36,9 +30,9 @@ template <typename Weight, bool kSumsInHalves>
 class Softmax {
  public:
   // For a row's first tile. `scale` is from 1e-30 to 1e30.
-  template <int kKeys, int kSlices>
+  template <int kKeys>
   __device__ __forceinline__ void Begin(float scale, Sums<kKeys>& scores,
-                                        Fragment (&weights)[kSlices]) {
+                                        Fragment (&weights)[kKeys / 16]) {
     to_log2_ = scale * std::numbers::log2e_v<float>;
 #pragma unroll
     for (int row = 0; row < 2; ++row) rows_[row] = {-kInf, 0};
@@ -46,10 +40,10 @@ class Softmax {
   }
 
   // For its others.
-  template <int kKeys, int kSlices>
-  __device__ __forceinline__ Decay Continue(Sums<kKeys>& scores, Fragment (&weights)[kSlices]) {
+  template <int kKeys>
+  __device__ __forceinline__ Decay Continue(Sums<kKeys>& scores, Fragment (&weights)[kKeys / 16]) {
     const float2 sums = Weigh(scores, shift_, weights);
-    const bool outgrown[2] = {IsOutgrown(0, sums.x, weights), IsOutgrown(1, sums.y, weights)};
+    const bool outgrown[2] = {!(sums.x <= kLargestSum), !(sums.y <= kLargestSum)};
     if (!__any_sync(kWholeWarp, outgrown[0] || outgrown[1])) {
       Add(sums);
       return {false, {1, 1}};
@@ -60,8 +54,8 @@ class Softmax {
   }
 
   // In its place, this keeps each reference point at the row's maximum.
-  template <int kKeys, int kSlices>
-  __device__ __forceinline__ Decay Track(Sums<kKeys>& scores, Fragment (&weights)[kSlices]) {
+  template <int kKeys>
+  __device__ __forceinline__ Decay Track(Sums<kKeys>& scores, Fragment (&weights)[kKeys / 16]) {
     return MoveAndWeigh({true, true}, scores, weights);
   }
 
@@ -71,9 +65,7 @@ class Softmax {
     for (float& shift : shift_) shift = truth ? shift : kInf;
   }
 
-  __device__ __forceinline__ RowSoFar Partial(int row) const {
-    return {rows_[row].reference, rows_[row].sum * (1 / kBoost<Weight>)};
-  }
+  __device__ __forceinline__ RowSoFar Partial(int row) const { return rows_[row]; }
 
  private:
   // Of a lane's weights in one row of a tile. It keeps each of them well within float16.
@@ -86,51 +78,18 @@ class Softmax {
     return (__ballot_sync(kWholeWarp, value) >> (Lane() & ~3) & 0xF) != 0;
   }
 
-  // A weight in float8 that has reached the largest, 0x7E, may have been cut off.
-  template <int kSlices>
-  static __device__ __forceinline__ bool IsOutgrown(int row, float sum,
-                                                    const Fragment (&weights)[kSlices]) {
-    if constexpr (sizeof(Weight) == 1) {
-      uint32_t carries = 0;
-#pragma unroll
-      for (const Fragment& slice : weights)
-        carries |= (slice.words[row] + 0x02020202) | (slice.words[row + 2] + 0x02020202);
-      // The sum adds nothing, but without it the compiler holds all the weights to add them later.
-      return (carries & 0x80808080) != 0 || isnan(sum);
-    } else {
-      return !(sum <= kLargestSum);
-    }
-  }
-
-  // The first in the low byte.
-  static __device__ __forceinline__ uint32_t PackFloat8(float2 first, float2 second) {
-    uint32_t word;
-    asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
-        "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high};}"
-        : "=r"(word)
-        : "f"(first.x), "f"(first.y), "f"(second.x), "f"(second.y));
-    return word;
-  }
-
   // Returns each row's sum, and leaves the scores as they are.
-  template <int kKeys, int kSlices>
+  template <int kKeys>
   __device__ __forceinline__ float2 Weigh(const Sums<kKeys>& scores, const float (&shift)[2],
-                                          Fragment (&weights)[kSlices]) const {
+                                          Fragment (&weights)[kKeys / 16]) const {
     float sums[2];
-    [[maybe_unused]] float2 waiting[2];  // In float8, for the row's next pair.
     __half2 parts[4];  // Two for each row, which keeps the chains of roundings short.
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
       const int row = pair % 2, word = pair % 4;
       const float low = FastExp2(fmaf(scores.values[2 * pair], to_log2_, shift[row]));
       const float high = FastExp2(fmaf(scores.values[2 * pair + 1], to_log2_, shift[row]));
-      if constexpr (sizeof(Weight) == 1) {
-        if (word >= 2)
-          weights[pair / 8].words[pair / 4 % 2 * 2 + row] = PackFloat8(waiting[row], {low, high});
-        waiting[row] = {low, high};
-      } else {
-        weights[pair / 4].words[word] = Pack<Weight>(low, high);
-      }
+      weights[pair / 4].words[word] = Pack<Weight>(low, high);
       if constexpr (kSumsInHalves) {
         const auto& both = reinterpret_cast<const __half2&>(weights[pair / 4].words[word]);
         parts[word] = pair < 4 ? both : __hadd2(parts[word], both);
@@ -154,9 +113,9 @@ class Softmax {
   }
 
   // Takes the reference point of each row that `moves` up to its largest score.
-  template <int kKeys, int kSlices>
+  template <int kKeys>
   __device__ __forceinline__ Decay MoveAndWeigh(const bool (&moves)[2], Sums<kKeys>& scores,
-                                                Fragment (&weights)[kSlices]) {
+                                                Fragment (&weights)[kKeys / 16]) {
     float largest[2][2] = {{-kInf, -kInf}, {-kInf, -kInf}}, taken_first[2], shift[2], decay[2];
     scores.ForEach([&](float score, int row, int i) {
       largest[row][i % 2] = fmaxf(largest[row][i % 2], score);
@@ -172,7 +131,6 @@ class Softmax {
       const bool huge = fabsf(finite) * to_log2_ > kLargestFusedShift;
       taken_first[row] = huge ? finite : 0;
       shift[row] = huge ? 0 : -finite * to_log2_;
-      if constexpr (kBoostBits<Weight> != 0) shift[row] += kBoostBits<Weight>;
       // A row that has no usable shift comes back here with its next tile.
       shift_[row] = huge || reference == -kInf ? kInf : shift[row];
     }

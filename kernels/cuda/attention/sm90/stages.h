@@ -21,11 +21,9 @@ struct Launch {
 [[nodiscard]] cudaError_t LaunchGather(const Launch& launch);
 [[nodiscard]] cudaError_t LaunchPackQueries(const Launch& launch);
 [[nodiscard]] cudaError_t LaunchMaskBits(const Launch& launch);
-[[nodiscard]] cudaError_t LaunchTransposeValues(const Launch& launch);
 
-// One of the first three, which begins with the fourth.
+// One of the first two, which begins with the third.
 [[nodiscard]] cudaError_t LaunchPlainForward(const Launch& launch);
-[[nodiscard]] cudaError_t LaunchFloat8Forward(const Launch& launch);
 [[nodiscard]] cudaError_t LaunchGeneralForward(const Launch& launch);
 [[nodiscard]] cudaError_t LaunchPlanTurns(const Launch& launch, int tile_rows);
 

@@ -59,32 +59,13 @@ struct StepTiles {
   }
   template <typename Out, int kSlices>
   __device__ __forceinline__ void MultiplyValues(Out& out, const Fragment (&weights)[kSlices],
-                                                 int first = 0) const
-    requires(!L::kHasFloat8Weights)
-  {
+                                                 int first = 0) const {
     const Descriptor tile =
         Descriptor::Of(L::Values(values().stage()), L::kBandPanelBytes, L::ValueAt(kSwizzleRows));
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
       Multiply<typename L::Weight, true, true>(out, weights[slice],
                                                tile.Plus(L::ValueAt(first + slice * 16)));
-    }
-  }
-
-  // In float8, v is transposed, and the tile's first keys overwrite `out`.
-  template <typename Out, int kSlices>
-  __device__ __forceinline__ void MultiplyValues(Out& out, const Fragment (&weights)[kSlices],
-                                                 int first = 0) const
-    requires(L::kHasFloat8Weights)
-  {
-    const Descriptor tile = Descriptor::Of(L::Values(values().stage())).Plus(first);
-#pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      if (first == 0 && slice == 0) {
-        Multiply<typename L::Weight, false, false>(out, weights[0], tile);
-      } else {
-        Multiply<typename L::Weight, true, false>(out, weights[slice], tile.Plus(slice * 32));
-      }
     }
   }
 };
