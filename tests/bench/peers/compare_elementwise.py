@@ -154,10 +154,11 @@ def prepare(rig: Rig, client: Client, dtype: torch.dtype, fused: bool) -> list[R
 
 def graphed(work: Callable[[], object]) -> Callable[[], object]:
     work()
-    graph = torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         work()
-    return graph.replay
+    replay: Callable[[], object] = graph.replay
+    return replay
 
 
 def sampled(x: torch.Tensor) -> torch.Tensor:

@@ -60,7 +60,7 @@ def race(rig: Rig, operands: Operands, case: Case) -> tuple[float, float, str]:
         expected = sample_of(first_of(peer(0)))
         if case.eps is not None:
             got = torch.as_tensor(answered["sample"].astype("complex128"))
-            check(*(torch.view_as_real(x.to(got.dtype)) for x in (got, expected)), case.eps)
+            check(torch.view_as_real(got), torch.view_as_real(expected.to(got.dtype)), case.eps)
         ours, theirs = [], []
         for _ in range(rig.rounds):
             program.run({})  # It takes the cost of switching the GPU between processes.
@@ -68,7 +68,7 @@ def race(rig: Rig, operands: Operands, case: Case) -> tuple[float, float, str]:
             theirs.append(rig.seconds(peer, case.repeats))
     finally:
         program.release()
-    return statistics.median(ours), statistics.median(theirs), answered.ops[0].backend
+    return statistics.median(ours), statistics.median(theirs), str(answered.ops[0].backend)
 
 
 def print_tables(rig: Rig, operands: Operands, cases: Sequence[Case]) -> None:

@@ -7,7 +7,7 @@ import kernelserve
 import pytest
 import torch
 from library_samples import LibraryCall, assert_agrees, assert_near
-from support import oracle, ON_GPU, refused
+from support import ON_GPU, oracle, refused
 from torch.nn import functional
 
 pytestmark = [pytest.mark.usefixtures("one_thread"), pytest.mark.filterwarnings("ignore")]

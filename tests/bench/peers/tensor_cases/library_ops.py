@@ -75,7 +75,7 @@ def backward(name: str, lay: Any, batch: int, channels: int, side: int, kernel: 
 
 def convolutions(layout: str, lay: Any) -> list[Case]:
     def one(name: str, *args: Any, **options: Any) -> Case:
-        return convolution(f"{name}, {layout}", *args, lay=lay, **options)
+        return convolution(f"{name}, {layout}", *args, **options | {"lay": lay})
 
     return [
         one("7x7 stem", (64, 3, 224, 224), (64, 3, 7, 7), stride=2, padding=3),

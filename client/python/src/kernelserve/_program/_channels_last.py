@@ -15,7 +15,8 @@ _OPS = re.compile(
 
 def has_channels_last(x: Any) -> bool:
     """Of a value or a resident tensor, of [N, C, ...]."""
-    strides = getattr(getattr(x, "_view", x), "strides", ()) if hasattr(x, "permute") else ()
+    view = getattr(x, "_view", x) if hasattr(x, "permute") else None
+    strides: Shape = getattr(view, "strides", ())
     if len(strides) < 3 or strides[1] != 1 or x.shape[1] == 1:
         return False
     return any(size != 1 and step != 0 for size, step in zip(x.shape[2:], strides[2:], strict=True))

@@ -7,7 +7,7 @@ import torch
 from . import _clients
 
 
-class _StraightThrough(torch.autograd.Function):
+class _StraightThrough(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, dtype: Any, options: dict[str, Any]) -> Any:
         rounded = _clients.find().fake_quantize(x, dtype, **options).out
@@ -20,5 +20,5 @@ class _StraightThrough(torch.autograd.Function):
 
 def fake_quantize(x: torch.Tensor, dtype: Any, **options: Any) -> torch.Tensor:
     """The client's `fake_quantize`, whose gradient passes straight through to x."""
-    result: torch.Tensor = _StraightThrough.apply(x, dtype, options)  # type: ignore[no-untyped-call]
+    result: torch.Tensor = _StraightThrough.apply(x, dtype, options)
     return result

@@ -29,9 +29,8 @@ def _keeps_its_images(graph: torch.fx.Graph) -> bool:
     """A forward pass that saves them would have to copy each into the layout that was traced."""
     convolutions = graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
     made = (node for node in graph.output_node().all_input_nodes if node.op == "call_function")
-    return 2 * sum(getattr(node.meta.get("val"), "ndim", 0) > 3 for node in made) < len(
-        convolutions
-    )
+    images: int = sum(getattr(node.meta.get("val"), "ndim", 0) > 3 for node in made)
+    return 2 * images < len(convolutions)
 
 
 @lowers("convolution")
@@ -58,7 +57,7 @@ def _convolution(g: Lowering, x: Any, weight: Any, bias: Any, *settings: Any) ->
 def _convolution_backward(g: Lowering, dy: Any, x: Any, weight: Any, _: Any, *settings: Any) -> Any:
     def gradient(which: int) -> Any:
         mask = [which == i for i in range(3)]
-        return g.p.convolution_backward(dy, x, weight, *_fixed(*settings[:-1]), mask)
+        return g.p.convolution_backward(dy, x, weight, *_fixed(*settings[:-1], mask))
 
     return tuple(functools.partial(gradient, which) for which in range(3))
 
@@ -95,7 +94,7 @@ def _average_pool_backward(rank: int, g: Lowering, dy: Any, x: Any, *settings: A
     return _gradient(name, rank, g, x, dy, **dict(zip(names, settings, strict=False)))
 
 
-def _sampling(mode: int, padding_mode: int, align_corners: bool) -> tuple[str, str, bool]:
+def _sampling(mode: int, padding_mode: int, align_corners: bool) -> tuple[Any, Any, bool]:
     modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
     return modes[mode], paddings[padding_mode], align_corners
 
