@@ -703,13 +703,13 @@ def avg_pool3d(
 
 def avg_pool_backward(
     dout: Tensor,
-    input_size: int | Sequence[int],
     kernel_size: int | Sequence[int],
     stride: int | Sequence[int] | None = None,
     padding: int | Sequence[int] = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
+    input_size: int | Sequence[int] | None = None,
     input: Tensor = None,
     **options: Unpack[OutOptions],
 ) -> Op:
@@ -718,13 +718,13 @@ def avg_pool_backward(
         OutOptions,
         options,
         {"dout": dout},
-        input_size=input_size,
         kernel_size=kernel_size,
         stride=stride,
         padding=padding,
         ceil_mode=ceil_mode,
         count_include_pad=count_include_pad,
         divisor_override=divisor_override,
+        input_size=input_size,
         input=input,
     )
 
