@@ -26,11 +26,13 @@ target_link_libraries(kernelctl PRIVATE kernelctl_commands CLI11::CLI11)
 
 # These only parse flags and print reports, and optimising their libraries' templates is slow.
 set_source_files_properties(
-  commands/admin.cc commands/command.cc commands/run.cc json.cc main.cc
+  commands/admin.cc commands/command.cc commands/run.cc json.cc
   files/model_config.cc files/quantised_layer.cc ops/op_guide.cc
   load/built_in_workloads.cc load/html_report.cc load/json_report.cc load/options.cc load/plot.cc
   load/report.cc load/workload.cc
   PROPERTIES COMPILE_OPTIONS -O0)
+# Unoptimised, CLI11 would take a megabyte more.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -Os)
 
 # What scripts/generate writes the Python client's ops and the docs' reference from.
 add_executable(kernelserve-op-table op_table_main.cc)

@@ -34,7 +34,7 @@ if(KERNELSERVE_WERROR)
 endif()
 # Each program uses only a part of the engine and of the generated code.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
-add_link_options("LINKER:--as-needed,--gc-sections")
+add_link_options("LINKER:--as-needed,--gc-sections,-z,pack-relative-relocs")
 
 # Sets `result` to the files with that extension in the folders, and not in folders below them.
 function(kernelserve_sources result extension)

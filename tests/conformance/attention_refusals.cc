@@ -61,6 +61,8 @@ Cases BadLengths(Build build, DType dtype) {
     for (const int dim : {0, 1}) {
       Case& test = cases.emplace_back(build(packed, dtype));
       --FindOperand(test.op, name)->shape[dim];
+      if (auto* backward = GetIf<AttentionBackward>(&test.op); backward && backward->return_dbias)
+        backward->dbias.shape = backward->forward.bias.shape;
       test.error = dim == 0 ? "sequence 1 uses 9 queries" : "sequence 1 uses 40 keys";
     }
   }

@@ -130,7 +130,8 @@ TEST_P(FusedNormTest, HugeAndTinyRows) {
   }
   Expect(cases);
 }
-INSTANTIATE_TEST_SUITE_P(, FusedNormTest, testing::ValuesIn(SubjectsFor(FusedGemm::kName)),
+INSTANTIATE_TEST_SUITE_P(, FusedNormTest,
+                         testing::ValuesIn(SubjectsBut(FusedGemm::kName, {"hopper"})),
                          testing::PrintToStringParamName());
 
 }  // namespace

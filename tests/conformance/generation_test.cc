@@ -15,9 +15,9 @@ constexpr DType kDType = DType::kFloat16;
 // One that the backend takes on any card that has it.
 Case UsualCase(const Subject& subject) {
   const AttentionSpec attention = {.why = "dense", .q_len = 64, .kv_len = 64};
-  if (subject.op == Attention::kName)
-    return BuildForward(attention, subject.backend == "tf32x3" ? DType::kFloat32 : kDType);
-  if (subject.op == AttentionBackward::kName) return BuildBackward(attention, kDType);
+  const DType dtype = subject.backend == "tf32x3" ? DType::kFloat32 : kDType;
+  if (subject.op == Attention::kName) return BuildForward(attention, dtype);
+  if (subject.op == AttentionBackward::kName) return BuildBackward(attention, dtype);
   Case test{"a few rows"};
   Gemm gemm{.a = test.AddInput(kDType, {2, 128}), .trans_b = true};
   if (subject.op == GroupedGemm::kName) {
@@ -52,7 +52,11 @@ TEST_P(GenerationTest, DeclinesOnlyOnCardsThatLackIt) {
 
 std::vector<Subject> SubjectsThatTuringLacks() {
   std::vector<Subject> subjects = Subjects();
-  std::erase_if(subjects, [](const Subject& subject) { return RunsOn(subject, 75); });
+  std::erase_if(subjects, [](const Subject& subject) {
+    // Hopper's fusions share the checks of its plain products.
+    return RunsOn(subject, 75) ||
+           (subject.backend == "hopper" && FindOp(subject.op)->row().is_fusion);
+  });
   return subjects;
 }
 INSTANTIATE_TEST_SUITE_P(, GenerationTest, testing::ValuesIn(SubjectsThatTuringLacks()),

@@ -70,8 +70,8 @@ Case Groups(absl::string_view op, uint64_t seed, DType dtype, int64_t m, int64_t
       .offsets = test.AddInput(kInt32, {kExperts + 1}),
       .gather = gathers};
   Assign(grouped.offsets, [&](const Dims& i) {
-    return static_cast<double>(std::max<int64_t>(rows * i[0] * (i[0] - 1), 0) /
-                               (kExperts * (kExperts - 1)));
+    const int64_t offset = rows * i[0] * (i[0] - 1) / (int64_t{kExperts} * (kExperts - 1));
+    return static_cast<double>(offset);
   });
   if (!gates && n % 8 == 0 && draw.OneIn(2)) grouped.weights = test.AddInput(kFloat32, {m, kTopK});
   if (gathers || grouped.weights.present()) {

@@ -6,6 +6,8 @@
 #include <cstdint>
 
 #include "engine/ops/elementwise/fused.h"
+#include "engine/ops/elementwise/fused_quantize.h"
+#include "engine/ops/gemm/fused_grouped.h"
 #include "engine/ops/host/call.h"
 #include "kernels/common/elementwise/row.h"
 
@@ -330,7 +332,6 @@ std::vector<Subject> Subjects() {
       {"cuda", MergeAttention::kName, "reference"},
       {"cuda", GroupedGemm::kName, "hopper", SuitsHopperGemm, IsBeyondHopperGemm},
       {"cuda", GroupedGemm::kName, "grouped", SuitsGrouped},
-      {"cuda", FusedGemm::kName, "quantized", SuitsQuantizedFusion},
   };
   for (const absl::string_view op : {GroupedGemm::kName, MoeRoute::kName, PackWeight::kName,
                                      UnpackWeight::kName, CopyPages::kName})
@@ -345,9 +346,14 @@ std::vector<Subject> Subjects() {
                                      {"cpu", op->name(), "reference"},
                                      {"cuda", op->name(), "reference"}});
   }
-  subjects.push_back({"cuda", FusedElementwise::kName, "jit"});  // Tested in tests/jit.
   std::ranges::copy(SmallOpSubjects(), std::back_inserter(subjects));
   std::ranges::copy(ElementwiseSubjects(), std::back_inserter(subjects));
+  // Each of these fusions has tests of its own.
+  subjects.insert(subjects.end(), {{"cuda", FusedGemm::kName, "quantized", SuitsQuantizedFusion},
+                                   {"cuda", FusedGemm::kName, "hopper"},
+                                   {"cuda", FusedGroupedGemm::kName, "hopper"},
+                                   {"cuda", FusedQuantize::kName, "fused"},
+                                   {"cuda", FusedElementwise::kName, "jit"}});
   return subjects;
 }
 

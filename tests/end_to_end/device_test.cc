@@ -281,7 +281,7 @@ TEST_P(OnImpatientDevice, ABreakerClosesOnlyOnceItsSelfTestPasses) {
 
 const auto kDevices =
     testing::Values(DeviceUnderTest{"cpu", "cpu", "reference", "cpu", "reference", "cpu"},
-                    DeviceUnderTest{"cuda", "tiny", "cublaslt", "decode", "hopper", "fused", 2});
+                    DeviceUnderTest{"cuda", "tiny", "cublaslt", "decode", "hopper", "fused", 3});
 std::string KindOf(const testing::TestParamInfo<DeviceUnderTest>& info) { return info.param.kind; }
 
 INSTANTIATE_TEST_SUITE_P(, OnDevice, kDevices, KindOf);

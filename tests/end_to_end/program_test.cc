@@ -36,6 +36,7 @@ class RunningMean {
   static client::TensorsByName Inputs(int32_t position, int32_t first_page = 1) {
     return {{"x", Floats({1, 1, 1, kChannels},
                          std::vector<float>(kChannels, static_cast<float>(position)))},
+            {"zero", Floats({1, 1, 1, kChannels}, std::vector<float>(kChannels))},
             {"held", Ints({1}, {position})},
             {"length", Ints({1}, {position + 1})},
             {"pages", Ints({1, 2}, {first_page, 0})}};
@@ -52,8 +53,7 @@ class RunningMean {
 
  private:
   std::vector<v1::Op> Ops() const {
-    std::vector<v1::Op> ops = {Scale(Named("x"), 2, Named("v")),
-                               Scale(Named("x"), 0, Named("zero"))};
+    std::vector<v1::Op> ops = {Scale(Named("x"), 2, Named("v"))};
     v1::AppendKvOp& append = *ops.emplace_back().mutable_append_kv();
     *append.mutable_k_cache() = keys_.tensor();
     *append.mutable_v_cache() = values_.tensor();
@@ -67,7 +67,8 @@ class RunningMean {
     *attention.mutable_v() = values_.tensor();
     *attention.mutable_seqused_kv() = Named("length");
     *attention.mutable_block_table() = Named("pages");
-    *attention.mutable_out() = Named("out");
+    *attention.mutable_out() = Named("mean");
+    ops.push_back(Scale(Named("mean"), 1, Named("out")));  // Side by side, the scales would fuse.
     return ops;
   }
 
@@ -145,7 +146,7 @@ TEST_P(StoredPrograms, ABadInputIsNamedAndTripsNothing) {
   RunningMean mean(client());
   mean.Step(3);
   EXPECT_THAT(mean.program().Run(RunningMean::Inputs(3, /*first_page=*/9)).status(),
-              Fails(StatusCode::kInvalidArgument, "ops[2]"));
+              Fails(StatusCode::kInvalidArgument, "ops[1]"));
   client::TensorsByName inputs = RunningMean::Inputs(3);
   inputs["held"] = Ints({2}, {3, 3});
   EXPECT_THAT(mean.program().Run(inputs).status(), Fails(StatusCode::kInvalidArgument, "held"));

@@ -96,9 +96,9 @@ Described DescribeGradients(const Call& call) {
   KS_ASSIGN_OR_RETURN(const Dims shape, ResultShape(call, rank));
   KS_RETURN_IF_ERROR(RequireShape(call, "dout", shape));
   const DType dtype = call.first().dtype;
-  const OutputSpecs all = {{"out", dtype, call["input"].shape},
-                           {"dweight", dtype, call["weight"].shape},
-                           {"dbias", dtype, {shape[shape.size() - rank - 1]}}};
+  OutputSpecs all = {{"out", dtype, call["input"].shape},
+                     {"dweight", dtype, call["weight"].shape},
+                     {"dbias", dtype, {shape[shape.size() - rank - 1]}}};
   const Dims& mask = call.integers("output_mask");
   if (mask.empty()) return all;
   OutputSpecs wanted;

@@ -1,4 +1,6 @@
 // The ops of linear algebra, each on a batch of matrices.
+#include <ranges>
+
 #include "engine/ops/linalg/linalg.h"
 
 #include "engine/ops/elementwise/promotion.h"
@@ -217,8 +219,7 @@ void RunSvd(const Call& call, ForEach for_each, ErrorRecord& errors) {
 
 absl::Status ExplainMatrix(const Call& call, int64_t index, int32_t step) {
   Dims place = BatchOf(call.first());
-  for (auto size = place.rbegin(); size != place.rend(); ++size)
-    index /= std::exchange(*size, index % *size);
+  for (int64_t& size : std::views::reverse(place)) index /= std::exchange(size, index % size);
   const std::string matrix = place.empty() ? "A" : "A" + ToString(place);
   if (call.name() == "svd")
     return Invalid(matrix, " holds NaN or an infinity, or its decomposition did not converge");

@@ -119,7 +119,7 @@ class Sinkhorn {
   const Values& matrix() const { return matrix_; }
 
   // It carries the gradient of each entry's logarithm, and undoes the divisions as it goes.
-  Values Gradient(Values gradient) && {
+  Values Gradient(Values gradient) {
     for (int i = 0; i < n_ * n_; ++i) gradient[i] *= matrix_[i];
     for (int step = static_cast<int>(divisors_.size()) - 1; step >= 0; --step) {
       const Values sums = Sums(gradient, step);
@@ -152,7 +152,7 @@ void RunSinkhorn(const Call& call, ForEach for_each) {
     };
     Sinkhorn sinkhorn(p, load(p.x));
     StoreRows(p.out, p.grid.Offset(p.out, token), p.size,
-              p.dout.present() ? std::move(sinkhorn).Gradient(load(p.dout)) : sinkhorn.matrix());
+              p.dout.present() ? sinkhorn.Gradient(load(p.dout)) : sinkhorn.matrix());
   });
 }
 

@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from kernelserve._memory import _resident
 from kernelserve._program._builder import ProgramBuilder
+from kernelserve.torch._compile import _parameters
 from support import DEVICE, ON_GPU, eventually, refused, resident_bytes, running_server
 from torch.nn import functional
 from torch.testing import assert_close
@@ -332,6 +333,20 @@ def test_parameters_are_sent_once_and_follow_every_write(client, counted):
         write(layer)
         assert not torch.equal(layer(x), before)
         assert_close(run(x), layer(x))
+
+
+@pytest.mark.parametrize("options", [{"fused": True}, {"foreach": True}], ids=str)
+def test_copies_on_a_gpu_follow_optimisers_that_copy_on_write_misses(client, monkeypatch, options):
+    monkeypatch.setattr(_parameters, "_CAN_MOVE", False)
+    monkeypatch.setattr(_parameters, "_is_watched", lambda _: False)  # As on a GPU.
+    kernelserve.torch.use(client)
+    layer, x = torch.nn.Linear(4, 3, device=DEVICE), normal(2, 4).to(DEVICE)
+    run, optimiser = compiled(layer), torch.optim.Adam(layer.parameters(), lr=0.5, **options)
+    for _ in range(3):
+        y = run(x)
+        assert_close(y, layer(x))
+        y.square().sum().backward()
+        optimiser.step()
 
 
 @needs_moving

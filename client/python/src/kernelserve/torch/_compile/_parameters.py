@@ -2,9 +2,11 @@
 
 Where both have the same device, a storage is moved into memory that the two share. Any other is
 copied, and again once it has been written. A tensor's version does not show every write: it misses
-those through `.data`, and a fused optimiser's. Copy-on-write does, since any write ends it.
+those through `.data`, and a fused optimiser's. On the CPU copy-on-write does, since any write ends
+it. On a GPU the optimisers' kernels get past that too, so there the values are copied or compared.
 """
 
+import collections
 import contextlib
 import dataclasses
 import threading
@@ -36,6 +38,17 @@ class Home:
     arena: _arenas.Arena
     start: int
     address: int | None = None  # Of the storage, if it has been moved there.
+    sent: Any = None  # The bytes as they were, if they are on a GPU that the server lacks.
+    twins: dict[Any, Any] = dataclasses.field(default_factory=dict)  # Of the storage's tensors.
+
+    def twin_of(self, value: Any) -> Any:
+        """The same view of the copy, which must be mapped."""
+        key = value.dtype, value.shape, value.stride(), value.storage_offset()
+        if (twin := self.twins.get(key)) is None:
+            size = self.arena.size - self.arena.size % value.element_size()
+            elements = self.arena.local[:size].view(value.dtype)
+            twin = self.twins[key] = elements.as_strided(*key[1:])
+        return twin
 
 
 @dataclasses.dataclass
@@ -64,7 +77,7 @@ def note(tensors: Iterable[Any]) -> None:
 def homes(memory: Memory, device: str, here: Any, values: Sequence[Any]) -> list[Home | None]:
     """Brings those that are lasting up to date. `here` is PyTorch's name for `device`, or None."""
     with _LOCK:
-        records, homeless = [], {}
+        records, homeless, copies = [], {}, collections.defaultdict(list)
         for value in values:
             storage: Any = value.untyped_storage() if isinstance(value, torch.Tensor) else None
             record = _RECORDS.get(storage) if storage is not None and value.numel() else None
@@ -73,11 +86,29 @@ def homes(memory: Memory, device: str, here: Any, values: Sequence[Any]) -> list
                 continue
             if not _is_at_home(record.home, storage, memory, device):
                 homeless[storage] = record
-            elif record.home and not (record.home.address or torch._C._is_cow_tensor(value)):
-                _copy(memory, storage, record.home)
+            elif (home := record.home) is None or home.address:
+                continue
+            elif _is_watched(value):
+                if not torch._C._is_cow_tensor(value):
+                    _copy(memory, storage, home)
+            elif home.arena.local is not None and 0 not in value.stride():
+                copies[value.dtype].append((home.twin_of(value), value))
+            elif home.sent is None or not torch.equal(home.sent, _bytes_of(storage)):
+                _copy(memory, storage, home)
+        with torch.no_grad():
+            for pairs in copies.values():
+                torch._foreach_copy_(*zip(*pairs, strict=True))
         if homeless:
             _house(memory, device, here, homeless)
         return [record.home if record else None for record in records]
+
+
+def _is_watched(storage: Any) -> bool:
+    return bool(storage.device.type == "cpu")
+
+
+def _bytes_of(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _is_at_home(home: Home | None, storage: Any, memory: Memory, device: str) -> bool:
@@ -133,13 +164,16 @@ def _swap(storage: Any, record: _Record, other: Any) -> None:
 
 
 def _copy(memory: Memory, storage: Any, home: Home) -> None:
-    stored = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    stored = _bytes_of(storage)
     if home.arena.local is not None:
         home.arena.local[: len(stored)] = stored
     else:
         array = np.from_dlpack(stored.cpu())  # `numpy()` would mark the storage as lent for good.
         resident = home.arena.resident(memory, 0, array.dtype, array.shape, (1,))
         _resident.write(resident, array, memory.connection.deadline(None))
+    if not _is_watched(storage):
+        home.sent = stored.clone() if home.arena.local is None else None
+        return
     with contextlib.suppress(RuntimeError):
         if storage.resizable():
             torch._lazy_clone(stored)  # The clone goes at once, so a write will copy nothing.
