@@ -331,6 +331,7 @@ AttentionSpecs ChunkSpecs() {
 AttentionSpecs LeftPaddingSpecs() {
   const std::vector<std::pair<int64_t, int64_t>> shown = {{0, 101}, {133, 300}, {0, 0}, {70, 200}};
   return {
+      {.why = "a little left padding", .q_len = 9, .batch = 2, .heads = 1, .kv_start = {0, 4}},
       {.why = "left padding",
        .q_len = 150,
        .batch = 4,

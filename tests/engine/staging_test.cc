@@ -55,7 +55,8 @@ TEST(StagingTest, EveryInt32InputOfTheAttentionOpsIsAnIndex) {
   for (Op& op : ops) {
     for (const Operand& operand : OperandSlots(op)) {
       const bool holds_indices = absl::StrContains(operand.name, "seq") ||
-                                 operand.name == "prefix_lens" || operand.name == "block_table";
+                                 operand.name == "prefix_lens" || operand.name == "block_table" ||
+                                 operand.name == "kv_start";
       EXPECT_EQ(operand.is_index, holds_indices) << Name(op) << "." << operand.name;
     }
   }

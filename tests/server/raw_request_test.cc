@@ -66,9 +66,9 @@ std::vector<std::string> Floods(const Descriptor& type, int copies) {
     const FieldDescriptor& field = *type.field(i);
     floods.push_back(Repeated(DelimitedField(field.number(), ""), copies));
     if (field.is_packable()) {
-      EXPECT_THAT(field.type_name(), testing::MatchesRegex("float|u?int64"))
+      EXPECT_THAT(field.type_name(), testing::MatchesRegex("bool|float|double|u?int64"))
           << "ScanNumbers knows no other";
-      floods.push_back(DelimitedField(field.number(), std::string(size_t{4} * copies, '\0')));
+      floods.push_back(DelimitedField(field.number(), std::string(size_t{8} * copies, '\0')));
     }
     if (field.message_type() == nullptr) continue;
     for (const std::string& inner : Floods(*field.message_type(), copies))

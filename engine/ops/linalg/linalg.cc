@@ -1,7 +1,7 @@
 // The ops of linear algebra, each on a batch of matrices.
-#include <ranges>
-
 #include "engine/ops/linalg/linalg.h"
+
+#include <ranges>
 
 #include "engine/ops/elementwise/promotion.h"
 #include "engine/ops/linalg/factorisations.h"

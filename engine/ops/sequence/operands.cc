@@ -1,6 +1,7 @@
 #include "engine/ops/sequence/operands.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "engine/core/host_tensor.h"
@@ -65,12 +66,13 @@ absl::StatusOr<Dims> TokenShape(const Call& call, const char* name, absl::string
 
 absl::Status CheckStates(const Call& call, const Dims& row) {
   const Tensor& state = call["state"];
-  const int64_t count = SequenceCount(call);
-  for (const char* name : {"state_indices", "has_initial_state"}) {
+  constexpr std::array kForEachSequence = {"state_indices", "has_initial_state"};
+  for (const char* name : kForEachSequence) {
     if (call.has(name) && !state.present()) return Invalid(name, " is set, so state is required");
-    KS_RETURN_IF_ERROR(RequireShape(call, name, {count}));
   }
   if (!state.present()) return absl::OkStatus();
+  const int64_t count = SequenceCount(call);
+  for (const char* name : kForEachSequence) KS_RETURN_IF_ERROR(RequireShape(call, name, {count}));
   if (state.rank() == 0 || state.shape != Joined({state.shape[0]}, row))
     return BadShape(call, "state", absl::StrCat("send [rows, ", ToString(row).substr(1)));
   if (!call.has("state_indices") && state.shape[0] < count) {

@@ -168,7 +168,9 @@ Values Forward(const ShapeClass& shapes, const Values& inputs) {
 
 Values Backward(const ShapeClass& shapes, const Values& inputs) {
   Tiling t(inputs);
-  const Value dout = t.ByQuery(kDout);
+  // In another dtype than q's, it must not decide how the weights are rounded.
+  const Value given = t.ByQuery(kDout);
+  const Value dout = given.element == t.q.element ? given : Convert(given, kFloat32);
   const Value delta = Sum(Convert(dout, kFloat32) * Convert(t.ByQuery(kOut), kFloat32));
   const Value lse = t.Grouped(kLse);
   t.Require(Apply("abs", lse) < kCoarseLse);
@@ -181,7 +183,8 @@ Values Backward(const ShapeClass& shapes, const Values& inputs) {
         i, {ZerosLike(q_tile), all[1], all[2]}, [&](const Value& j, const Values& so_far) {
           const Value scores = t.Scores(i, j);
           const Value weights = Exp(scores - ForEachColumn(t.QueryTile(lse, i), scores));
-          const Value of_weights = QueriesByKeys(dout_tile, t.KeyTile(t.v, j));
+          const Value of_weights =
+              QueriesByKeys(dout_tile, Convert(t.KeyTile(t.v, j), dout.element));
           const Value of_scores =
               weights * (of_weights - ForEachColumn(t.QueryTile(delta, i), scores));
           return Values{so_far[0] + SumOverKeys(of_scores, t.KeyTile(t.k, j)),

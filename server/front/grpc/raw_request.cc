@@ -74,8 +74,9 @@ class FieldScanner {
 
   bool ScanNumbers(const FieldDescriptor& field, int length) {
     // Every other list in the protos is of varints.
-    if (field.type() == FieldDescriptor::TYPE_FLOAT) {
-      field_bytes_ += kBytesPerListedNumber * (length / 4);
+    const bool is_double = field.type() == FieldDescriptor::TYPE_DOUBLE;
+    if (is_double || field.type() == FieldDescriptor::TYPE_FLOAT) {
+      field_bytes_ += kBytesPerListedNumber * (length / (is_double ? 8 : 4));
       return input_.Skip(length);
     }
     const CodedInputStream::Limit outer = input_.PushLimit(length);

@@ -39,15 +39,21 @@ def may_keep() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is None
 
 
-def find(value: Any) -> tuple[Room, int] | None:
+def _find(value: Any) -> tuple[Room, int] | None:
     """If it is kept: where, and the byte at which its storage starts."""
     is_meta = isinstance(value, torch.Tensor) and value.is_meta
     return _PLACES.get(value.untyped_storage()) if is_meta else None
 
 
+def place_of(value: Any) -> tuple[_arenas.Arena, int] | None:
+    """Of its first element, if it is kept."""
+    found = _find(value)
+    return found and (found[0].arena, found[1] + value.storage_offset() * value.element_size())
+
+
 def fetched(value: Any, device: torch.device) -> Any:
     """With its values, for an op that runs here."""
-    if (found := find(value)) is None:
+    if (found := _find(value)) is None:
         return value
     (room, start), layout = found, Layout.of(value, {})
     start += value.storage_offset() * value.element_size()

@@ -6,7 +6,6 @@ those through `.data`, and a fused optimiser's. On the CPU copy-on-write does, s
 it. On a GPU the optimisers' kernels get past that too, so there the values are copied or compared.
 """
 
-import collections
 import contextlib
 import dataclasses
 import threading
@@ -20,9 +19,11 @@ import numpy as np
 import torch
 
 from ..._memory import _resident
+from ..._memory._lease import Lease
 from ..._memory._memory import Memory
 from ..._transport._connection import Deadline
 from .. import _arenas
+from ._text import Place
 
 # While they are moved, this many bytes are held twice.
 _ARENA_BYTES = 256 << 20
@@ -39,16 +40,12 @@ class Home:
     start: int
     address: int | None = None  # Of the storage, if it has been moved there.
     sent: Any = None  # The bytes as they were, if they are on a GPU that the server lacks.
-    twins: dict[Any, Any] = dataclasses.field(default_factory=dict)  # Of the storage's tensors.
 
     def twin_of(self, value: Any) -> Any:
         """The same view of the copy, which must be mapped."""
-        key = value.dtype, value.shape, value.stride(), value.storage_offset()
-        if (twin := self.twins.get(key)) is None:
-            size = self.arena.size - self.arena.size % value.element_size()
-            elements = self.arena.local[:size].view(value.dtype)
-            twin = self.twins[key] = elements.as_strided(*key[1:])
-        return twin
+        size = self.arena.size - self.arena.size % value.element_size()
+        elements = self.arena.local[:size].view(value.dtype)
+        return elements.as_strided(value.shape, value.stride(), value.storage_offset())
 
 
 @dataclasses.dataclass
@@ -74,10 +71,75 @@ def note(tensors: Iterable[Any]) -> None:
             _RECORDS.setdefault(storage, _Record())
 
 
-def homes(memory: Memory, device: str, here: Any, values: Sequence[Any]) -> list[Home | None]:
-    """Brings those that are lasting up to date. `here` is PyTorch's name for `device`, or None."""
+@dataclasses.dataclass(frozen=True)
+class _Settled:
+    """What a call found, for as long as the same tensors stay where they are."""
+
+    lease: Lease
+    indices: list[int]
+    addresses: list[int]
+    places: list[Place | None]
+    copies: list[tuple[list[Any], list[int]]]  # For each dtype: twins, and their tensors' indices.
+    watches: list[object]
+
+
+class Follower:
+    """Brings the lasting ones among a graph's inputs up to date. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._settled: _Settled | None = None
+
+    def places(
+        self, memory: Memory, device: str, here: Any, values: Sequence[Any]
+    ) -> list[Place | None]:
+        """Of their first elements. `here` is PyTorch's name for `device`, or None."""
+        known = self._settled
+        if not (
+            known is not None
+            and memory.owns(known.lease)
+            and known.addresses == [values[i].data_ptr() for i in known.indices]
+        ):
+            homes = _homes(memory, device, here, values)
+            places = [
+                home and (home.arena, home.start + value.storage_offset() * value.element_size())
+                for home, value in zip(homes, values, strict=True)
+            ]
+            self._settled = self._settle(homes, places, values)
+            return places
+        with torch.no_grad():
+            for twins, indices in known.copies:
+                torch._foreach_copy_(twins, [values[i] for i in indices])
+        return known.places
+
+    def _settle(
+        self, homes: list[Home | None], places: list[Place | None], values: Sequence[Any]
+    ) -> _Settled | None:
+        """None unless each is shared with the server, or is copied at every call."""
+        housed = {i: home for i, home in enumerate(homes) if home is not None}
+        copies: dict[Any, tuple[list[Any], list[int]]] = {}
+        for i, home in housed.items():
+            if home.address is not None:
+                continue
+            if _is_watched(values[i]) or home.arena.local is None or 0 in values[i].stride():
+                return None
+            twins, indices = copies.setdefault(values[i].dtype, ([], []))
+            twins.append(home.twin_of(values[i]))
+            indices.append(i)
+        if not housed:
+            return None
+        # It holds the arenas, so it goes with the first storage.
+        watches: list[object] = [weakref.ref(home, self._forget) for home in housed.values()]
+        lease = next(iter(housed.values())).arena.allocation.lease
+        addresses = [values[i].data_ptr() for i in housed]
+        return _Settled(lease, list(housed), addresses, places, list(copies.values()), watches)
+
+    def _forget(self, _: object) -> None:
+        self._settled = None
+
+
+def _homes(memory: Memory, device: str, here: Any, values: Sequence[Any]) -> list[Home | None]:
     with _LOCK:
-        records, homeless, copies = [], {}, collections.defaultdict(list)
+        records, homeless = [], {}
         for value in values:
             storage: Any = value.untyped_storage() if isinstance(value, torch.Tensor) else None
             record = _RECORDS.get(storage) if storage is not None and value.numel() else None
@@ -86,21 +148,19 @@ def homes(memory: Memory, device: str, here: Any, values: Sequence[Any]) -> list
                 continue
             if not _is_at_home(record.home, storage, memory, device):
                 homeless[storage] = record
-            elif (home := record.home) is None or home.address:
-                continue
-            elif _is_watched(value):
-                if not torch._C._is_cow_tensor(value):
-                    _copy(memory, storage, home)
-            elif home.arena.local is not None and 0 not in value.stride():
-                copies[value.dtype].append((home.twin_of(value), value))
-            elif home.sent is None or not torch.equal(home.sent, _bytes_of(storage)):
-                _copy(memory, storage, home)
-        with torch.no_grad():
-            for pairs in copies.values():
-                torch._foreach_copy_(*zip(*pairs, strict=True))
+            elif record.home and _may_have_changed(record.home, value):
+                _copy(memory, storage, record.home)
         if homeless:
             _house(memory, device, here, homeless)
         return [record.home if record else None for record in records]
+
+
+def _may_have_changed(home: Home, value: Any) -> bool:
+    if home.address is not None:
+        return False
+    if _is_watched(value):
+        return not torch._C._is_cow_tensor(value)
+    return home.sent is None or not torch.equal(home.sent, _bytes_of(value.untyped_storage()))
 
 
 def _is_watched(storage: Any) -> bool:

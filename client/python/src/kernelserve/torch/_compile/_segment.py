@@ -23,7 +23,7 @@ from ..._tensors._arrays import Shape
 from .. import _arenas, _clients
 from . import _kept, _parameters
 from ._layouts import Layout, UnsupportedError
-from ._text import MOST_REMEMBERED, Part, Place, Text
+from ._text import MOST_REMEMBERED, Part, Text
 
 # What a program of varying size may get, where one for the run's own sizes would not.
 _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
@@ -52,6 +52,7 @@ class Segment:
         self._here = next((device for device in devices if device.type != "cpu"), devices[0])
         self._local = [name for name, device in self._devices.items() if device == self._here]
         self._varies = bool(part.symbols)
+        self._parameters = _parameters.Follower()
         self._lock = threading.RLock()
         self._texts: collections.OrderedDict[Hashable, Text] = collections.OrderedDict()
 
@@ -85,8 +86,8 @@ class Segment:
         memory, arenas = client._memory, _arenas.of(client._memory)
         deadline = memory.connection.deadline(None)
         device, is_here = arenas.place_for(memory, self._here, deadline)
-        homes = _parameters.homes(memory, device, self._here if is_here else None, values)
-        found = list(map(_place_of, values, homes))
+        homes = self._parameters.places(memory, device, self._here if is_here else None, values)
+        found = [home or _kept.place_of(value) for home, value in zip(homes, values, strict=True)]
         text = self._text(client, device, sizes, varies, tuple(map(bool, found)))
         sized = text.at(sizes)
         places = {
@@ -154,15 +155,6 @@ class Segment:
             if len(self._texts) > MOST_REMEMBERED:
                 self._texts.popitem(last=False)
             return text
-
-
-def _place_of(value: Any, home: _parameters.Home | None) -> Place | None:
-    """Of its first element, if it is on the server."""
-    if home is not None:
-        return home.arena, home.start + value.storage_offset() * value.element_size()
-    if (kept := _kept.find(value)) is not None:
-        return kept[0].arena, kept[1] + value.storage_offset() * value.element_size()
-    return None
 
 
 def _stage_for(memory: Memory, device: str, size: int) -> _arenas.Arena | None:
