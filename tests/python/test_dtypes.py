@@ -123,13 +123,26 @@ def test_the_dtypes_of_lists_and_mixed_arrays(shm_client):
 
 X, ROWS_OF_X, POOL = integers(2, 4, 2, 8), integers(8, 2, 8), integers(4, 4, 2, 8)
 TABLE = integers(2, 4)
-LENGTHS = {"seqused_q": [3, 4], "seqused_kv": [4, 2], "prefix_lens": [2, 1]}
+LENGTHS = {"seqused_q": [3, 4], "seqused_kv": [4, 2], "prefix_lens": [2, 1], "kv_start": [1, 0]}
 PACKED = {"cu_seqlens_q": [0, 3, 8], "cu_seqlens_kv": [0, 5, 8]}
 APPENDED = {"seqused_kv": [1, 0], "cu_seqlens_q": [0, 3, 8], "block_table": [[3, 0], [1, 2]]}
 CACHES = {"k_cache": POOL, "v_cache": POOL}
 QKV, PACKED_QKV = dict.fromkeys("qkv", X), {"layout": "thd", **dict.fromkeys("qkv", ROWS_OF_X)}
 BACKWARD = {"dout": X, "out": X, "lse": np.full((2, 2, 4), 30, np.float32)}
 PACKED_BACKWARD = {"dout": ROWS_OF_X, "out": ROWS_OF_X, "lse": np.full((2, 8), 30, np.float32)}
+TOKENS, RATES = ROWS_OF_X / 8, np.full((8, 2), 0.5, np.float32)
+MAMBA = {"x": RATES, "dt": RATES, "B": TOKENS[:, 0], "C": TOKENS[:, 1], "A": -RATES.T}
+# Each scan's arguments, the shape of its state, and one like its output.
+SCANS = {
+    "causal_conv1d": ({"x": RATES, "weight": TABLE}, (3, 2), RATES),
+    "selective_scan": (MAMBA, (2, 8), RATES),
+    "ssd_scan": (MAMBA | dict.fromkeys("xBC", TOKENS) | {"A": -RATES[0]}, (2, 8, 8), TOKENS),
+    "gated_delta_rule": (
+        dict.fromkeys("qkv", TOKENS) | {"g": -RATES, "beta": RATES},
+        (2, 8, 8),
+        TOKENS,
+    ),
+}
 
 # An op, its indices and its other arguments.
 INDEXED = [
@@ -187,7 +200,16 @@ INDEXED = [
         {"targets": [[1], [3]], "input_lengths": [4, 3], "target_lengths": [1, 1]},
         {"log_probs": integers(4, 2, 4)},
     ),
+    (
+        "max_pool_backward",
+        {"indices": [[[3, 0]]]},
+        {"dout": TABLE[None, :1, :2], "input_size": (4,)},
+    ),
 ]
+for scan, (arguments, state, dout) in SCANS.items():
+    places = {"cu_seqlens": [0, 3, 8], "state_indices": [2, 0]}
+    INDEXED.append((scan, places, arguments | {"state": integers(3, *state)}))
+    INDEXED.append((f"{scan}_backward", {"cu_seqlens": [0, 3, 8]}, arguments | {"dout": dout}))
 
 
 def test_every_field_of_indices_is_tried():

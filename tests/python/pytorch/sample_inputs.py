@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import random
 from typing import Any
 
 import torch
@@ -90,6 +91,8 @@ class Call:
     def expected_in_float64(self):
         def widened(x):
             dtype = getattr(x, "dtype", x)
+            if self.name == "poisson_nll_loss" and torch.is_tensor(x):  # Or integers give float32.
+                return x.double()
             if not isinstance(dtype, torch.dtype) or not (
                 dtype.is_floating_point or dtype.is_complex
             ):
@@ -136,6 +139,7 @@ def errors(name):
 
 def _seeded(generator):
     torch.default_generator.manual_seed(0)
+    random.seed(0)
     return list(generator)
 
 

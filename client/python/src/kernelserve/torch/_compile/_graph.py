@@ -15,7 +15,7 @@ from ..._errors import Error
 from .. import _clients, _custom_ops
 from . import _kept
 from ._layouts import Symbols, UnsupportedError, evaluate
-from ._lowering import LOWERINGS, Lowering, arguments_of, is_size, is_view
+from ._lowering import LOWERINGS, Lowering, arguments_of, base_of, is_size, is_view
 from ._segment import Segment
 from ._text import Part, declare_input
 
@@ -89,8 +89,11 @@ def _is_for_pytorch(node: Node) -> bool:
     """Whether it is no fault of the server's that the op is not in a program."""
     if node.target in (torch.ops.kernelserve.attention.default, _BACKWARD):
         settings = _custom_ops.settings_of(tuple(arguments_of(node)[-len(_custom_ops.OPTIONS) :]))
-        # The server runs these too, but in calls of their own.
-        return _clients.find(settings.get("client")) is not _clients.in_use or "device" in settings
+        # The server runs these too, but in calls of their own. Tracing says nothing of a seed that
+        # checkpointing draws again.
+        is_elsewhere = _clients.find(settings.get("client")) is not _clients.in_use
+        is_redrawn = "seed" in settings and base_of(settings["seed"]).meta.get("val") is None
+        return is_elsewhere or is_redrawn or "device" in settings
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     gives_tensors = isinstance(node.meta.get("val"), torch.Tensor | list | tuple)
     return is_random or "rng_state" in str(node.target) or not gives_tensors

@@ -48,6 +48,13 @@ def is_view(node: Node) -> bool:
     )
 
 
+def base_of(node: Node) -> Node:
+    """The node that it is a view of, or itself."""
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
 def _is_read_by_address(node: Node) -> bool:
     return any(
         "as_strided" in str(user.target) or (is_view(user) and _is_read_by_address(user))
@@ -175,9 +182,7 @@ class Lowering:
         return x
 
     def _view(self, node: Node) -> Any:
-        base = node
-        while is_view(base):
-            base = base.args[0]
+        base = base_of(node)
         layout, x = self.layout(node), self.laid_out(base)
         if layout.dtype != x.dtype:
             raise UnsupportedError("it reads a tensor as another dtype")
