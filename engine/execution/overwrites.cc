@@ -94,8 +94,11 @@ std::optional<size_t> OverwriteTracer::Trace(const Op& op) {
   const Tensor& state = (*advance)["state"];
   const Tensor& rows = (*advance)["state_indices"];
   // The rows of a pool of states are saved as the pages of a cache are.
-  if (rows.present() && rows.elements() > 0)
-    return overwrites_.AddUpdate(CopyPages{state, rows, rows});
+  if (rows.present() && rows.elements() > 0) {
+    const size_t index = overwrites_.AddUpdate(CopyPages{state, rows, rows});
+    overwrites_.updates[index].is_of_states = true;
+    return index;
+  }
   overwrites_.Add(host::Slice(state, 0, 0, host::SequencesOf(*advance).count));
   return std::nullopt;
 }

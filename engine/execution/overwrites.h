@@ -14,8 +14,9 @@ namespace kernelserve {
 struct Overwrites {
   // Only the slots or pages that it fills are saved, just before it runs.
   struct Update {
-    Op op;           // An AppendKv or a CopyPages.
-    int64_t offset;  // In the undo log.
+    Op op;                      // An AppendKv or a CopyPages.
+    int64_t offset;             // In the undo log.
+    bool is_of_states = false;  // The pages are rows of a pool of states.
   };
 
   bool empty() const { return tensors.empty() && updates.empty(); }

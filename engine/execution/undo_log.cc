@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "engine/core/status.h"
 #include "engine/ops/attention/append_kv.h"
 #include "engine/ops/indexing/copy_pages.h"
@@ -153,7 +154,9 @@ absl::Status UndoLog::CopySlots(const Overwrites::Update& update, bool restores)
 }
 
 absl::Status UndoLog::SaveSlots(const Overwrites::Update& update) {
-  return CopySlots(update, /*restores=*/false);
+  absl::Status status = CopySlots(update, /*restores=*/false);
+  if (status.ok() || !update.is_of_states) return status;
+  return {status.code(), absl::StrReplaceAll(status.message(), {{"src_pages", "state_indices"}})};
 }
 
 absl::Status UndoLog::QueueSaveSlots(const Overwrites::Update& update) {

@@ -189,6 +189,9 @@ Outcome Connection::AttemptByGrpc(const Server& server, const CallOptions& call,
   AddMetadata(call, context);
   context.set_deadline(deadline);
   const absl::Status status = FromGrpc(attempt(server, context));
+  // A refusal from the server has trailers.
+  if (absl::IsUnavailable(status) && context.GetServerTrailingMetadata().empty())
+    server.AwaitDisconnection();
   // gRPC's words for it would suggest that the server is too old.
   if (status == absl::UnimplementedError("No message returned for unary request"))
     return {absl::InternalError("the server's reply cannot be parsed")};

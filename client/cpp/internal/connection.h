@@ -51,6 +51,12 @@ class Server {
   // For a call that cannot be repeated, which gRPC would fail at once though the server is back.
   static constexpr std::chrono::milliseconds kLongestWaitToReconnect{1000};
 
+  // gRPC fails a broken connection's calls before it stops giving it new ones.
+  void AwaitDisconnection() const {
+    channel_->WaitForStateChange(GRPC_CHANNEL_READY,
+                                 std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+  }
+
   void StartConnecting() const { channel_->GetState(/*try_to_connect=*/true); }
 
   // gRPC reconnects only while some thread waits on it, or else in steps five seconds apart.

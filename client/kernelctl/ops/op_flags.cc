@@ -173,7 +173,7 @@ std::vector<OpFlag> OpFlags(const v1::Op& op) {
   };
   for (const char* routing : {"backend", "device", "warm_up"}) add_option(routing);
   for (const Field& field : DefinitionOf(op).row().fields) {
-    if (field.needs_cache) continue;
+    if (field.needs_cache || field.role == Role::kUpdate) continue;
     if (field.kind == Field::Kind::kAttribute) {
       add_option(std::string(field.name));
     } else {
