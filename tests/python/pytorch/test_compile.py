@@ -349,6 +349,18 @@ def test_copies_on_a_gpu_follow_optimisers_that_copy_on_write_misses(client, mon
         optimiser.step()
 
 
+@torch.no_grad()
+def test_a_copied_buffer_may_be_read_through_views_of_any_size(monkeypatch):
+    monkeypatch.setattr(_parameters, "_CAN_MOVE", False)
+    monkeypatch.setattr(_parameters, "_is_watched", lambda _: False)
+    table = normal(9, 4).to(DEVICE)
+    _parameters.note([table])
+    run = compiled(torch.sin, dynamic=True)
+    for rows in (3, 3, 7, 7, 2):
+        table += 1
+        assert_close(run(table[:rows]), table[:rows].sin())
+
+
 @needs_moving
 @torch.no_grad()
 def test_parameters_in_a_file_or_in_numpy(client, tmp_path, counted):

@@ -77,7 +77,7 @@ class _Settled:
 
     lease: Lease
     indices: list[int]
-    addresses: list[int]
+    views: list[object]
     places: list[Place | None]
     copies: list[tuple[list[Any], list[int]]]  # For each dtype: twins, and their tensors' indices.
     watches: list[object]
@@ -97,12 +97,12 @@ class Follower:
         if not (
             known is not None
             and memory.owns(known.lease)
-            and known.addresses == [values[i].data_ptr() for i in known.indices]
+            and known.views == _views(values, known.indices)
         ):
             homes = _homes(memory, device, here, values)
             places = [
-                home and (home.arena, home.start + value.storage_offset() * value.element_size())
-                for home, value in zip(homes, values, strict=True)
+                (home.arena, home.start + x.storage_offset() * x.element_size()) if home else None
+                for home, x in zip(homes, values, strict=True)
             ]
             self._settled = self._settle(homes, places, values)
             return places
@@ -120,7 +120,8 @@ class Follower:
         for i, home in housed.items():
             if home.address is not None:
                 continue
-            if _is_watched(values[i]) or home.arena.local is None or 0 in values[i].stride():
+            repeats = 0 in values[i].squeeze().stride()
+            if _is_watched(values[i]) or home.arena.local is None or repeats:
                 return None
             twins, indices = copies.setdefault(values[i].dtype, ([], []))
             twins.append(home.twin_of(values[i]))
@@ -130,11 +131,15 @@ class Follower:
         # It holds the arenas, so it goes with the first storage.
         watches: list[object] = [weakref.ref(home, self._forget) for home in housed.values()]
         lease = next(iter(housed.values())).arena.allocation.lease
-        addresses = [values[i].data_ptr() for i in housed]
-        return _Settled(lease, list(housed), addresses, places, list(copies.values()), watches)
+        views = _views(values, housed)
+        return _Settled(lease, list(housed), views, places, list(copies.values()), watches)
 
     def _forget(self, _: object) -> None:
         self._settled = None
+
+
+def _views(values: Sequence[Any], indices: Iterable[int]) -> list[object]:
+    return [((x := values[i]).data_ptr(), x.shape, x.stride()) for i in indices]
 
 
 def _homes(memory: Memory, device: str, here: Any, values: Sequence[Any]) -> list[Home | None]:
