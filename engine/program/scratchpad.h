@@ -42,6 +42,7 @@ class Scratchpad {
     if (IsOversized(size_, std::max(used, spared_bytes))) Release();
   }
 
+  int64_t size() const { return size_; }
   std::byte* data() const { return memory_.get(); }
   uint64_t generation() const { return generation_; }  // Changes whenever data() may have.
 

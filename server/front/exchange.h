@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "server/front/call_context.h"
 #include "server/front/grpc/open_call.h"
 
@@ -22,7 +23,8 @@ struct Exchange {
 
 using Answer = std::function<grpc::Status(Exchange&)>;
 
-inline grpc::Status AnswerCatching(const Answer& answer, Exchange& exchange) {
+inline grpc::Status AnswerCatching(absl::FunctionRef<grpc::Status(Exchange&)> answer,
+                                   Exchange& exchange) {
   try {
     return answer(exchange);
   } catch (const std::exception& error) {

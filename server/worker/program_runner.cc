@@ -1,9 +1,20 @@
 #include "server/worker/program_runner.h"
 
+#include <algorithm>
+#include <new>
+
 #include "engine/core/status.h"
 #include "server/worker/results.h"
 
 namespace kernelserve {
+namespace {
+
+// Room for every size at once, since growing would make each of them plan and record again.
+int64_t ScratchBytesFor(const link::Program& program) {
+  return std::max(program.scratch_bytes(), program.family_scratch_bytes());
+}
+
+}  // namespace
 
 ProgramRunner::ProgramRunner(Engine& engine, Regions& regions, UndoLog& undo_log)
     : engine_(engine),
@@ -15,6 +26,13 @@ ProgramRunner::ProgramRunner(Engine& engine, Regions& regions, UndoLog& undo_log
 void ProgramRunner::Add(link::Program program) {
   Loaded& loaded = programs_[program.id()];
   loaded.message = std::move(program);
+  // Another program may be running, so the scratch memory has to stay where it is.
+  if (ScratchBytesFor(loaded.message) > intermediates_.size()) return;
+  try {
+    Load(loaded).IgnoreError();  // Its run will try again, and say why.
+  } catch (const std::bad_alloc&) {
+    loaded.program.reset();
+  }
 }
 
 void ProgramRunner::ReleaseScratch() {
@@ -45,9 +63,7 @@ absl::StatusOr<BoundCommand> ProgramRunner::Bind(const link::Command& command,
 
 absl::StatusOr<Program*> ProgramRunner::Load(Loaded& loaded) {
   const link::Program& message = loaded.message;
-  // Room for every size at once, since growing would make each of them plan and record again.
-  KS_RETURN_IF_ERROR(
-      intermediates_.Reserve(std::max(message.scratch_bytes(), message.family_scratch_bytes())));
+  KS_RETURN_IF_ERROR(intermediates_.Reserve(ScratchBytesFor(message)));
   if (loaded.program && loaded.generation == intermediates_.generation()) return &*loaded.program;
   std::vector<ProgramOp> ops;
   ops.reserve(message.commands_size());

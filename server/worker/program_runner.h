@@ -15,6 +15,7 @@ class ProgramRunner {
  public:
   ProgramRunner(Engine& engine, Regions& regions, UndoLog& undo_log);
 
+  // Loads it at once if it can. It may be called while the device runs another.
   void Add(link::Program program);
   void Drop(uint64_t id) { programs_.erase(id); }
 

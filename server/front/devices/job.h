@@ -28,13 +28,12 @@ inline void AddPlacement(const std::string& id, const BlockRef& unpinned,
   placement.set_read_only(!block.weight_layout.empty());
 }
 
-// Commands for one worker, and what has come of them. From Supervisor::Run until `done`, only the
+// Commands for one worker, and what has come of them. From its submission until `done`, only the
 // supervisor touches it.
 struct Job {
   explicit Job(const Call& call)
       : caller(call.caller), lease_number(call.lease_number), place_in_queue(call.admission) {
-    body().set_arrival_nanoseconds(
-        std::chrono::nanoseconds(call.arrival.time_since_epoch()).count());
+    set_arrival(call.arrival);
     body().set_deadline_nanoseconds(
         std::chrono::nanoseconds(call.deadline.time_since_epoch()).count());
     body().set_owner(call.owner);
@@ -58,6 +57,16 @@ struct Job {
     return body().commands(body().commands_size() - (commands - static_cast<int>(results.size())));
   }
 
+  // Of a job that is done.
+  bool succeeded() const { return !cancelled && message.job().failed().empty(); }
+
+  Time arrival() const {
+    return Time(std::chrono::nanoseconds(message.job().arrival_nanoseconds()));
+  }
+  void set_arrival(Time time) {
+    body().set_arrival_nanoseconds(std::chrono::nanoseconds(time.time_since_epoch()).count());
+  }
+
   std::string caller;
   uint64_t lease_number;
 
@@ -67,6 +76,7 @@ struct Job {
   std::vector<WriteClaim> writes;
   std::shared_ptr<const void> place_in_queue;    // Held even if the caller has left.
   std::shared_ptr<const StoredProgram> program;  // If its one command runs that.
+  std::shared_ptr<Job> follower;                 // Is submitted if this succeeds.
   bool cancelled = false;
   std::atomic<bool> cancelled_by_operator = false;  // Its caller watches this.
   Time running_abandoned_since = Time::max();

@@ -52,15 +52,17 @@ std::vector<std::shared_ptr<Job>> JobTable::AddDueSelfTests() {
   return added;
 }
 
-void JobTable::OnCommandDone(link::CommandDone done, UniqueFd fd) {
+std::shared_ptr<Job> JobTable::OnCommandDone(link::CommandDone done, UniqueFd fd) {
   const auto found = jobs_.find(done.job());
-  if (found == jobs_.end()) return;
+  if (found == jobs_.end()) return nullptr;
   const std::shared_ptr<Job> job = found->second;
   job->slab = std::move(fd);
   job->op_results.Swap(done.mutable_op_results());
   for (int i = 0; i < job->op_results.size(); ++i)
     NoteBackends(job->program->body().commands(i), job->op_results[i]);
   Finish(*job, std::move(*done.mutable_result()));
+  if (!job->done.HasBeenNotified() || !job->succeeded()) return nullptr;
+  return std::exchange(job->follower, nullptr);
 }
 
 void JobTable::NoteBackends(const link::Command& command, const v1::Result& result) {
@@ -113,7 +115,7 @@ std::vector<JobSummary> JobTable::Summaries() const {
          .ops = job->program != nullptr ? job->program->body().commands_size() : job->commands,
          .ops_done = static_cast<int>(job->results.size()),
          .priority = job->body().priority(),
-         .arrival = Time(std::chrono::nanoseconds(job->body().arrival_nanoseconds()))});
+         .arrival = job->arrival()});
   }
   return summaries;
 }

@@ -35,7 +35,8 @@ class JobTable {
   // Adds and returns a job for each breaker whose self-test is due.
   std::vector<std::shared_ptr<Job>> AddDueSelfTests();
 
-  void OnCommandDone(link::CommandDone done, UniqueFd fd);
+  // Returns the job's follower, if that is now to be added.
+  std::shared_ptr<Job> OnCommandDone(link::CommandDone done, UniqueFd fd);
 
   // Judges the command that the note names, and cuts each job down to what the next worker must
   // run. `receiving_job` is as in SharedWithWorker.

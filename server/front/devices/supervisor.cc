@@ -37,6 +37,7 @@ constexpr std::chrono::seconds kGraceWhenAbandoned(1);
 constexpr std::chrono::milliseconds kLongestSpin(10);
 constexpr int kMostSpinners = 2;
 constexpr absl::Duration kCancelCheckInterval = absl::Milliseconds(20);
+constexpr absl::Duration kOtherWorkInterval = absl::Milliseconds(1);
 
 link::ToWorker CancelMessage(Job& job) {
   link::ToWorker message;
@@ -105,18 +106,52 @@ Supervisor::~Supervisor() {
 }
 
 absl::Status Supervisor::Run(const std::shared_ptr<Job>& job, const Call& call) {
-  const bool spins = spinners_.fetch_add(1) < kMostSpinners && SpinsFromFlags();
-  spins ? SubmitAndSpin(job) : Submit(job);
-  spinners_.fetch_sub(1);
-  if (job->done.HasBeenNotified()) return VerdictOn(*job);
-  while (!job->done.WaitForNotificationWithTimeout(kCancelCheckInterval)) {
-    if (job->cancelled_by_operator.load()) break;
+  Submit(job);
+  return Await(*job, call);
+}
+
+void Supervisor::Submit(const std::shared_ptr<Job>& job, Job* follows) {
+  const std::lock_guard lock(mutex_);
+  if (follows == nullptr) return SubmitNow(job);
+  if (follows->done.HasBeenNotified()) {
+    if (follows->succeeded()) SubmitNow(job);
+    return;
+  }
+  follows->follower = job;
+  // So that the worker loads it meanwhile. A region has to wait, since its descriptor stays open
+  // only for a job in the table.
+  const auto is_sent = [&](const BlockRef& block) {
+    return regions_sent_.contains(block->region->id);
+  };
+  if (worker_ != nullptr && job->program != nullptr &&
+      !programs_sent_.contains(job->program->body().id()) &&
+      std::ranges::all_of(job->program->blocks, is_sent)) {
+    SendProgram(job->program);
+    Flush();
+  }
+}
+
+absl::Status Supervisor::Await(Job& job, const Call& call) {
+  Spin(job, [] { return false; });
+  if (job.done.HasBeenNotified()) return VerdictOn(job);
+  while (!job.done.WaitForNotificationWithTimeout(kCancelCheckInterval)) {
+    if (job.cancelled_by_operator.load()) break;
     if (!call.cancelled()) continue;
-    const std::lock_guard lock(mutex_);
-    Cancel(*job);
+    Abandon(job);
     return absl::CancelledError("the call was cancelled");
   }
-  return VerdictOn(*job);
+  return VerdictOn(job);
+}
+
+void Supervisor::AwaitUnless(Job& job, absl::FunctionRef<bool()> has_other_work) {
+  Spin(job, has_other_work);
+  while (!job.done.HasBeenNotified() && !job.cancelled_by_operator.load() && !has_other_work())
+    job.done.WaitForNotificationWithTimeout(kOtherWorkInterval);
+}
+
+void Supervisor::Abandon(Job& job) {
+  const std::lock_guard lock(mutex_);
+  Cancel(job);
 }
 
 std::vector<JobSummary> Supervisor::Jobs() {
@@ -133,7 +168,10 @@ bool Supervisor::CancelJob(uint64_t id) {
   return true;
 }
 
-void Supervisor::SubmitAndSpin(const std::shared_ptr<Job>& job) {
+void Supervisor::Spin(Job& job, absl::FunctionRef<bool()> has_other_work) {
+  if (job.done.HasBeenNotified() || !SpinsFromFlags()) return;
+  const absl::Cleanup stop_spinning = [&] { spinners_.fetch_sub(1); };
+  if (spinners_.fetch_add(1) >= kMostSpinners) return;
   Pipe& results = shared_->to_front;
   results.watchers.fetch_add(1);
   const absl::Cleanup stop_watching = [&] {
@@ -142,9 +180,8 @@ void Supervisor::SubmitAndSpin(const std::shared_ptr<Job>& job) {
     const std::lock_guard reading(reading_);  // No bell was rung for these.
     ReadAnyResultsLocked();
   };
-  Submit(job);
   for (const Time end = Clock::now() + kLongestSpin;
-       !job->done.HasBeenNotified() && Clock::now() < end;) {
+       !job.done.HasBeenNotified() && Clock::now() < end && !has_other_work();) {
     if (results.empty()) continue;
     const std::unique_lock reading(reading_, std::try_to_lock);
     if (reading) ReadAnyResultsLocked();
@@ -162,8 +199,7 @@ void Supervisor::ReadAnyResultsLocked() {
   if (worker_ != nullptr) Flush();  // The reading may have taken a bell that announced room.
 }
 
-void Supervisor::Submit(const std::shared_ptr<Job>& job) {
-  const std::lock_guard lock(mutex_);
+void Supervisor::SubmitNow(const std::shared_ptr<Job>& job) {
   if (job_table_.jobs().empty()) watchdog_.NoteProgress(Clock::now());
   job_table_.Add(job);
   if (!out_of_service_.ok()) {
@@ -176,7 +212,8 @@ void Supervisor::Submit(const std::shared_ptr<Job>& job) {
 
 void Supervisor::Cancel(Job& job) {
   job.cancelled = true;
-  if (worker_ == nullptr || job.done.HasBeenNotified()) return;
+  const bool is_held_back = job.body().id() == 0;
+  if (worker_ == nullptr || is_held_back || job.done.HasBeenNotified()) return;
   worker_->writer().Queue(CancelMessage(job));
   Flush();
 }
@@ -310,8 +347,10 @@ absl::Status Supervisor::ReadResultsLocked(WorkerProcess& worker) {
     if (message.has_undo_log()) {
       undo_log_ = std::move(fd);
       undo_log_bytes_ = message.undo_log();
-    } else {
-      job_table_.OnCommandDone(std::move(*message.mutable_command_done()), std::move(fd));
+    } else if (const std::shared_ptr<Job> follower = job_table_.OnCommandDone(
+                   std::move(*message.mutable_command_done()), std::move(fd))) {
+      follower->set_arrival(Clock::now());
+      SubmitNow(follower);
     }
   }
 }
@@ -333,13 +372,15 @@ void Supervisor::WaitForEvents(const WorkerProcess& worker) {
 void Supervisor::Send(Job& job) {
   if (job.NextCommand().has_create_slab()) DropFreed();  // Its room may be needed.
   SendRegions(job.blocks);
-  if (job.program != nullptr &&
-      programs_sent_.try_emplace(job.program->body().id(), job.program).second) {
-    SendRegions(job.program->blocks);
-    worker_->writer().Queue(job.program->message);
-  }
+  if (job.program != nullptr) SendProgram(job.program);
   worker_->writer().Queue(job.message);
   if (job.cancelled) worker_->writer().Queue(CancelMessage(job));
+}
+
+void Supervisor::SendProgram(const std::shared_ptr<const StoredProgram>& program) {
+  if (!programs_sent_.try_emplace(program->body().id(), program).second) return;
+  SendRegions(program->blocks);
+  worker_->writer().Queue(program->message);
 }
 
 void Supervisor::SendUndoLog() {

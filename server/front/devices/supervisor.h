@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/chain/device_table.h"
 #include "engine/core/memory.h"
@@ -43,6 +44,18 @@ class Supervisor {
   // lets go. A command that has begun is stopped unless it ends soon.
   absl::Status Run(const std::shared_ptr<Job>& job, const Call& call);
 
+  // Run's two halves. A job with one of this device's to follow is held back until that is done,
+  // and counts as arriving then. If that has not succeeded, it never runs, and is not to be
+  // awaited.
+  void Submit(const std::shared_ptr<Job>& job, Job* follows = nullptr);
+  absl::Status Await(Job& job, const Call& call);
+
+  // Returns when the job is done, or within a millisecond of `has_other_work` saying yes.
+  void AwaitUnless(Job& job, absl::FunctionRef<bool()> has_other_work);
+
+  // For a job that will not be awaited.
+  void Abandon(Job& job);
+
   std::vector<JobSummary> Jobs();
 
   // For an operator. False if there is no such job.
@@ -64,11 +77,12 @@ class Supervisor {
   Supervisor(const DeviceName& device, const Config& config, OnServingChange on_serving_change,
              IfNoWorker if_no_worker, UniqueFd shared_fd, Memory shared_memory);
 
-  void Submit(const std::shared_ptr<Job>& job);
-  void Cancel(Job& job);  // With the mutex held.
+  // These need the mutex held.
+  void SubmitNow(const std::shared_ptr<Job>& job);
+  void Cancel(Job& job);
 
   // Reads results on the caller's thread for a moment, which spares it two wake-ups.
-  void SubmitAndSpin(const std::shared_ptr<Job>& job);
+  void Spin(Job& job, absl::FunctionRef<bool()> has_other_work);
   void ReadAnyResultsLocked();  // With reading_ held.
 
   // The supervisor's thread.
@@ -86,6 +100,7 @@ class Supervisor {
 
   // These need the mutex held, and a worker.
   void Send(Job& job);
+  void SendProgram(const std::shared_ptr<const StoredProgram>& program);
   void SendRegions(const std::vector<BlockRef>& blocks);
   void DropFreed();
   void Flush();

@@ -23,8 +23,10 @@ bool IsUsableId(absl::string_view id) {
 
 }  // namespace
 
-CallLog::Entry::Entry(CallLog& log, CallContext& context, const Method& method)
-    : log_(log), context_(context), method_(method), scope_([this] { return Fields(); }) {}
+CallLog::Entry::Entry(CallLog& log, CallContext& context, const Method& method, Time start)
+    : log_(log), context_(context), method_(method), start_(start), scope_([this] {
+        return Fields();
+      }) {}
 
 const std::string& CallLog::Entry::RequestId() {
   if (request_id_.empty()) {

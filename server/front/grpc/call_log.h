@@ -22,7 +22,7 @@ class CallLog {
   // One call. While it lives, whatever its thread logs carries the request id and the trace.
   class Entry {
    public:
-    Entry(CallLog& log, CallContext& context, const Method& method);
+    Entry(CallLog& log, CallContext& context, const Method& method, Time start = Clock::now());
 
     // A call that is logged gets its request id back, in the trailing metadata.
     void Finish(const absl::Status& status);
@@ -34,7 +34,7 @@ class CallLog {
     CallLog& log_;
     CallContext& context_;
     const Method& method_;
-    const Time start_ = Clock::now();
+    const Time start_;
     std::string request_id_;  // Made on first use.
     LogScope scope_;
   };

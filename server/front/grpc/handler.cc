@@ -65,9 +65,9 @@ grpc::Status Conclude(const FrontParts& front, const Method& method, CallLog::En
 
 }  // namespace
 
-void Handler::Add(const Method& method, Answer answer) {
+void Handler::Add(const Method& method, Answer answer, Starter start) {
   service_->Take(method.index);
-  front_.rings.Offer(method, answer);
+  front_.rings.Offer({&method, answer, std::move(start)});
   routes_.emplace_back(&method, std::move(answer));
 }
 
@@ -102,16 +102,31 @@ grpc::Status Handler::Serve(Exchange& exchange, const Method& method,
                             google::protobuf::Message& request,
                             const google::protobuf::Message& response, UnknownFields unknown,
                             absl::FunctionRef<absl::Status(const Call&)> body) const {
-  CallLog::Entry entry(front_.call_log, exchange.context, method);
-  absl::StatusOr<Call> call = Admit(exchange, method);
-  const absl::Status status = [&] {
+  absl::StatusOr<Call> call;
+  return Respond(exchange, method, Clock::now(), response, [&] {
+    call = Accept(exchange.context, exchange.request, method, request);
     KS_RETURN_IF_ERROR(call.status());
-    KS_RETURN_IF_ERROR(Parse(exchange.request, request));
-    call->arrival = Clock::now();  // Parsing is no part of the wait for a device.
+    if (method.purpose == Purpose::kHold) call->open = exchange.open;
     if (unknown == UnknownFields::kRefusedHere) KS_RETURN_IF_ERROR(CheckKnownFields(request));
-    KS_RETURN_IF_ERROR(body(*call));
-    return Serialize(response, exchange.reply);
-  }();
+    return body(*call);
+  });
+}
+
+absl::StatusOr<Call> Handler::Accept(CallContext& context, grpc::ByteBuffer& bytes,
+                                     const Method& method,
+                                     google::protobuf::Message& request) const {
+  KS_ASSIGN_OR_RETURN(Call call, Admit(context, bytes, method));
+  KS_RETURN_IF_ERROR(Parse(bytes, request));
+  call.arrival = Clock::now();  // Parsing is no part of the wait for a device.
+  return call;
+}
+
+grpc::Status Handler::Respond(Exchange& exchange, const Method& method, Time start,
+                              const google::protobuf::Message& response,
+                              absl::FunctionRef<absl::Status()> body) const {
+  CallLog::Entry entry(front_.call_log, exchange.context, method, start);
+  absl::Status status = body();
+  if (status.ok()) status = Serialize(response, exchange.reply);
   // Or a client would take an operator's cancel for a closing server, and send the work again.
   if (absl::IsCancelled(status)) exchange.context.SetRetryHint(std::chrono::milliseconds(-1));
   return Conclude(front_, method, entry, status);
@@ -137,13 +152,12 @@ absl::Status Handler::CheckCaller(const CallContext& context, const Method& meth
   return CheckIsOperator(front_.access, context);
 }
 
-absl::StatusOr<Call> Handler::Admit(Exchange& exchange, const Method& method) const {
-  CallContext& context = exchange.context;
+absl::StatusOr<Call> Handler::Admit(CallContext& context, grpc::ByteBuffer& bytes,
+                                    const Method& method) const {
   KS_RETURN_IF_ERROR(CheckCaller(context, method));
   const int64_t most_added =
       method.purpose == Purpose::kWork ? kMostAddedToWork : kMostAddedToOtherCalls;
-  KS_ASSIGN_OR_RETURN(const int64_t size,
-                      ParsedSize(exchange.request, *method.request, most_added));
+  KS_ASSIGN_OR_RETURN(const int64_t size, ParsedSize(bytes, *method.request, most_added));
   Call call{
       .lease = context.Metadata(kLeaseMetadataKey),
       .cancelled = [&context] { return context.Cancelled(); },
@@ -151,7 +165,6 @@ absl::StatusOr<Call> Handler::Admit(Exchange& exchange, const Method& method) co
       .deadline = context.deadline(),
       .identify = [&context] { return CallerOf(context); },
       .check_is_operator = [this, &context] { return CheckIsOperator(front_.access, context); }};
-  if (method.purpose == Purpose::kHold) call.open = exchange.open;
   if (method.purpose != Purpose::kWork && method.purpose != Purpose::kSetUp) return call;
   if (front_.drain.begun()) return absl::UnavailableError("the server is stopping");
   KS_RETURN_IF_ERROR(front_.health.CheckSomeDeviceIsLeft());

@@ -15,6 +15,7 @@
 #include "server/front/grpc/raw_service.h"
 #include "server/front/grpc/served_calls.h"
 #include "server/front/memory/quota.h"
+#include "server/front/started_call.h"
 
 namespace kernelserve {
 
@@ -53,12 +54,20 @@ class Handler {
   }
 
   // Treats each request of a stream as a call. The first error ends the stream. Between requests it
-  // holds no place in the queue, and a stopping server ends it with UNAVAILABLE.
+  // holds no place in the queue, and a stopping server ends it with UNAVAILABLE. A ring tries
+  // `start` first.
   template <typename Service, typename Request, typename Response>
-  void RouteStream(Rpc<Service, Request, Response> rpc, UnknownFields unknown) {
+  void RouteStream(Rpc<Service, Request, Response> rpc, UnknownFields unknown, Starter start) {
     const Method& method = MethodOf(Request::descriptor(), /*streams=*/true);
-    Add(method, AnswerBy(rpc, method, unknown));
+    Add(method, AnswerBy(rpc, method, unknown), std::move(start));
   }
+
+  // The frame's two halves, for a StartedCall. The first fills `request`, and frees its bytes.
+  absl::StatusOr<Call> Accept(CallContext& context, grpc::ByteBuffer& bytes, const Method& method,
+                              google::protobuf::Message& request) const;
+  grpc::Status Respond(Exchange& exchange, const Method& method, Time start,
+                       const google::protobuf::Message& response,
+                       absl::FunctionRef<absl::Status()> body) const;
 
  private:
   template <typename Service, typename Request, typename Response>
@@ -73,13 +82,14 @@ class Handler {
     };
   }
 
-  void Add(const Method& method, Answer answer);
+  void Add(const Method& method, Answer answer, Starter start = nullptr);
 
   // Fills `request` before it calls `body`, and sends `response` after.
   grpc::Status Serve(Exchange& exchange, const Method& method, google::protobuf::Message& request,
                      const google::protobuf::Message& response, UnknownFields unknown,
                      absl::FunctionRef<absl::Status(const Call&)> body) const;
-  absl::StatusOr<Call> Admit(Exchange& exchange, const Method& method) const;
+  absl::StatusOr<Call> Admit(CallContext& context, grpc::ByteBuffer& bytes,
+                             const Method& method) const;
   grpc::Status OpenStream(CallContext& context, const Method& method, Quota::Share& share) const;
   absl::Status CheckCaller(const CallContext& context, const Method& method) const;
 

@@ -1,3 +1,4 @@
+#include <functional>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -43,13 +44,70 @@ class KernelsService final : public Handler {
     Route(&KernelsService::Gemm, UnknownFields::kRefusedByRpc);
     Route(&KernelsService::Sample, UnknownFields::kRefusedByRpc);
     Route(&KernelsService::Execute, UnknownFields::kRefusedByRpc);
-    RouteStream(&KernelsService::Execute, UnknownFields::kRefusedByRpc);
+    RouteStream(&KernelsService::Execute, UnknownFields::kRefusedByRpc,
+                std::bind_front(&KernelsService::StartRun, this));
     Route(&KernelsService::Explain);
     Route(&KernelsService::Describe);
     Route(&KernelsService::OpenRing);
   }
 
  private:
+  // A stream's run of a stored program.
+  class StartedRun final : public StartedCall {
+   public:
+    StartedRun(KernelsService& service, Exchange& exchange)
+        : service_(service), exchange_(exchange) {}
+    StartedRun(const StartedRun&) = delete;
+    StartedRun& operator=(const StartedRun&) = delete;
+    ~StartedRun() override {
+      if (run_.ok() && !is_finished_) supervisor().Abandon(job());
+    }
+
+    absl::Status Start(Job* follows) {
+      grpc::ByteBuffer bytes = exchange_.request;  // Shared, not copied.
+      v1::ExecuteRequest request;
+      KS_ASSIGN_OR_RETURN(call_, service_.Accept(exchange_.context, bytes, method_, request));
+      if (request.program_id().empty()) return Invalid("it runs no stored program");
+      KS_ASSIGN_OR_RETURN(const auto program, service_.ProgramFor(call_, request));
+      if (follows != nullptr && follows->program->device != program->device)
+        return Invalid("it is for another device");
+      run_ = service_.parts_.dispatcher.StartProgram(call_, program, request, follows);
+      call_.admission = nullptr;  // The job's alone, so a client that reads no reply holds none.
+      return run_.status();
+    }
+
+    Job& job() override { return *run_->job(); }
+
+    void AwaitUnless(absl::FunctionRef<bool()> has_other_work) override {
+      supervisor().AwaitUnless(job(), has_other_work);
+    }
+
+    grpc::Status Finish() override {
+      is_finished_ = true;
+      v1::ExecuteResponse response;
+      return service_.Respond(exchange_, method_, call_.arrival, response, [&] {
+        return service_.parts_.dispatcher.FinishProgram(call_, *run_, response);
+      });
+    }
+
+   private:
+    Supervisor& supervisor() { return *job().program->device->supervisor; }
+
+    KernelsService& service_;
+    Exchange& exchange_;
+    const Method& method_ = service_.stream_;
+    Call call_;
+    absl::StatusOr<ProgramRun> run_;
+    bool is_finished_ = false;
+  };
+
+  std::unique_ptr<StartedCall> StartRun(Exchange& exchange, StartedCall* follows) {
+    auto run = std::make_unique<StartedRun>(*this, exchange);
+    if (!run->Start(follows != nullptr ? &follows->job() : nullptr).ok()) return nullptr;
+    exchange.request.Clear();
+    return run;
+  }
+
   absl::Status Attention(const Call& call, v1::AttentionRequest& request,
                          v1::AttentionResponse& response) {
     return RunItems(
@@ -84,11 +142,16 @@ class KernelsService final : public Handler {
       if (room && !room->is_enough()) response.set_output_bytes_needed(room->bytes_needed());
       return absl::OkStatus();
     }
+    KS_ASSIGN_OR_RETURN(const auto program, ProgramFor(call, request));
+    return parts_.dispatcher.RunProgram(call, program, request, response);
+  }
+
+  absl::StatusOr<std::shared_ptr<const StoredProgram>> ProgramFor(const Call& call,
+                                                                  v1::ExecuteRequest& request) {
     if (request.has_output_space())
       return Invalid("output_space is set, but a program takes destinations");
     KS_RETURN_IF_ERROR(CheckKnownFieldsBesideOps(request));
-    KS_ASSIGN_OR_RETURN(const auto program, parts_.programs.For(call.lease, request));
-    return parts_.dispatcher.RunProgram(call, program, request, response);
+    return parts_.programs.For(call.lease, request);
   }
 
   absl::Status Explain(const Call& call, v1::ExplainRequest& request,
@@ -155,6 +218,7 @@ class KernelsService final : public Handler {
   }
 
   FrontParts parts_;
+  const Method& stream_ = MethodOf(v1::ExecuteRequest::descriptor(), /*streams=*/true);
 };
 
 }  // namespace

@@ -7,18 +7,8 @@
 #include "engine/wire/status.h"
 #include "server/front/memory/slab_jobs.h"
 #include "server/front/planning/planner.h"
-#include "server/front/planning/runs.h"
 
 namespace kernelserve {
-namespace {
-
-absl::Status RunOneCommandJob(const Call& call, const ServedDevice& device,
-                              const std::shared_ptr<Job>& job) {
-  KS_RETURN_IF_ERROR(device.supervisor->Run(job, call));
-  return FromWire(job->results.front().status());
-}
-
-}  // namespace
 
 struct Dispatcher::Item {
   link::Command command;
@@ -107,13 +97,29 @@ absl::StatusOr<v1::Result> Dispatcher::RunOne(const Call& call, link::Command co
 absl::Status Dispatcher::RunProgram(const Call& call,
                                     const std::shared_ptr<const StoredProgram>& program,
                                     v1::ExecuteRequest& request, v1::ExecuteResponse& response) {
+  KS_ASSIGN_OR_RETURN(ProgramRun run, StartProgram(call, program, request));
+  return FinishProgram(call, run, response);
+}
+
+absl::StatusOr<ProgramRun> Dispatcher::StartProgram(
+    const Call& call, const std::shared_ptr<const StoredProgram>& program,
+    v1::ExecuteRequest& request, Job* follows) {
   Planner planner(limits_, fleet_, leases_, call.lease);
   KS_ASSIGN_OR_RETURN(ProgramRun run, ProgramRun::Plan(program, request, planner, call));
-  KS_RETURN_IF_ERROR(RunOneCommandJob(call, *program->device, run.job()));
+  program->device->supervisor->Submit(run.job(), follows);
+  return run;
+}
+
+absl::Status Dispatcher::FinishProgram(const Call& call, ProgramRun& run,
+                                       v1::ExecuteResponse& response) {
+  Job& job = *run.job();
+  const StoredProgram& program = *job.program;
+  KS_RETURN_IF_ERROR(program.device->supervisor->Await(job, call));
+  KS_RETURN_IF_ERROR(FromWire(job.results.front().status()));
   run.Respond(response);
-  metrics_.RecordProgram(response.program(), run.usage(), Clock::now() - call.arrival);
-  for (const auto& [kind, count] : program->ops_by_kind)
-    metrics_.CountSuccesses(kind, program->device->name(), count);
+  metrics_.RecordProgram(response.program(), run.usage(), Clock::now() - job.arrival());
+  for (const auto& [kind, count] : program.ops_by_kind)
+    metrics_.CountSuccesses(kind, program.device->name(), count);
   return absl::OkStatus();
 }
 
@@ -126,7 +132,8 @@ absl::StatusOr<std::shared_ptr<Block>> Dispatcher::Allocate(const Call& call,
   const auto job = std::make_shared<Job>(call);
   job->AddCommand().set_zero("new");
   job->Use("new", block);
-  KS_RETURN_IF_ERROR(RunOneCommandJob(call, device, job));
+  KS_RETURN_IF_ERROR(device.supervisor->Run(job, call));
+  KS_RETURN_IF_ERROR(FromWire(job->results.front().status()));
   return block;
 }
 

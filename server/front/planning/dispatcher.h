@@ -11,14 +11,15 @@
 #include "server/front/memory/leases.h"
 #include "server/front/observability/op_metrics.h"
 #include "server/front/planning/output_room.h"
+#include "server/front/planning/runs.h"
 
 namespace kernelserve {
 
 // Whether a command may read what an earlier one writes, and so must not run if that one fails.
 enum class DataFlow : uint8_t { kIndependent, kChained };
 
-// The one path that all work takes to the workers. Each method blocks until the work is done, or
-// the call is cancelled. Thread-safe.
+// The one path that all work takes to the workers. Each method but StartProgram blocks until the
+// work is done, or the call is cancelled. Thread-safe.
 class Dispatcher {
  public:
   Dispatcher(const Limits& limits, const Fleet& fleet, Leases& leases, OpMetrics& metrics);
@@ -34,6 +35,12 @@ class Dispatcher {
   // The request's inputs and destinations are taken.
   absl::Status RunProgram(const Call& call, const std::shared_ptr<const StoredProgram>& program,
                           v1::ExecuteRequest& request, v1::ExecuteResponse& response);
+
+  // RunProgram's two halves. `follows` is as in Supervisor::Submit, and on the program's device.
+  absl::StatusOr<ProgramRun> StartProgram(const Call& call,
+                                          const std::shared_ptr<const StoredProgram>& program,
+                                          v1::ExecuteRequest& request, Job* follows = nullptr);
+  absl::Status FinishProgram(const Call& call, ProgramRun& run, v1::ExecuteResponse& response);
 
   // A resident block: of zeros, unless it is for a packed weight.
   absl::StatusOr<std::shared_ptr<Block>> Allocate(const Call& call, const ServedDevice& device,

@@ -51,9 +51,9 @@ Rings::Rings(const Limits& limits, Tickets& tickets, RingService service, Unique
       poller_(std::move(poller)),
       stop_(std::move(stop)) {}
 
-void Rings::Offer(const Method& method, const Answer& answer) {
-  if (std::ranges::count(ring::kRpcs, method.name) > 0)
-    service_.routes.push_back({&method, answer});
+void Rings::Offer(RingService::Route route) {
+  if (std::ranges::count(ring::kRpcs, route.method->name) > 0)
+    service_.routes.push_back(std::move(route));
 }
 
 absl::StatusOr<std::string> Rings::Open(const CallContext& context, uint32_t version,

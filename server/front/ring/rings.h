@@ -32,7 +32,7 @@ class Rings : public std::enable_shared_from_this<Rings> {
   ~Rings() { Close(); }
 
   // Has rings answer the RPC, if it is one that they carry. Only before the first Open.
-  void Offer(const Method& method, const Answer& answer);
+  void Offer(RingService::Route route);
 
   // Where gRPC listens. Open waits for it.
   void SetAddress(const std::string& address) { address_to_come_.set_value(address); }

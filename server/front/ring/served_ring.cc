@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -16,6 +17,8 @@ constexpr std::chrono::milliseconds kLongestSpin(1);
 
 // A ring keeps its thread for this long after a call.
 constexpr std::chrono::seconds kLongestIdle(1);
+
+constexpr std::chrono::milliseconds kCancelCheckInterval(20);
 
 template <size_t kSize>
 absl::string_view Unpadded(const std::array<char, kSize>& text) {
@@ -62,6 +65,22 @@ class ServedRing::Context final : public CallContext {
   int32_t retry_hint_ms_ = 0;
 };
 
+struct ServedRing::Request {
+  ring::RequestHeader header;
+  size_t bytes_read = 0;  // Of the header and then the body.
+  grpc::Slice body;
+  const RingService::Route* route = nullptr;
+  grpc::Status refusal;
+
+  // Once it is whole.
+  std::optional<Context> context;
+  grpc::ByteBuffer message;
+  std::optional<Exchange> exchange;
+
+  std::optional<Drain::Hold> reply_is_owed;
+  std::unique_ptr<StartedCall> started;
+};
+
 ServedRing::ServedRing(const RingService& service, RingCaller caller, Memory memory,
                        UniqueFd socket)
     : service_(service),
@@ -71,10 +90,14 @@ ServedRing::ServedRing(const RingService& service, RingCaller caller, Memory mem
       memory_(*reinterpret_cast<ring::Memory*>(mapping_.get())),
       end_(memory_, socket_.get(), ring::Side::kServer) {}
 
+ServedRing::~ServedRing() = default;
+
 bool ServedRing::ServeUntilIdle() {
   for (bool spins = false;; spins = service_.spins) {
     // A request that has been waiting may be from a client that has left since. Sleep sees that.
-    if (!spins || end_.Has(ring::kBytes) || !end_.Spin(ring::kBytes, kLongestSpin)) {
+    if (next_ != nullptr) {
+      if (end_.PeerHasClosed()) return false;
+    } else if (!spins || end_.Has(ring::kBytes) || !end_.Spin(ring::kBytes, kLongestSpin)) {
       const Wake wake = end_.Sleep(ring::kBytes, kLongestIdle);
       if (wake != Wake::kReady) return wake == Wake::kTimedOut;
     }
@@ -82,38 +105,97 @@ bool ServedRing::ServeUntilIdle() {
   }
 }
 
-bool ServedRing::ServeOne() {
-  ring::RequestHeader header;
-  if (!ReadAll({reinterpret_cast<char*>(&header), sizeof(header)})) return false;
+bool ServedRing::ReadNext() {
+  if (next_ == nullptr) {
+    if (!end_.Has(ring::kBytes)) return false;
+    next_ = std::make_unique<Request>();
+  }
+  Request& next = *next_;
+  constexpr size_t kHeaderBytes = sizeof(next.header);
+  if (next.bytes_read < kHeaderBytes) {
+    const std::span header(reinterpret_cast<char*>(&next.header), kHeaderBytes);
+    next.bytes_read += end_.Read(header.subspan(next.bytes_read));
+    if (next.bytes_read < kHeaderBytes) return false;
+    CheckHeader(next);
+  }
+  if (!next.refusal.ok() || next.exchange) return true;
+  const std::span body(reinterpret_cast<char*>(const_cast<uint8_t*>(next.body.begin())),
+                       next.body.size());
+  next.bytes_read += end_.Read(body.subspan(next.bytes_read - kHeaderBytes));
+  if (next.bytes_read < kHeaderBytes + body.size()) return false;
+  next.message = grpc::ByteBuffer(&next.body, 1);
+  next.body = {};
+  next.exchange.emplace(Exchange{next.context.emplace(*this, next.header), next.message});
+  return true;
+}
+
+void ServedRing::CheckHeader(Request& request) {
+  const ring::RequestHeader& header = request.header;
   const auto route = std::ranges::find_if(service_.routes, [&](const RingService::Route& one) {
     return one.method->name == Unpadded(header.rpc);
   });
-  grpc::Status refusal;
   if (header.sequence != sequence_++ || route == service_.routes.end()) {
-    refusal = {grpc::StatusCode::INVALID_ARGUMENT, "the ring's memory holds no valid request"};
+    request.refusal = {grpc::StatusCode::INVALID_ARGUMENT,
+                       "the ring's memory holds no valid request"};
   } else if (header.size > service_.max_message_bytes) {
-    refusal = {grpc::StatusCode::RESOURCE_EXHAUSTED,
-               absl::StrCat("the request is ", header.size, " bytes, but --max_message_bytes is ",
-                            service_.max_message_bytes)};
+    request.refusal = {
+        grpc::StatusCode::RESOURCE_EXHAUSTED,
+        absl::StrCat("the request is ", header.size, " bytes, but --max_message_bytes is ",
+                     service_.max_message_bytes)};
+  } else {
+    request.route = &*route;
+    request.body = grpc::Slice(header.size);
   }
-  if (!refusal.ok()) {
-    Reply(refusal, {}, 0);
+}
+
+void ServedRing::Start(Request& request, StartedCall* follows) {
+  // A call with a deadline can fail after its job has succeeded, so none may follow it.
+  if (!request.refusal.ok() || request.route->start == nullptr ||
+      request.context->deadline() != Time())
+    return;
+  request.reply_is_owed.emplace(service_.drain);
+  request.started = request.route->start(*request.exchange, follows);
+  request.context->SetRetryHint({});  // A refusal here is not the call's.
+}
+
+void ServedRing::StartFollower(Request& request) {
+  Time next_check = Clock::now() + kCancelCheckInterval;
+  request.started->AwaitUnless([&] {
+    if (ReadNext()) return true;
+    if (Clock::now() < next_check) return false;
+    next_check = Clock::now() + kCancelCheckInterval;
+    return request.context->Cancelled();
+  });
+  if (ReadNext() && !end_.PeerHasClosed()) Start(*next_, request.started.get());
+}
+
+bool ServedRing::ServeOne() {
+  while (!ReadNext()) {
+    if (!Await(ring::kBytes)) return false;
+  }
+  const std::unique_ptr<Request> request = std::move(next_);
+  if (!request->refusal.ok()) {
+    Reply(request->refusal, {}, 0);
     return false;
   }
 
-  Context context(*this, header);
-  const grpc::Slice bytes(header.size);
-  if (!ReadAll({reinterpret_cast<char*>(const_cast<uint8_t*>(bytes.begin())), bytes.size()}))
-    return false;
-  grpc::ByteBuffer request(&bytes, 1);
-  Exchange exchange{context, request};
   const Drain::Hold reply_is_owed(service_.drain);
   service_.metrics.RecordRingCall();
-  grpc::Status status = AnswerCatching(route->answer, exchange);
+  const Context& context = *request->context;
+  grpc::Status status = AnswerCatching(
+      [&](Exchange& exchange) {
+        if (request->started == nullptr) Start(*request, /*follows=*/nullptr);
+        if (request->started == nullptr) return request->route->answer(exchange);
+        StartFollower(*request);
+        return request->started->Finish();
+      },
+      *request->exchange);
+  request->started = nullptr;
   // As over gRPC, where the client's own timer has ended the call by now.
   if (context.is_late()) status = {grpc::StatusCode::DEADLINE_EXCEEDED, "Deadline Exceeded"};
-  return Reply(status, exchange.reply, context.retry_hint_ms()) &&
-         (status.ok() || !route->method->streams);
+  const bool ends = !status.ok() && request->route->method->streams;
+  if (ends) next_ = nullptr;  // First, since it claims tensors that the client may now want.
+  return Reply(status, request->exchange->reply, context.retry_hint_ms()) && !ends;
 }
 
 bool ServedRing::Await(uint64_t wanted) {
@@ -121,13 +203,6 @@ bool ServedRing::Await(uint64_t wanted) {
   Wake wake = Wake::kTimedOut;
   while (wake == Wake::kTimedOut) wake = end_.Sleep(wanted, std::chrono::hours(1));
   return wake == Wake::kReady;
-}
-
-bool ServedRing::ReadAll(std::span<char> to) {
-  while (!(to = to.subspan(end_.Read(to))).empty()) {
-    if (!Await(ring::kBytes)) return false;
-  }
-  return true;
 }
 
 bool ServedRing::WriteAll(std::span<const char> from) {

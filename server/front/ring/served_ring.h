@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,9 +10,9 @@
 #include "engine/core/unique_fd.h"
 #include "proto/ring.h"
 #include "server/front/admission/drain.h"
-#include "server/front/exchange.h"
 #include "server/front/grpc/methods.h"
 #include "server/front/observability/rpc_metrics.h"
+#include "server/front/started_call.h"
 
 namespace kernelserve {
 
@@ -25,6 +26,7 @@ struct RingService {
   struct Route {
     const Method* method;
     Answer answer;
+    Starter start;  // May be null.
   };
 
   Drain& drain;
@@ -40,6 +42,7 @@ class ServedRing {
  public:
   // `memory` holds a ring::Memory. `service` outlives this.
   ServedRing(const RingService& service, RingCaller caller, Memory memory, UniqueFd socket);
+  ~ServedRing();
 
   // Answers requests. Returns true after a while with none, and the socket then becomes readable
   // with the next. Returns false once the ring has ended.
@@ -49,11 +52,20 @@ class ServedRing {
 
  private:
   class Context;
+  struct Request;
+
+  // Reads what has come of the next request, with no wait. True once it is whole, or refused.
+  bool ReadNext();
+  void CheckHeader(Request& request);
+
+  void Start(Request& request, StartedCall* follows);
+
+  // While a started call's job runs, starts the next, so that the device need not wait for it.
+  void StartFollower(Request& request);
 
   // Each is false if the ring has ended.
   bool ServeOne();
   bool Await(uint64_t wanted);
-  bool ReadAll(std::span<char> to);
   bool WriteAll(std::span<const char> from);
   bool Reply(const grpc::Status& status, const grpc::ByteBuffer& message, int32_t retry_hint_ms);
 
@@ -64,6 +76,7 @@ class ServedRing {
   ring::Memory& memory_;
   ring::End end_;
   uint32_t sequence_ = 0;
+  std::unique_ptr<Request> next_;  // From its first byte until its turn.
 };
 
 }  // namespace kernelserve

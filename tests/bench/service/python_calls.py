@@ -7,9 +7,10 @@ The model has random weights and Llama-3.1-8B's shape, unless the flags give ano
 import argparse
 import collections
 import functools
+import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import grpc
@@ -113,19 +114,35 @@ class Model:
         return copy
 
 
+def stream_ahead(
+    program: kernelserve.Program, runs: Iterable[dict[str, Any]], out: dict[str, Any]
+) -> tuple[float, float]:
+    """Sends each run before the last has ended. The median time between ends, and in kernels."""
+    sent: collections.deque[kernelserve.PendingRun] = collections.deque()
+    ends, kernels = [], []
+    with program.stream() as stream:
+        for inputs in runs:
+            sent.append(stream.send(inputs, out=out))
+            if len(sent) > 1:
+                kernels.append(sent.popleft().result().timing.kernel_seconds)
+                ends.append(time.perf_counter())
+    return float(np.median(np.diff(ends))), statistics.median(kernels[1:])
+
+
 def time_step(model: Model, seconds: float) -> None:
-    """Each run is sent before the last has ended, and takes its token on the device."""
-    token = model.client.zeros(1, "int32")
-    inputs, kernels = model.inputs(1) | {"ids": token}, []
-    ends: list[float] = []
-    with model.build(1).stream() as stream:
-        sent = collections.deque([stream.send(inputs, out={"token": token})])
-        while len(ends) < 8 or ends[-1] - ends[0] < seconds:
-            sent.append(stream.send(inputs, out={"token": token}))
-            kernels.append(sent.popleft().result().timing.kernel_seconds)
-            ends.append(time.perf_counter())
-    step = float(np.median(np.diff(ends)))
-    report("A decode step", step, "its kernels", statistics.median(kernels))
+    """Each run takes its token on the device."""
+    token, program = model.client.zeros(1, "int32"), model.build(1)
+    inputs, end = model.inputs(1) | {"ids": token}, time.monotonic() + seconds
+    counts = itertools.takewhile(lambda n: n < 8 or time.monotonic() < end, itertools.count())
+    step, kernels = stream_ahead(program, (inputs for _ in counts), {"token": token})
+    report("A decode step", step, "its kernels", kernels)
+
+
+def time_new_sizes(model: Model) -> None:
+    most = min(model.flags.tokens, 512)
+    runs = [model.inputs(count) for count in range(most, max(most - 32, 0), -1)]
+    step, kernels = stream_ahead(model.build(None), runs, {})
+    report(f"Steps of up to {most} tokens, each of a new size", step, "their kernels", kernels)
 
 
 def time_sizes(model: Model, seconds: float) -> None:
@@ -157,6 +174,7 @@ def main() -> None:
         if not flags.tiny_only:
             model = Model(client, flags)
             time_step(model, flags.seconds)
+            time_new_sizes(model)
             time_sizes(model, flags.seconds)
 
 
