@@ -164,13 +164,14 @@ class Compiler {
     link::Command& command = *body_.add_commands();
     v1::Op& op = *command.mutable_op();
     op.Swap(&text_.ops[index]);
-    KS_RETURN_IF_ERROR(CheckKnownFields(op));
+    if (text_.largest == nullptr) KS_RETURN_IF_ERROR(CheckKnownFields(op));
     absl::Status status;
     std::vector<absl::string_view> new_names;
-    ForEachTensor(op, [&](const Operand& operand, const v1::Tensor& tensor) {
-      if (tensor.has_varying()) status.Update(FixLayout(operand, MutableTensor(op, operand.name)));
+    ForEachTensor(op, [&](const Operand& operand, const v1::Tensor& visited) {
+      auto& tensor = const_cast<v1::Tensor&>(visited);  // It is part of `op`.
+      if (tensor.has_varying()) status.Update(FixLayout(operand, tensor));
       if (!tensor.has_name()) return;
-      status.Update(Resolve(index, operand, MutableTensor(op, operand.name)));
+      status.Update(Resolve(index, operand, tensor));
       if (IsNew(operand, tensor)) new_names.push_back(operand.name);
     });
     KS_RETURN_IF_ERROR(status);

@@ -115,7 +115,8 @@ absl::StatusOr<Storage> Planner::Find(const link::Command& command, absl::string
 
 absl::StatusOr<CommandPlan> Planner::Plan(link::Command& command) {
   if (command.has_op()) {
-    KS_RETURN_IF_ERROR(CheckKnownFields(command.op()));
+    // A program's compiler has checked its ops.
+    if (names_ == nullptr) KS_RETURN_IF_ERROR(CheckKnownFields(command.op()));
     KS_RETURN_IF_ERROR(FindWeight(command));
   }
   if (command.op().has_pack_weight() && command.mode() == link::MODE_RUN)
