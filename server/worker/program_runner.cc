@@ -7,14 +7,6 @@
 #include "server/worker/results.h"
 
 namespace kernelserve {
-namespace {
-
-// Room for every size at once, since growing would make each of them plan and record again.
-int64_t ScratchBytesFor(const link::Program& program) {
-  return std::max(program.scratch_bytes(), program.family_scratch_bytes());
-}
-
-}  // namespace
 
 ProgramRunner::ProgramRunner(Engine& engine, Regions& regions, UndoLog& undo_log)
     : engine_(engine),
@@ -26,8 +18,12 @@ ProgramRunner::ProgramRunner(Engine& engine, Regions& regions, UndoLog& undo_log
 void ProgramRunner::Add(link::Program program) {
   Loaded& loaded = programs_[program.id()];
   loaded.message = std::move(program);
-  // Another program may be running, so the scratch memory has to stay where it is.
-  if (ScratchBytesFor(loaded.message) > intermediates_.size()) return;
+  const link::Program& message = loaded.message;
+  // The last run may not have ended, so the scratch memory has to stay where it is.
+  if (message.family() != family_to_load_early_ ||
+      std::max(message.scratch_bytes(), message.family_scratch_bytes()) > intermediates_.size())
+    return;
+  family_to_load_early_ = 0;
   try {
     Load(loaded).IgnoreError();  // Its run will try again, and say why.
   } catch (const std::bad_alloc&) {
@@ -63,7 +59,9 @@ absl::StatusOr<BoundCommand> ProgramRunner::Bind(const link::Command& command,
 
 absl::StatusOr<Program*> ProgramRunner::Load(Loaded& loaded) {
   const link::Program& message = loaded.message;
-  KS_RETURN_IF_ERROR(intermediates_.Reserve(ScratchBytesFor(message)));
+  // Room for every size at once, since growing would make each of them plan and record again.
+  KS_RETURN_IF_ERROR(
+      intermediates_.Reserve(std::max(message.scratch_bytes(), message.family_scratch_bytes())));
   if (loaded.program && loaded.generation == intermediates_.generation()) return &*loaded.program;
   std::vector<ProgramOp> ops;
   ops.reserve(message.commands_size());
@@ -119,6 +117,7 @@ absl::StatusOr<bool> ProgramRunner::Run(const link::Job& job, const link::RunPro
   Loaded& loaded = programs_.at(run.program());
   KS_ASSIGN_OR_RETURN(Program* const program, Load(loaded));
   if (!program->Ready()) return false;
+  family_to_load_early_ = job.careful() ? 0 : loaded.message.family();
   const Time start = Clock::now();
   v1::Result& result = *done.mutable_result();
   KS_ASSIGN_OR_RETURN(const Program::Copies copies, BindCopies(job, run, result));

@@ -15,7 +15,8 @@ class ProgramRunner {
  public:
   ProgramRunner(Engine& engine, Regions& regions, UndoLog& undo_log);
 
-  // Loads it at once if it can. It may be called while the device runs another.
+  // May be called while the device works. A new size of the last run's program is loaded at once,
+  // but only one for each run, since that takes no turn.
   void Add(link::Program program);
   void Drop(uint64_t id) { programs_.erase(id); }
 
@@ -56,6 +57,7 @@ class ProgramRunner {
     int64_t bytes = 0;
   } zeroed_;  // The start of the scratch memory, which since then only that family has used.
   std::map<uint64_t, Loaded> programs_;
+  uint64_t family_to_load_early_ = 0;
 };
 
 }  // namespace kernelserve

@@ -98,6 +98,7 @@ TEST_P(HeldRuns, OneBehindAnOperatorsCancelIsDropped) {
   ASSERT_TRUE(CallsComeTo(2));
   Must(client().CancelJob(Must(client().ListJobs()).at(0).id()));
   EXPECT_THAT(NextStatus(), Fails(StatusCode::kCancelled, "operator"));
+  EXPECT_EQ(Metric("kernelserve_calls_in_flight"), 1) << "the worker has yet to let go of one";
   Resume();
   EXPECT_TRUE(CallsComeTo(0));
   EXPECT_EQ(Total(), 0);
@@ -114,11 +115,14 @@ TEST_P(HeldRuns, ABadOneFailsInItsTurn) {
   EXPECT_EQ(Rpcs("ExecuteStream", "INVALID_ARGUMENT"), 1);
 }
 
-TEST_P(HeldRuns, OneThatFindsNoPlaceWaitsForItsTurn) {
-  StartWith({"--max_calls=1"});
+TEST_P(HeldRuns, TakesNoPlaceThatAnotherCallerNeeds) {
+  StartWith({"--max_calls=2"});
   for (const int32_t pick : {0, 1, 2}) Send({pick});
   ASSERT_TRUE(CallsComeTo(1));
+  auto other = std::async(std::launch::async, [&] { return Connect().Run(SmallGemm()).status(); });
+  ASSERT_TRUE(Eventually([&] { return Must(client().ListJobs()).size() == 2; }));
   Resume();
+  EXPECT_EQ(other.get(), absl::OkStatus());
   for (const float total : {1.0F, 11.0F, 111.0F}) EXPECT_EQ(NextTotal(), total);
 }
 

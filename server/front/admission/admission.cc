@@ -82,15 +82,24 @@ Admission::Admission(const Limits& limits)
       ledger_(std::make_shared<Ledger>()),
       streams_("max_streams", limits.max_streams) {}
 
+absl::Status Admission::CheckRoomIn(int parts, uint64_t owner, int64_t bytes) const {
+  KS_RETURN_IF_ERROR(CheckRoom(ledger_->total, bytes, limits_.max_calls / parts,
+                               limits_.max_queued_bytes / parts, ""));
+  const auto own = ledger_->by_owner.find(owner);
+  if (own == ledger_->by_owner.end()) return absl::OkStatus();
+  return CheckRoom(own->second, bytes, limits_.max_calls_per_lease / parts,
+                   limits_.max_queued_bytes_per_lease / parts, "_per_lease");
+}
+
 absl::StatusOr<std::shared_ptr<const void>> Admission::Admit(uint64_t owner, int64_t bytes) {
   const std::lock_guard lock(ledger_->mutex);
-  KS_RETURN_IF_ERROR(
-      CheckRoom(ledger_->total, bytes, limits_.max_calls, limits_.max_queued_bytes, ""));
-  if (const auto own = ledger_->by_owner.find(owner); own != ledger_->by_owner.end()) {
-    KS_RETURN_IF_ERROR(CheckRoom(own->second, bytes, limits_.max_calls_per_lease,
-                                 limits_.max_queued_bytes_per_lease, "_per_lease"));
-  }
+  KS_RETURN_IF_ERROR(CheckRoomIn(/*parts=*/1, owner, bytes));
   return std::make_shared<const Place>(ledger_, owner, bytes);
+}
+
+bool Admission::HasRoomToSpare(uint64_t owner, int64_t bytes) const {
+  const std::lock_guard lock(ledger_->mutex);
+  return CheckRoomIn(/*parts=*/2, owner, bytes).ok();
 }
 
 milliseconds Admission::RetryHint() const {

@@ -20,6 +20,10 @@ class Admission {
   // RESOURCE_EXHAUSTED, naming the flag. A call that is alone fits whatever its size.
   absl::StatusOr<std::shared_ptr<const void>> Admit(uint64_t owner, int64_t bytes);
 
+  // Whether such a call would fit in half of each limit. One that could as well come later should
+  // not take a place that another needs.
+  bool HasRoomToSpare(uint64_t owner, int64_t bytes) const;
+
   // An open stream takes memory, even while it has no request.
   absl::StatusOr<Quota::Share> AdmitStream() { return streams_.Take(1); }
 
@@ -36,6 +40,9 @@ class Admission {
  private:
   struct Ledger;
   class Place;
+
+  // Within one of so many equal parts of each limit. The ledger's mutex is held.
+  absl::Status CheckRoomIn(int parts, uint64_t owner, int64_t bytes) const;
 
   const Limits limits_;
   const std::shared_ptr<Ledger> ledger_;

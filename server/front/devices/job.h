@@ -32,7 +32,10 @@ inline void AddPlacement(const std::string& id, const BlockRef& unpinned,
 // supervisor touches it.
 struct Job {
   explicit Job(const Call& call)
-      : caller(call.caller), lease_number(call.lease_number), place_in_queue(call.admission) {
+      : caller(call.caller),
+        lease_number(call.lease_number),
+        owner(call.owner),
+        place_in_queue(call.admission) {
     set_arrival(call.arrival);
     body().set_deadline_nanoseconds(
         std::chrono::nanoseconds(call.deadline.time_since_epoch()).count());
@@ -68,7 +71,7 @@ struct Job {
   }
 
   std::string caller;
-  uint64_t lease_number;
+  uint64_t lease_number, owner;
 
   link::ToWorker message;
   int commands = 0;

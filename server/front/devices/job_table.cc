@@ -61,8 +61,7 @@ std::shared_ptr<Job> JobTable::OnCommandDone(link::CommandDone done, UniqueFd fd
   for (int i = 0; i < job->op_results.size(); ++i)
     NoteBackends(job->program->body().commands(i), job->op_results[i]);
   Finish(*job, std::move(*done.mutable_result()));
-  if (!job->done.HasBeenNotified() || !job->succeeded()) return nullptr;
-  return std::exchange(job->follower, nullptr);
+  return job->done.HasBeenNotified() ? std::exchange(job->follower, nullptr) : nullptr;
 }
 
 void JobTable::NoteBackends(const link::Command& command, const v1::Result& result) {
@@ -83,6 +82,7 @@ void JobTable::Finish(Job& job, v1::Result result) {
   job.blocks.clear();
   job.writes.clear();
   job.place_in_queue = nullptr;
+  if (!job.succeeded()) job.follower = nullptr;
   job.done.Notify();
 }
 

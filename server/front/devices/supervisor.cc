@@ -37,7 +37,6 @@ constexpr std::chrono::seconds kGraceWhenAbandoned(1);
 constexpr std::chrono::milliseconds kLongestSpin(10);
 constexpr int kMostSpinners = 2;
 constexpr absl::Duration kCancelCheckInterval = absl::Milliseconds(20);
-constexpr absl::Duration kOtherWorkInterval = absl::Milliseconds(1);
 
 link::ToWorker CancelMessage(Job& job) {
   link::ToWorker message;
@@ -117,6 +116,7 @@ void Supervisor::Submit(const std::shared_ptr<Job>& job, Job* follows) {
     if (follows->succeeded()) SubmitNow(job);
     return;
   }
+  if (follows->cancelled) return;
   follows->follower = job;
   // So that the worker loads it meanwhile. A region has to wait, since its descriptor stays open
   // only for a job in the table.
@@ -145,8 +145,11 @@ absl::Status Supervisor::Await(Job& job, const Call& call) {
 
 void Supervisor::AwaitUnless(Job& job, absl::FunctionRef<bool()> has_other_work) {
   Spin(job, has_other_work);
-  while (!job.done.HasBeenNotified() && !job.cancelled_by_operator.load() && !has_other_work())
-    job.done.WaitForNotificationWithTimeout(kOtherWorkInterval);
+  for (const Time start = Clock::now();
+       !job.done.HasBeenNotified() && !job.cancelled_by_operator.load() && !has_other_work();) {
+    job.done.WaitForNotificationWithTimeout(std::clamp(
+        absl::FromChrono(Clock::now() - start) / 16, absl::Milliseconds(1), kCancelCheckInterval));
+  }
 }
 
 void Supervisor::Abandon(Job& job) {
@@ -159,13 +162,16 @@ std::vector<JobSummary> Supervisor::Jobs() {
   return job_table_.Summaries();
 }
 
-bool Supervisor::CancelJob(uint64_t id) {
+bool Supervisor::CancelJobs(absl::FunctionRef<bool(const Job&)> picks) {
   const std::lock_guard lock(mutex_);
-  const auto found = job_table_.jobs().find(id);
-  if (found == job_table_.jobs().end() || found->second->body().rolls_back()) return false;
-  found->second->cancelled_by_operator.store(true);
-  Cancel(*found->second);
-  return true;
+  bool any = false;
+  for (const auto& [id, job] : job_table_.jobs()) {
+    if (job->body().rolls_back() || !picks(*job)) continue;
+    job->cancelled_by_operator.store(true);
+    Cancel(*job);
+    any = true;
+  }
+  return any;
 }
 
 void Supervisor::Spin(Job& job, absl::FunctionRef<bool()> has_other_work) {
@@ -212,6 +218,7 @@ void Supervisor::SubmitNow(const std::shared_ptr<Job>& job) {
 
 void Supervisor::Cancel(Job& job) {
   job.cancelled = true;
+  job.follower = nullptr;
   const bool is_held_back = job.body().id() == 0;
   if (worker_ == nullptr || is_held_back || job.done.HasBeenNotified()) return;
   worker_->writer().Queue(CancelMessage(job));

@@ -50,7 +50,7 @@ class Supervisor {
   void Submit(const std::shared_ptr<Job>& job, Job* follows = nullptr);
   absl::Status Await(Job& job, const Call& call);
 
-  // Returns when the job is done, or within a millisecond of `has_other_work` saying yes.
+  // Returns when the job is done, or `has_other_work` says yes. It asks less often as it waits.
   void AwaitUnless(Job& job, absl::FunctionRef<bool()> has_other_work);
 
   // For a job that will not be awaited.
@@ -58,8 +58,8 @@ class Supervisor {
 
   std::vector<JobSummary> Jobs();
 
-  // For an operator. False if there is no such job.
-  bool CancelJob(uint64_t id);
+  // For an operator. False if it picks none.
+  bool CancelJobs(absl::FunctionRef<bool(const Job&)> picks);
 
   const std::string& name() const { return name_; }
   link::Hello hello();  // The first worker's; empty until there has been one.

@@ -218,8 +218,9 @@ class AdminService final : public Handler {
   absl::Status CancelJob(const Call& /*call*/, v1::CancelJobRequest& request,
                          v1::CancelJobResponse& /*response*/) {
     if (request.id() == 0) return Invalid("id is required");
+    const auto is_it = [&](const Job& job) { return job.message.job().id() == request.id(); };
     for (const ServedDevice& device : parts_.fleet.devices()) {
-      if (!device.supervisor->CancelJob(request.id())) continue;
+      if (!device.supervisor->CancelJobs(is_it)) continue;
       Log(Severity::kInfo, "job ", request.id(), " on ", device.name(),
           ": cancelled by an operator");
       return absl::OkStatus();
@@ -242,9 +243,8 @@ class AdminService final : public Handler {
     KS_RETURN_IF_ERROR(parts_.leases.End(request.id()));
     // Its jobs would go on holding its memory.
     for (const ServedDevice& device : parts_.fleet.devices()) {
-      for (const JobSummary& job : device.supervisor->Jobs()) {
-        if (job.lease_number == request.id()) device.supervisor->CancelJob(job.id);
-      }
+      device.supervisor->CancelJobs(
+          [&](const Job& job) { return job.lease_number == request.id(); });
     }
     return absl::OkStatus();
   }

@@ -102,6 +102,9 @@ class KernelsService final : public Handler {
   };
 
   std::unique_ptr<StartedCall> StartRun(Exchange& exchange, StartedCall* follows) {
+    const auto bytes = static_cast<int64_t>(exchange.request.Length());
+    if (follows != nullptr && !parts_.admission.HasRoomToSpare(follows->job().owner, bytes))
+      return nullptr;
     auto run = std::make_unique<StartedRun>(*this, exchange);
     if (!run->Start(follows != nullptr ? &follows->job() : nullptr).ok()) return nullptr;
     exchange.request.Clear();

@@ -150,9 +150,7 @@ void ServedRing::CheckHeader(Request& request) {
 
 void ServedRing::Start(Request& request, StartedCall* follows) {
   // A call with a deadline can fail after its job has succeeded, so none may follow it.
-  if (!request.refusal.ok() || request.route->start == nullptr ||
-      request.context->deadline() != Time())
-    return;
+  if (request.route->start == nullptr || request.context->deadline() != Time()) return;
   request.reply_is_owed.emplace(service_.drain);
   request.started = request.route->start(*request.exchange, follows);
   request.context->SetRetryHint({});  // A refusal here is not the call's.
@@ -166,7 +164,13 @@ void ServedRing::StartFollower(Request& request) {
     next_check = Clock::now() + kCancelCheckInterval;
     return request.context->Cancelled();
   });
-  if (ReadNext() && !end_.PeerHasClosed()) Start(*next_, request.started.get());
+  if (!ReadNext() || end_.PeerHasClosed() || !next_->refusal.ok()) return;
+  next_->refusal = AnswerCatching(
+      [&](Exchange& /*exchange*/) {
+        Start(*next_, request.started.get());
+        return grpc::Status::OK;
+      },
+      *next_->exchange);
 }
 
 bool ServedRing::ServeOne() {
