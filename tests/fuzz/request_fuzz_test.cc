@@ -90,6 +90,7 @@ class Corpus {
     if (is_new || fresh.fields <= entry.fields) entry = std::move(fresh);
   }
 
+  bool has_valid() const { return !accepted_.empty(); }
   int successes() const { return successes_; }
   size_t endings() const { return endings_.size(); }
 
@@ -308,25 +309,32 @@ class Fuzzer {
   // A large family's ops have one each, since they take different fields of its message.
   Corpus& CorpusOf(const FieldDescriptor& kind) {
     if (!IsOfALargeFamily(kind)) return CorpusOf(kind.message_type());
-    const auto [entry, is_new] = corpora_of_ops_.try_emplace(&kind, kind.message_type());
-    if (is_new)
-      entry->second.Plant(v1::Op::GetReflection()->GetMessage(ExampleOp(kind.name()), &kind));
-    return entry->second;
+    return corpora_of_ops_.try_emplace(&kind, kind.message_type()).first->second;
   }
 
  private:
+  // Every kind of op gets a valid one, so none depends on luck to get past validation.
   void PlantStartingOps() {
     for (const v1::Op& op :
          StartingOps(target_.Vocabulary().resident_id, target_.PackedWeight(kWeightShape),
                      target_.PackedWeight(kExpertsShape))) {
-      v1::ExecuteRequest request;
-      *request.add_ops() = op;
-      EXPECT_EQ(EndingsOf(request).at(0), absl::OkStatus()) << op.ShortDebugString();
-      const auto& kind = *v1::Op::descriptor()->FindFieldByNumber(op.kind_case());
-      CorpusOf(kind.message_type()).Plant(v1::Op::GetReflection()->GetMessage(op, &kind));
+      Plant(op);
     }
     for (const auto& shape : {kWeightShape, kExpertsShape})
       CorpusOf(v1::PackWeightOp::descriptor()).Plant(PackingOf(shape));
+    for (int kind = 0; kind < v1::Op::descriptor()->field_count(); ++kind) {
+      const FieldDescriptor& field = *v1::Op::descriptor()->field(kind);
+      if (!CorpusOf(field).has_valid()) Plant(ExampleOp(field.name()));
+    }
+  }
+
+  void Plant(const v1::Op& op) {
+    v1::ExecuteRequest request;
+    *request.add_ops() = op;
+    const auto& kind = *v1::Op::descriptor()->FindFieldByNumber(op.kind_case());
+    EXPECT_EQ(EndingsOf(request).at(0), absl::OkStatus())
+        << "give " << kind.name() << " a valid op in starting_ops.cc";
+    CorpusOf(kind).Plant(v1::Op::GetReflection()->GetMessage(op, &kind));
   }
 
   void PlantPublishing() {

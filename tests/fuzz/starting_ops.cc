@@ -103,12 +103,34 @@ std::vector<v1::Op> GemmOps(const v1::Tensor& weight, const v1::Tensor& experts)
   };
 }
 
+// Their rows' examples are not valid once they are made small, and filled with zeros.
+std::vector<v1::Op> OpsWithNoSmallExample() {
+  const std::vector<float> entries = {2, 1, 1, 2};
+  const v1::Tensor definite =
+      client::InlineTensor(v1::DTYPE_FLOAT32, {1, 2, 2}, client::AsBytes(entries));
+  const v1::Tensor windows = Zeros({1, 2, 2, 2});
+  return {
+      OpOf("cat", {{"tensors", Zeros({2, 4})}, {"tensors", Zeros({1, 4})}}),
+      OpOf("segment_reduce", {{"data", Zeros({4, 2})}, {"lengths", Ints({1, 0, 3})}},
+           "reduce: COMBINER_MAX"),
+      OpOf("gated_activation_backward", {{"dout", Zeros({2, 4})}, {"gate", Zeros({2, 8})}}),
+      OpOf("convolution_backward",
+           {{"dout", windows}, {"input", Zeros({1, 2, 3, 3})}, {"weight", Zeros({2, 2, 2, 2})}}),
+      OpOf("fold", {{"input", Zeros({2, 8, 4})}}, "output_size: 3 kernel_size: 2"),
+      OpOf("avg_pool_backward", {{"dout", windows}}, "input_size: [4, 4] kernel_size: 2"),
+      OpOf("cholesky", {{"A", definite}}),
+      OpOf("lu_factor", {{"A", definite}}),
+      OpOf("solve", {{"A", definite}, {"B", Zeros({1, 2, 3})}}),
+  };
+}
+
 }  // namespace
 
 std::vector<v1::Op> StartingOps(const std::string& resident_id, const v1::Tensor& weight,
                                 const v1::Tensor& experts) {
   std::vector<v1::Op> ops = AttentionOps(resident_id);
   for (v1::Op& op : GemmOps(weight, experts)) ops.push_back(std::move(op));
+  for (v1::Op& op : OpsWithNoSmallExample()) ops.push_back(std::move(op));
   ops.push_back(OpOf("sample", {{"logits", Zeros({2, 3, 4})},
                                 {"draft_tokens", Ints({1, 3, 0, -1}, 2)},
                                 {"history", Ints({0, 1, 2, 3}, 2)}}));
@@ -124,10 +146,6 @@ std::vector<v1::Op> StartingOps(const std::string& resident_id, const v1::Tensor
 
 v1::Op ExampleOp(const std::string& name) {
   v1::Op op = ctl::EmptyOp(name);
-  if (name == "cat") return OpOf(name, {{"tensors", Zeros({2, 4})}, {"tensors", Zeros({1, 4})}});
-  if (name == "segment_reduce")
-    return OpOf(name, {{"data", Zeros({4, 2})}, {"lengths", Ints({1, 0, 3})}},
-                "reduce: COMBINER_MAX");
   const OpRow& row = FindOp(name)->row();
   for (const absl::string_view flag : absl::StrSplit(row.example, ' ')) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(flag.substr(2), '=');
