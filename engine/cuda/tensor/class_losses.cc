@@ -169,19 +169,21 @@ class LinearCrossEntropy final : public RecipeBackend {
       return steps.Refuse(Unsuited("needs a matrix as linear_weight"));
     if (!IsInteger(call["target"].dtype) && call["target"].dtype != dtype)
       return steps.Refuse(Unsuited("needs probabilities in the input's dtype"));
+    const DType logits_dtype = host::LogitsDType(call);
     const Tensor weight = steps.Input(call["linear_weight"]),
-                 bias = steps.Input(call["linear_bias"]);
+                 bias = steps.Input(call["linear_bias"], logits_dtype);
     const LineShape shape = steps.Rows(call.first());
     const int samples = shape.outer, classes = steps.Count(weight.shape[0]),
               stride = RoundUp(classes, 64);
     const Tensor x = Tensor::Dense(dtype, {samples, shape.length}, steps.Input(call.first()).data);
     const int64_t most_rows =
-        std::max<int64_t>(kChunkBytes * 8 / ElementBits(dtype) / stride / 128, 1) * 128;
+        std::max<int64_t>(kChunkBytes * 8 / ElementBits(logits_dtype) / stride / 128, 1) * 128;
     const int64_t chunk = std::min<int64_t>(
         RoundUp<int64_t>(CeilDiv<int64_t>(samples, CeilDiv<int64_t>(samples, most_rows)), 128),
         samples);
-    const Tensor all_logits = host::Slice(steps.Scratch(dtype, {chunk, stride}), 1, 0, classes);
-    const RowsLoss loss(call, steps, samples, dtype);
+    const Tensor all_logits =
+        host::Slice(steps.Scratch(logits_dtype, {chunk, stride}), 1, 0, classes);
+    const RowsLoss loss(call, steps, samples, logits_dtype);
     const bool is_backward = call.has("loss");
     const Gradients g = is_backward ? StartGradients(call, steps, x, chunk) : Gradients();
     for (int first = 0; first < samples; first += static_cast<int>(chunk)) {

@@ -215,13 +215,13 @@ struct LinearLayer {
       : inputs(Lines::Along(call.first(), call.first().rank() - 1)),
         weights(Lines::Along(call["linear_weight"], call["linear_weight"].rank() - 1)),
         bias(call["linear_bias"]),
-        places(Walk(ScoresOf(call), ~3U).size()) {}
+        places(Walk(ScoresOf(call), ~3U).size()),
+        dtype(LogitsDType(call)) {}
 
-  // Rounded to the input's dtype, as the layer's result would be if it were stored.
   double Logit(const std::vector<double>& values, const Line& others, int64_t row) const {
     double logit = bias.Or(row, 0);
     for (int64_t d = 0; d < others.size(); ++d) logit += values[d] * others[d];
-    return Narrowed(others.dtype(), logit);
+    return Narrowed(dtype, logit);
   }
 
   std::vector<double> Logits(int64_t sample) const {
@@ -235,6 +235,7 @@ struct LinearLayer {
   Lines inputs, weights;
   Line bias;
   int64_t places;
+  DType dtype;
 };
 
 void RunLinear(const Call& call, ForEach for_each) {
@@ -367,6 +368,14 @@ constexpr Spec kSpecs[] = {
 };
 
 }  // namespace
+
+// 16-bit logits can cost a small loss several last places. But on a GPU their gradient replaces
+// them as a factor of 16-bit products, and probabilities are read in their dtype.
+DType LogitsDType(const Call& call) {
+  const DType dtype = call.first().dtype;
+  const bool widens = !call.has("loss") && IsInteger(call["target"].dtype);
+  return widens && ElementBits(dtype) == 16 ? DType::kFloat32 : dtype;
+}
 
 int ClassAxis(const Tensor& scores) { return scores.rank() == 1 ? 0 : 1; }
 

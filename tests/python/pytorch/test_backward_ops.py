@@ -138,6 +138,14 @@ def test_cross_entropy(shm_client, dtype, shape, options):
         torch.testing.assert_close([got.out, got.loss], [*want, forward])
 
 
+def test_a_linear_loss_is_of_logits_that_are_not_rounded(shm_client, dtype):
+    """They are 256 and 256 + 1/16, which are the same in 16 bits."""
+    x, weight = torch.tensor([[16, 0.25]]), torch.tensor([[16, 0], [16, 0.25]])
+    target = torch.tensor([0])
+    got = shm_client.linear_cross_entropy(x.to(dtype), weight.to(dtype), target).out
+    torch.testing.assert_close(got, functional.cross_entropy(x @ weight.T, target).to(dtype))
+
+
 @pytest.mark.parametrize("options", LOSS_OPTIONS)
 def test_linear_cross_entropy(shm_client, dtype, options):
     # Small whole numbers, whose logits are exact in either dtype.
