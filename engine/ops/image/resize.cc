@@ -83,6 +83,9 @@ Described DescribeGradient(const Call& call) {
 }
 
 void RunInterpolate(const Call& call, ForEach for_each) {
+  // PyTorch picks the nearest element in float32 for every dtype. In float64, 49 x (2 / 98) < 1.
+  if (kModes.at(call.integer("mode")).filter <= Filter::kNearestExact)
+    return RunSampler(call, ResizingOf<float>(call), for_each);
   WithCoordinateType(call, [&]<typename Real>(Real /*type*/) {
     RunSampler(call, ResizingOf<Real>(call), for_each);
   });
@@ -193,6 +196,9 @@ image::Resample<image::Resizing<Real>> ResizingOf(const Call& call) {
     Real& scale = sampler.scale[axis];
     scale =
         uses_factor ? static_cast<Real>(1 / ScaleFactor(call, axis + rank - 3)) : size / new_size;
+    // PyTorch's nearest modes copy an axis that keeps its size, but only in two dimensions.
+    if (rank == 2 && sampler.filter <= Filter::kNearestExact && from.size[axis] == to.size[axis])
+      scale = 1;
     if (sampler.aligns_corners) scale = new_size > 1 ? (size - 1) / (new_size - 1) : 0;
   }
   return {from, to, sampler};

@@ -62,11 +62,18 @@ absl::StatusOr<Dims> CountsOf(const Call& call, const Dims& sizes) {
   return counts;
 }
 
+// As in PyTorch, whose adaptive and fractional pools let any first dimension be empty.
+bool NeedsAChannel(const Call& call) {
+  if (absl::StartsWith(call.name(), "adaptive_avg")) return false;
+  const bool has_batch = call.first().rank() == RankInName(call) + 2;
+  return has_batch || !(call.has("output_size") || call.has("output_ratio"));
+}
+
 Described DescribePool(const Call& call) {
   const int rank = RankInName(call);
   const Tensor& input = call.first();
   KS_RETURN_IF_ERROR(RequireImages(call, "input", rank));
-  if (input.shape[input.rank() - rank - 1] == 0)
+  if (input.shape[input.rank() - rank - 1] == 0 && NeedsAChannel(call))
     return BadShape(call, "input", "it has no channel");
   KS_RETURN_IF_ERROR(CheckWindows(call, rank));
   KS_ASSIGN_OR_RETURN(const Dims counts, CountsOf(call, LastSizes(input.shape, rank)));

@@ -6,8 +6,8 @@
 //   ImageOf(site)       which image of the batch the output reads, or -1 for none
 //   Along(axis, site)   its taps along an axis: their `count`, and At(i)
 //
-// `Real` is the type of coordinates. It is float unless the tensors are float64, on the host too,
-// since where a coordinate is rounded decides which element is read.
+// `Real` is the type of coordinates. It is double only where float64 tensors need it, on the host
+// too, since where a coordinate is rounded decides which element is read.
 #include <cmath>
 #include <numbers>
 
@@ -152,13 +152,16 @@ struct Resizing {
       return static_cast<int>(std::floor(std::min<Real>(x, last)));
     };
     const bool is_plain_cubic = filter == Filter::kCubic && !antialiases && axis > 0;
-    if (size[axis] == new_size[axis] && !is_plain_cubic) return {at, 1, last};
+    const bool is_nearest = filter <= Filter::kNearestExact;
+    // A scale_factor such as 1.1 may leave an axis its size, and still move its elements.
+    const bool moves = is_plain_cubic || (is_nearest && step != 1);
+    if (size[axis] == new_size[axis] && !moves) return {at, 1, last};
     if (filter == Filter::kArea) {
       const Range part = PartOf(size[axis], new_size[axis], at);
       const int count = part.end - part.begin;
       return {.first = part.begin, .count = count, .last = last, .factor = Real{1} / count};
     }
-    if (filter <= Filter::kNearestExact)
+    if (is_nearest)
       return {floor_within((filter == Filter::kNearest ? at : middle) * step), 1, last};
     if (antialiases) return Antialiased(middle * step, step, last);
     Real source = aligns_corners ? at * step : std::fma(middle, step, Real{-0.5});

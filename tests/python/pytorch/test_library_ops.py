@@ -164,6 +164,20 @@ def test_pools_and_their_gradients(client, channels_last, dtype):
         assert_near(got, dx, dtype, backward)
 
 
+def test_pools_of_no_channel(client):
+    for name, shape in [
+        ("adaptive_avg_pool1d", (2, 0, 7)),
+        ("adaptive_avg_pool2d", (2, 0, 7, 9)),
+        ("adaptive_avg_pool3d", (0, 7, 9, 5)),
+        ("adaptive_max_pool2d", (0, 7, 9)),
+    ]:
+        x = torch.empty(shape)
+        assert getattr(client, name)(x, 3).out.shape == getattr(functional, name)(x, 3).shape
+    assert client.fractional_max_pool2d(torch.empty(0, 7, 9), 2, 3).out.shape == (0, 3, 3)
+    dx = client.adaptive_avg_pool_backward(torch.empty(2, 0, 3, 3), (7, 9)).out
+    assert dx.shape == (2, 0, 7, 9)
+
+
 @pytest.mark.parametrize("norm", [1, 2, 3.5, math.inf, -math.inf])
 def test_lp_pools(client, norm):
     for name, size in (("lp_pool1d", (11,)), ("lp_pool2d", (7, 9))):
@@ -212,6 +226,33 @@ def test_interpolate_and_its_gradient(client, channels_last, dtype):
         settings.pop("size", None)
         got, _ = run(client, "interpolate_backward", x.shape, dout, size, **settings)
         assert_near(got, dx, dtype, options)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("factor", [1.1, 2.1])
+@pytest.mark.parametrize("size", [(7,), (7, 9), (2, 7, 9)], ids=str)
+def test_nearest_where_a_factor_rounds_to_1_or_2(client, size, factor, mode):
+    """Each axis is resized as a signal is, but for an image's that keeps its size."""
+    x = torch.randn(1, 2, *size)
+
+    def resize(x):
+        for axis, length in enumerate(size, 2):
+            if len(size) != 2 or int(length * factor) != length:
+                places = torch.arange(float(length))[None, None]
+                places = functional.interpolate(places, scale_factor=factor, mode=mode)
+                x = x.index_select(axis, places.flatten().long())
+        return x
+
+    y, dout, (dx,) = gradients(resize, x)
+    assert torch.equal(client.interpolate(x, scale_factor=factor, mode=mode).out, y.float())
+    assert_near(client.interpolate_backward(dout, size, factor, mode).out, dx, x.dtype, "")
+
+
+@pytest.mark.parametrize(("mode", "size"), [("nearest", 98), ("nearest-exact", 49)])
+def test_nearest_picks_the_same_elements_in_float64(client, mode, size):
+    x = torch.tensor([[[1.0, 2.0]]], dtype=torch.float64)
+    want = functional.interpolate(x, size, mode=mode)
+    assert torch.equal(client.interpolate(x, size, mode=mode).out, want)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
@@ -350,6 +391,11 @@ FAULTS = [
     ("roi_pool", (IMAGE, [[0, 0, math.nan, 1, 1]], 2), "boxes[0] has a corner that is not finite"),
     ("interpolate", (IMAGE, 8, None, "linear"), "is for 3 dimensions, not 4"),
     ("irfft", (torch.ones(1, dtype=torch.complex64),), "the signal has 0 points"),
+    ("fftn", (IMAGE, None, ()), "dim is empty"),
+    ("ifftn", (IMAGE, []), "s is empty"),
+    ("fftshift", (IMAGE, ()), "dim is empty"),
+    ("ifftshift", (IMAGE, []), "dim is empty"),
+    ("adaptive_max_pool2d", (IMAGE[:, :0], 2), "it has no channel"),
 ]
 
 

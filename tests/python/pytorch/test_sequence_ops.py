@@ -143,6 +143,18 @@ def test_a_packed_batch_advances_its_rows_of_a_pool(client, case, dtype):
         assert torch.equal(after[[1, 3, 5]], pool[[1, 3, 5]])
 
 
+@pytest.mark.parametrize("case", USUAL)
+def test_has_initial_state_may_be_a_list_of_integers(client, case):
+    op, make = CASES[case]
+    given, row = make((2, 3))
+    pool = torch.randn(2, *row)
+    by_integers, by_bools = (
+        getattr(client, op)(**given, state=client.upload(pool), has_initial_state=flags).out
+        for flags in ([1, 0], [True, False])
+    )
+    assert torch.equal(by_integers, by_bools)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("case", USUAL)
 def test_a_prompt_and_then_steps_are_one_long_prompt(client, case, dtype):

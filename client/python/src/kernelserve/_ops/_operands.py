@@ -143,7 +143,8 @@ def _has_own_dtype(value: object, array: Array, *, scalars_count: bool = False) 
 
 def _is_alike(op: Op, name: str) -> bool:
     content = _content(op, name)
-    if content in ("indices", "mask") or (name == "target" and (op._name, name) in CONVERTERS):
+    is_converted = name in ("target", "has_initial_state") and (op._name, name) in CONVERTERS
+    if content in ("indices", "mask") or is_converted:
         return False
     return name in _ALIKE or name in op._row.numbers or content == "any"
 

@@ -36,12 +36,20 @@ def _any_or_all(options: dict[str, Any]) -> None:
         options["noop_with_empty_dim"] = True
 
 
+def _transform_or_shift(options: dict[str, Any]) -> None:
+    # To PyTorch an empty list names no dimension. On the wire it would name them all.
+    for name in ("s", "dim"):
+        if not _scalars.as_list(options.get(name)):
+            raise invalid(f"{name} is empty; name a dimension, or leave it out for them all")
+
+
 # Each turns an op's keywords into its fields.
 REWRITES = {
     "all": _any_or_all,
     "any": _any_or_all,
     "attention_backward": _attention_backward,
     "sample": _sampling.to_fields,
+    **dict.fromkeys(("fftn", "ifftn", "fftshift", "ifftshift"), _transform_or_shift),
 }
 
 
@@ -77,6 +85,10 @@ CONVERTERS: dict[tuple[str, str], Callable[[str, object], Array]] = {
     ("linear_cross_entropy", "target"): _as_classes_or_probabilities,
     ("cross_entropy_backward", "target"): _as_classes_or_probabilities,
     ("linear_cross_entropy_backward", "target"): _as_classes_or_probabilities,
+    ("causal_conv1d", "has_initial_state"): _arrays.as_array,
+    ("selective_scan", "has_initial_state"): _arrays.as_array,
+    ("ssd_scan", "has_initial_state"): _arrays.as_array,
+    ("gated_delta_rule", "has_initial_state"): _arrays.as_array,
     ("gemm", "a"): _arrays.as_factor,
     ("gemm", "b"): _arrays.as_factor,
     ("dequantize", "x"): _arrays.as_factor,
