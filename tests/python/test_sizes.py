@@ -94,6 +94,16 @@ def test_an_outputs_shape_follows_from_the_ops(client):
         assert result["order"].shape == (count, 3)
 
 
+@pytest.mark.parametrize("most", [8, 16, 20])
+@pytest.mark.parametrize("op", [lambda on, x: on.pixel_unshuffle(x, 2), lambda on, x: on.glu(x)])
+def test_an_op_that_takes_only_even_sizes_takes_each(client, op, most):
+    p = client.program()
+    program = p.build({"y": op(p, p.input("x", (2, 2, p.size("n", at_most=most)), "float32"))})
+    for count in range(2, most + 1, 2):
+        x = integers(2, 2, count)
+        assert_same(program.run({"x": x})["y"], op(client, x).out)
+
+
 def test_outputs_and_ops_write_parts_of_tensors(client):
     kept, shared = client.zeros(6, "float32"), client.shared_array(6, "float32")
     p = client.program()

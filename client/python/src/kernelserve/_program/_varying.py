@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import _wire
@@ -22,9 +22,16 @@ def varying_outputs(
     The server holds each run to them, so a bad fit could refuse a run but never spoil one.
     """
     answers = {0: describe(_at(op, sizes, sizes.probes[0]))}
-    for index, probe in enumerate(sizes.probes[1:], 1):
-        with contextlib.suppress(Error, KeyError):  # An op need not be valid at every size.
-            answers[index] = describe(_at(op, sizes, probe))
+
+    def ask(probes: Iterable[int]) -> None:
+        for index in probes:
+            with contextlib.suppress(Error, KeyError):  # An op need not be valid at every size.
+                answers[index] = describe(_at(op, sizes, sizes.probes[index]))
+
+    usual = [index for index in range(1, len(sizes.probes)) if index not in sizes.spare_probes]
+    ask(usual)
+    if len(answers) <= len(usual):
+        ask(sizes.spare_probes)
     shapes = [[_read(sizes, text) for text in t.varying.shape] for t in tensors_of(op)]
     given = [size for shape in shapes for size in shape]
     along_axes = [sum(axis) for axis in zip(*filter(None, shapes), strict=False)]

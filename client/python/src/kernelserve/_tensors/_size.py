@@ -131,8 +131,10 @@ class Sizes:
         self.requirements: dict[str, None] = {}  # Formulas that no run may make negative.
         self.formulas: dict[str, Size] = {}  # Of each size that is in a message.
         # Values at which to ask for an op's shapes. The first has each size at its largest, and the
-        # second and third each small. Every other has one size smaller than the first does.
+        # second and third each small. Every other differs from the first in one size.
         self.probes: list[dict[str, int]] = [{}, {}, {}]
+        # Indices of those with a size doubled, for an op that takes only multiples of something.
+        self.spare_probes: list[int] = []
         self._bounds: dict[str, _Bounds] = {}
         self._quotients: dict[str, tuple[Size, int]] = {}
 
@@ -145,6 +147,8 @@ class Sizes:
             probe[name] = limit
         self.probes[1][name], self.probes[2][name] = limit * 3 // 11 | 1, 1
         self.probes.append(self.probes[0] | {name: min(limit * 5 // 8 | 1, limit - 1)})
+        self.spare_probes.append(len(self.probes))
+        self.probes.append(self.probes[0] | {name: 2 * limit})
         return self._factor(name, (0, limit))
 
     def name_unknown(self, values: Mapping[int, int]) -> Size:
